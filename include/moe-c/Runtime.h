@@ -1,0 +1,129 @@
+/*===- Runtime.h - The interface of every emitted library ---------*- C -*-===*\
+|*                                                                            *|
+|* An emitted header holds a copy of these declarations, and adds functions   *|
+|* named after the members of MoeLibrary, with the library's prefix.          *|
+|*                                                                            *|
+|* Structs only ever grow at their end. Zero one, set struct_size to its      *|
+|* sizeof, and fill in what you need: zero is the default of every field.     *|
+|*                                                                            *|
+\*===----------------------------------------------------------------------===*/
+
+#ifndef MOE_C_RUNTIME_H
+#define MOE_C_RUNTIME_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The version of this interface and of the manifest. */
+#define MOE_FORMAT_VERSION 1
+
+/** The alignment in bytes of every buffer that a library is given. */
+#define MOE_ALIGNMENT 16
+
+typedef enum MoeStatus {
+  MOE_SUCCESS = 0,
+  /** The call was refused before it did anything. */
+  MOE_INVALID_ARGUMENT = 1,
+  /** There is no driver or no device, or the device cannot run this code. */
+  MOE_UNSUPPORTED_DEVICE = 2,
+  /** The host has no memory or no threads left. */
+  MOE_OUT_OF_RESOURCES = 3,
+  /** The driver reported an error. */
+  MOE_DEVICE_ERROR = 4
+} MoeStatus;
+
+/** The loaded kernels of one GPU, or the worker threads on the CPU. */
+typedef struct MoeContext MoeContext;
+
+typedef struct MoeContextOptions {
+  size_t struct_size;
+  /** GPU: the CUDA device ordinal. Its primary context is used. */
+  int32_t device;
+  /** CPU: how many threads compute. Zero is one for each available core. */
+  int32_t num_threads;
+} MoeContextOptions;
+
+typedef struct MoePrepareArgs {
+  size_t struct_size;
+  /** One pointer for each weight, in the manifest's order. */
+  const void *const *weights;
+  /** Receives the copies; at least prepared_size() bytes. */
+  void *prepared;
+  size_t prepared_size;
+  /** GPU: a CUstream or cudaStream_t. */
+  void *stream;
+} MoePrepareArgs;
+
+/**
+ * The caller owns every buffer. Tensors are dense and row-major, on the
+ * library's device; the arrays that point to them are on the host. No output
+ * and no workspace may overlap another buffer. An empty buffer may be null.
+ */
+typedef struct MoeForwardArgs {
+  size_t struct_size;
+  int64_t num_tokens;
+  /** One pointer for each input, weight and output, in the manifest's order. */
+  const void *const *inputs;
+  const void *const *weights;
+  void *const *outputs;
+  /** What prepare_weights made of these weights, if prepared_size() > 0. */
+  const void *prepared;
+  /** Scratch, with any contents; at least workspace_size(num_tokens) bytes. */
+  void *workspace;
+  size_t workspace_size;
+  /** GPU: a CUstream or cudaStream_t. */
+  void *stream;
+  /** GPU: the most multiprocessors that a persistent kernel takes; 0 is all. */
+  int64_t max_multiprocessors;
+} MoeForwardArgs;
+
+typedef struct MoeLibrary {
+  size_t struct_size;
+  int64_t format_version;
+
+  /** JSON: the target, and the names, types and sources of the tensors. */
+  const char *(*manifest)(void);
+
+  /** Why this thread's last failed call failed. */
+  const char *(*last_error)(void);
+
+  /** `options` may be null. */
+  MoeStatus (*create)(const MoeContextOptions *options, MoeContext **context);
+
+  /** Work that was queued on the device must have finished. Takes null. */
+  void (*destroy)(MoeContext *context);
+
+  /** A workspace of this size serves every call with up to `num_tokens`. */
+  MoeStatus (*workspace_size)(int64_t num_tokens, size_t *size);
+
+  /**
+   * The bytes needed for padded copies of the weights whose sizes the hardware
+   * cannot address. Zero for most layers, which need no prepare_weights.
+   */
+  size_t (*prepared_size)(void);
+
+  MoeStatus (*prepare_weights)(MoeContext *context, const MoePrepareArgs *args);
+
+  /**
+   * Runs the layer and allocates nothing. On the GPU it only queues work on the
+   * stream, and can be captured in a CUDA graph.
+   */
+  MoeStatus (*forward)(MoeContext *context, const MoeForwardArgs *args);
+} MoeLibrary;
+
+/**
+ * Every library also exports a function of this type under this name, for
+ * hosts that load it with dlopen and do not know its prefix.
+ */
+typedef const MoeLibrary *(*MoeGetLibraryFn)(void);
+#define MOE_GET_LIBRARY_SYMBOL "moe_get_library"
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* MOE_C_RUNTIME_H */

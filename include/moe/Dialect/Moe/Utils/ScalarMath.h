@@ -1,0 +1,37 @@
+//===- ScalarMath.h - Arithmetic that every target shares -------*- C++ -*-===//
+//
+// Each function takes scalars or vectors alike.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef MOE_DIALECT_MOE_UTILS_SCALARMATH_H
+#define MOE_DIALECT_MOE_UTILS_SCALARMATH_H
+
+#include "mlir/IR/Builders.h"
+
+namespace mlir::moe {
+
+/// Extends or rounds `value` to `elementType`.
+Value convertFloat(ImplicitLocOpBuilder &b, Value value, Type elementType);
+
+/// Returns 1 / (1 + exp(-x)).
+Value createSigmoid(ImplicitLocOpBuilder &b, Value x);
+
+/// Returns weight / (sum + epsilon), or zero where that would divide by zero.
+Value createRenormalized(ImplicitLocOpBuilder &b, Value weight, Value sum,
+                         float epsilon);
+
+/// Maps f32 keys to i32 ranks whose unsigned order is `moe.route`'s: the zeros
+/// are equal and NaN is lowest. No key has rank 0, which can therefore mark an
+/// expert that is no candidate.
+Value createRank(ImplicitLocOpBuilder &b, Value key);
+
+/// Inverts `createRank`.
+Value createKeyOfRank(ImplicitLocOpBuilder &b, Value rank);
+
+/// Clones a scalar body at the insertion point and returns what it yields.
+Value cloneScalarBody(OpBuilder &b, Region &body, ValueRange arguments);
+
+} // namespace mlir::moe
+
+#endif // MOE_DIALECT_MOE_UTILS_SCALARMATH_H

@@ -1,0 +1,19 @@
+//===- Pipelines.h - The order of the passes --------------------*- C++ -*-===//
+
+#ifndef MOE_PIPELINES_PIPELINES_H
+#define MOE_PIPELINES_PIPELINES_H
+
+#include "mlir/IR/DialectRegistry.h"
+#include "mlir/Pass/PassManager.h"
+
+namespace mlir::moe {
+
+/// Registers the dialects and interface models that the pipelines need.
+void registerDialects(DialectRegistry &registry);
+
+/// Registers the project's passes and pipelines for the command line.
+void registerPasses();
+
+} // namespace mlir::moe
+
+#endif // MOE_PIPELINES_PIPELINES_H

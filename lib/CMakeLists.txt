@@ -1,0 +1,3 @@
+add_subdirectory(Dialect/Moe/IR)
+add_subdirectory(Dialect/Moe/Utils)
+add_subdirectory(Pipelines)

@@ -1,0 +1,153 @@
+//===- MoeDialect.cpp - The moe dialect, its types and attributes ---------===//
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Transforms/InliningUtils.h"
+#include "moe/Dialect/Moe/IR/Moe.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+#include "moe/Dialect/Moe/IR/MoeDialect.cpp.inc"
+#include "moe/Dialect/Moe/IR/MoeEnums.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "moe/Dialect/Moe/IR/MoeAttrs.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "moe/Dialect/Moe/IR/MoeTypes.cpp.inc"
+
+namespace {
+struct MoeInlinerInterface : DialectInlinerInterface {
+  using DialectInlinerInterface::DialectInlinerInterface;
+
+  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
+    return true;
+  }
+};
+} // namespace
+
+void MoeDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "moe/Dialect/Moe/IR/MoeAttrs.cpp.inc"
+      >();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "moe/Dialect/Moe/IR/MoeTypes.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "moe/Dialect/Moe/IR/MoeOps.cpp.inc"
+      >();
+  addInterfaces<MoeInlinerInterface>();
+}
+
+//===----------------------------------------------------------------------===//
+// Types and attributes
+//===----------------------------------------------------------------------===//
+
+bool moe::isRowsType(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && !tensor.getEncoding() && tensor.getRank() == 2 &&
+         tensor.isDynamicDim(0) && tensor.getDimSize(1) > 0;
+}
+
+bool moe::isWeightsType(Type type, int64_t rank) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && !tensor.getEncoding() && tensor.getRank() == rank &&
+         llvm::all_of(tensor.getShape(), [](int64_t size) { return size > 0; });
+}
+
+LogicalResult PlanType::verify(function_ref<InFlightDiagnostic()> emitError,
+                               int64_t topK, int64_t numExperts) {
+  if (topK < 1 || numExperts < 1)
+    return emitError() << "a plan needs at least one slot and one expert, but "
+                       << "has " << topK << " of " << numExperts;
+  return success();
+}
+
+LogicalResult GroupsAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                 int64_t keep, int64_t count, int64_t top) {
+  if (keep < 1 || keep > count)
+    return emitError() << "cannot keep " << keep << " of " << count
+                       << " groups";
+  if (top < 1)
+    return emitError() << "a group is scored by at least 1 key, not by " << top;
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Attributes on other dialects' ops
+//===----------------------------------------------------------------------===//
+
+/// Returns the value of a signless integer attribute, or -1 for any other.
+static int64_t getCount(Attribute attr) {
+  auto integer = dyn_cast<IntegerAttr>(attr);
+  if (!integer || !integer.getType().isSignlessInteger())
+    return -1;
+  return integer.getValue().trySExtValue().value_or(-1);
+}
+
+static bool isName(Attribute attr) {
+  auto string = dyn_cast<StringAttr>(attr);
+  return string && !string.empty();
+}
+
+static LogicalResult emitBadAttribute(Operation *op, NamedAttribute attr,
+                                      StringRef expected) {
+  return op->emitError() << attr.getName() << " must be " << expected
+                         << ", but is " << attr.getValue();
+}
+
+static LogicalResult emitUnknownAttribute(Operation *op, NamedAttribute attr,
+                                          StringRef place) {
+  return op->emitError() << attr.getName() << " is not an attribute of "
+                         << place;
+}
+
+LogicalResult MoeDialect::verifyOperationAttribute(Operation *op,
+                                                   NamedAttribute attr) {
+  int64_t value = getCount(attr.getValue());
+  if (attr.getName() == kVersionAttr) {
+    if (value < 1)
+      return emitBadAttribute(op, attr, "a positive integer");
+    if (value > kFormatVersion)
+      return op->emitError()
+             << "the file has format version " << value
+             << ", but this compiler reads up to version " << kFormatVersion;
+    return success();
+  }
+  if (attr.getName() == kLayerAttr)
+    return value < 0 ? emitBadAttribute(op, attr, "a layer's index")
+                     : success();
+  return emitUnknownAttribute(op, attr, "an operation");
+}
+
+static LogicalResult verifyName(Operation *op, NamedAttribute attr) {
+  if (!isName(attr.getValue()))
+    return emitBadAttribute(op, attr, "a string that is not empty");
+  return success();
+}
+
+LogicalResult MoeDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                   unsigned,
+                                                   NamedAttribute attr) {
+  if (attr.getName() == kNameAttr)
+    return verifyName(op, attr);
+  if (attr.getName() != kCheckpointAttr)
+    return emitUnknownAttribute(op, attr, "an argument");
+  auto names = dyn_cast<ArrayAttr>(attr.getValue());
+  if (!names || names.empty() || !llvm::all_of(names, isName))
+    return emitBadAttribute(op, attr, "a list of tensor names");
+  return success();
+}
+
+LogicalResult MoeDialect::verifyRegionResultAttribute(Operation *op, unsigned,
+                                                      unsigned,
+                                                      NamedAttribute attr) {
+  if (attr.getName() != kNameAttr)
+    return emitUnknownAttribute(op, attr, "a result");
+  return verifyName(op, attr);
+}

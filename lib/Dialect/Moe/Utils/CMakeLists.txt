@@ -1,0 +1,3 @@
+moe_add_library(MoeUtils
+  ScalarMath.cpp
+  LINK MoeDialect)

@@ -1,0 +1,5 @@
+moe_add_library(MoePipelines
+  Registration.cpp
+  LINK
+  MoeDialect
+  )

@@ -1,0 +1,2 @@
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)

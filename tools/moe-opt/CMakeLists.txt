@@ -1,0 +1,1 @@
+moe_add_tool(moe-opt moe-opt.cpp LINK MoePipelines)
