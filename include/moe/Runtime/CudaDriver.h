@@ -1,0 +1,136 @@
+//===- CudaDriver.h - The CUDA driver, loaded at run time -------*- C++ -*-===//
+//
+// The part of the driver's interface that we call, under the names that cuda.h
+// gives it, so that nothing needs the CUDA Toolkit to build or a driver to
+// load. Emitted libraries use this file, so it needs the C library alone.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef MOE_RUNTIME_CUDADRIVER_H
+#define MOE_RUNTIME_CUDADRIVER_H
+
+#include <dlfcn.h>
+#include <stddef.h>
+#include <stdint.h>
+
+namespace moe::cuda {
+
+using CUdevice = int;
+using CUdeviceptr = unsigned long long;
+using CUcontext = struct CUctx_st *;
+using CUfunction = struct CUfunc_st *;
+using CUmodule = struct CUmod_st *;
+using CUstream = struct CUstream_st *;
+
+enum CUresult : int { CUDA_SUCCESS = 0 };
+
+enum CUdevice_attribute : int {
+  CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+};
+
+enum CUfunction_attribute : int {
+  CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+};
+
+enum CUjit_option : int {
+  CU_JIT_ERROR_LOG_BUFFER = 5,
+  CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
+};
+
+enum CUlaunchAttributeID : int {
+  CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+};
+
+struct CUlaunchAttribute {
+  CUlaunchAttributeID id;
+  union alignas(8) {
+    char pad[64];
+    int programmaticStreamSerializationAllowed;
+  } value;
+};
+
+struct CUlaunchConfig {
+  unsigned gridDimX, gridDimY, gridDimZ;
+  unsigned blockDimX, blockDimY, blockDimZ;
+  unsigned sharedMemBytes;
+  CUstream hStream;
+  CUlaunchAttribute *attrs;
+  unsigned numAttrs;
+};
+
+struct alignas(128) CUtensorMap {
+  uint64_t opaque[16];
+};
+
+enum CUtensorMapDataType : int { CU_TENSOR_MAP_DATA_TYPE_UINT16 = 1 };
+enum CUtensorMapInterleave : int { CU_TENSOR_MAP_INTERLEAVE_NONE = 0 };
+enum CUtensorMapSwizzle : int { CU_TENSOR_MAP_SWIZZLE_128B = 3 };
+enum CUtensorMapL2promotion : int { CU_TENSOR_MAP_L2_PROMOTION_L2_256B = 3 };
+enum CUtensorMapFloatOOBfill : int { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 };
+
+/// X(name, suffix, parameters...) for each function. The suffix is the one that
+/// cuda.h's macros add to the symbol.
+#define MOE_CUDA_DRIVER_FUNCTIONS(X)                                           \
+  X(cuInit, "", unsigned flags)                                                \
+  X(cuDriverGetVersion, "", int *version)                                      \
+  X(cuGetErrorString, "", CUresult error, const char **text)                   \
+  X(cuDeviceGetCount, "", int *count)                                          \
+  X(cuDeviceGet, "", CUdevice *device, int ordinal)                            \
+  X(cuDeviceGetName, "", char *name, int size, CUdevice device)                \
+  X(cuDeviceGetAttribute, "", int *value, CUdevice_attribute attribute,        \
+    CUdevice device)                                                           \
+  X(cuDevicePrimaryCtxRetain, "", CUcontext *context, CUdevice device)         \
+  X(cuDevicePrimaryCtxRelease, "_v2", CUdevice device)                         \
+  X(cuCtxGetCurrent, "", CUcontext *context)                                   \
+  X(cuCtxPushCurrent, "_v2", CUcontext context)                                \
+  X(cuCtxPopCurrent, "_v2", CUcontext *context)                                \
+  X(cuModuleLoadDataEx, "", CUmodule *module, const void *image,               \
+    unsigned numOptions, CUjit_option *options, void **values)                 \
+  X(cuModuleUnload, "", CUmodule module)                                       \
+  X(cuModuleGetFunction, "", CUfunction *function, CUmodule module,            \
+    const char *name)                                                          \
+  X(cuFuncSetAttribute, "", CUfunction function,                               \
+    CUfunction_attribute attribute, int value)                                 \
+  X(cuMemcpyDtoDAsync, "_v2", CUdeviceptr target, CUdeviceptr source,          \
+    size_t bytes, CUstream stream)                                             \
+  X(cuLaunchKernelEx, "", const CUlaunchConfig *config, CUfunction function,   \
+    void **parameters, void **extra)                                           \
+  X(cuTensorMapEncodeTiled, "", CUtensorMap *map, CUtensorMapDataType type,    \
+    uint32_t rank, void *base, const uint64_t *sizes,                          \
+    const uint64_t *byteStrides, const uint32_t *box,                          \
+    const uint32_t *elementStrides, CUtensorMapInterleave interleave,          \
+    CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,              \
+    CUtensorMapFloatOOBfill fill)
+
+struct Driver {
+#define MOE_DECLARE(name, suffix, ...) CUresult (*name)(__VA_ARGS__) = nullptr;
+  MOE_CUDA_DRIVER_FUNCTIONS(MOE_DECLARE)
+#undef MOE_DECLARE
+
+  /// Finds every function. Returns null, or the loader's reason why it cannot.
+  /// The driver stays loaded for good, since it owns threads.
+  [[nodiscard]] const char *load() {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+      return dlerror();
+#define MOE_LOAD(name, suffix, ...)                                            \
+  name = reinterpret_cast<decltype(name)>(dlsym(library, #name suffix));       \
+  if (!name)                                                                   \
+    return "libcuda.so.1 is too old to have " #name suffix;
+    MOE_CUDA_DRIVER_FUNCTIONS(MOE_LOAD)
+#undef MOE_LOAD
+    return nullptr;
+  }
+
+  const char *describe(CUresult result) const {
+    const char *text = nullptr;
+    cuGetErrorString(result, &text);
+    return text ? text : "unknown error";
+  }
+};
+
+} // namespace moe::cuda
+
+#endif // MOE_RUNTIME_CUDADRIVER_H
