@@ -1,3 +1,5 @@
 add_subdirectory(Dialect/Moe/IR)
 add_subdirectory(Dialect/Moe/Utils)
+add_subdirectory(Import)
 add_subdirectory(Pipelines)
+add_subdirectory(Support)

@@ -1,1 +1,2 @@
+add_subdirectory(moe-import)
 add_subdirectory(moe-opt)

@@ -1,0 +1,53 @@
+//===- Files.h - Reading and writing users' files ---------------*- C++ -*-===//
+//
+// Every error here begins with the file's path. Nothing here needs MLIR.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef MOE_SUPPORT_FILES_H
+#define MOE_SUPPORT_FILES_H
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+#include <memory>
+#include <string>
+
+namespace mlir::moe {
+
+/// Returns the error "<path>: <message>", formatted as by `llvm::formatv`.
+template <typename... Ts>
+llvm::Error makeFileError(llvm::StringRef path, const char *format,
+                          const Ts &...values) {
+  return llvm::createStringError(path + ": " +
+                                 llvm::formatv(format, values...));
+}
+
+std::string joinPath(llvm::StringRef folder, llvm::StringRef name);
+
+/// Maps a file, so that only the pages that are touched are read. Refuses a
+/// Git LFS pointer.
+llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>
+mapFile(llvm::StringRef path);
+
+/// Parses a JSON object as Python writes it: a bare `NaN`, `Infinity` or
+/// `-Infinity` becomes a string. `origin` names the text in errors.
+llvm::Expected<llvm::json::Object> parseJsonObject(llvm::StringRef text,
+                                                   llvm::StringRef origin);
+
+llvm::Expected<llvm::json::Object> readJsonObject(llvm::StringRef path);
+
+/// Prints a JSON value for an error message, cut short if it is long.
+std::string abbreviate(const llvm::json::Value &value);
+
+/// Writes `pieces` to a file, whole or not at all. "-" is standard output.
+llvm::Error writeFile(llvm::StringRef path,
+                      llvm::ArrayRef<llvm::StringRef> pieces);
+
+} // namespace mlir::moe
+
+#endif // MOE_SUPPORT_FILES_H

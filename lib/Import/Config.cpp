@@ -1,0 +1,102 @@
+//===- Config.cpp - Checked access to a config.json -----------------------===//
+
+#include "Config.h"
+
+#include "llvm/Support/FileSystem.h"
+
+#include <cmath>
+#include <limits>
+#include <utility>
+
+using namespace mlir;
+using namespace mlir::moe;
+namespace json = llvm::json;
+
+llvm::Expected<Config> Config::open(StringRef model) {
+  std::string path = llvm::sys::fs::is_directory(model)
+                         ? joinPath(model, "config.json")
+                         : model.str();
+  llvm::Expected<json::Object> object = readJsonObject(path);
+  if (!object)
+    return object.takeError();
+  return Config(std::move(path), std::move(*object));
+}
+
+StringRef Config::getKey(ArrayRef<StringRef> keys) const {
+  for (StringRef key : keys)
+    if (object.get(key))
+      return key;
+  return keys.empty() ? StringRef() : keys.front();
+}
+
+const json::Value *Config::lookup(StringRef key) const {
+  const json::Value *value = object.get(key);
+  return value && !value->getAsNull() ? value : nullptr;
+}
+
+template <typename T, typename ConvertFn>
+T Config::get(const Setting<T> &setting, StringRef expected,
+              ConvertFn convert) {
+  readKeys.insert_range(setting.keys);
+  StringRef key = getKey(setting);
+  const json::Value *value = key.empty() ? nullptr : object.get(key);
+  if (!value)
+    return setting.fallback;
+  for (StringRef alias : setting.keys)
+    if (const json::Value *other = lookup(alias); other && *other != *value)
+      fail("'{0}' is {1}, but its alias '{2}' is {3}", key, abbreviate(*value),
+           alias, abbreviate(*other));
+  if (std::optional<T> result =
+          value->getAsNull() ? setting.ifNull : convert(*value))
+    return *result;
+  fail("'{0}' must be {1}, but is {2}", key, expected, abbreviate(*value));
+  return setting.fallback;
+}
+
+int64_t Config::getInteger(const Setting<int64_t> &setting, int64_t min,
+                           int64_t max) {
+  std::string expected = llvm::formatv("an integer from {0} to {1}", min, max);
+  return get(setting, expected, [&](const json::Value &value) {
+    std::optional<int64_t> integer = value.getAsInteger();
+    return integer >= min && integer <= max ? integer : std::nullopt;
+  });
+}
+
+bool Config::getBool(const Setting<bool> &setting) {
+  return get(setting, "true or false",
+             [](const json::Value &value) { return value.getAsBoolean(); });
+}
+
+float Config::getFloat(const Setting<float> &setting) {
+  return get(setting, "a number that is finite in f32",
+             [](const json::Value &value) -> std::optional<float> {
+               std::optional<double> number = value.getAsNumber();
+               if (!number ||
+                   std::abs(*number) > std::numeric_limits<float>::max())
+                 return std::nullopt;
+               return static_cast<float>(*number);
+             });
+}
+
+StringRef Config::getString(const Setting<StringRef> &setting) {
+  return get(setting, "a string",
+             [](const json::Value &value) { return value.getAsString(); });
+}
+
+SmallVector<int64_t> Config::getIntegers(StringRef key) {
+  using List = SmallVector<int64_t>;
+  return get(Setting<List>{{key}, List(), List()}, "a list of integers",
+             [](const json::Value &value) -> std::optional<List> {
+               std::vector<int64_t> list;
+               json::Path::Root root;
+               if (!json::fromJSON(value, list, root))
+                 return std::nullopt;
+               return List(list.begin(), list.end());
+             });
+}
+
+llvm::Error Config::takeError() {
+  if (firstError.empty())
+    return llvm::Error::success();
+  return makeFileError(path, "{0}", std::exchange(firstError, {}));
+}

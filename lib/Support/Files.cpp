@@ -1,0 +1,158 @@
+//===- Files.cpp - Reading and writing users' files -----------------------===//
+
+#include "moe/Support/Files.h"
+
+#include "llvm/ADT/SmallString.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/raw_ostream.h"
+
+using namespace llvm;
+using namespace mlir;
+using namespace mlir::moe;
+
+/// The safetensors format has the same limit for its header.
+static constexpr size_t kMaxJsonBytes = 100'000'000;
+/// LLVM's parser recurses without a limit of its own.
+static constexpr int kMaxJsonDepth = 128;
+
+std::string moe::joinPath(StringRef folder, StringRef name) {
+  SmallString<256> path(folder);
+  sys::path::append(path, name);
+  return std::string(path);
+}
+
+Expected<std::unique_ptr<MemoryBuffer>> moe::mapFile(StringRef path) {
+  // A device such as /dev/zero would be read for ever.
+  sys::fs::file_type type = sys::fs::get_file_type(path);
+  if (type == sys::fs::file_type::character_file ||
+      type == sys::fs::file_type::block_file)
+    return makeFileError(path, "is a device, not a file");
+  ErrorOr<std::unique_ptr<MemoryBuffer>> file = MemoryBuffer::getFile(
+      path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  if (!file)
+    return makeFileError(path, "cannot read: {0}", file.getError().message());
+  if ((*file)->getBuffer().starts_with("version https://git-lfs"))
+    return makeFileError(path, "is a Git LFS pointer, not the file itself; "
+                               "fetch it with 'git lfs pull'");
+  return std::move(*file);
+}
+
+//===----------------------------------------------------------------------===//
+// JSON
+//===----------------------------------------------------------------------===//
+
+/// Returns the length of the string literal that `text` begins with.
+static size_t measureString(StringRef text) {
+  size_t end = 1;
+  while (end < text.size() && text[end] != '"')
+    end += text[end] == '\\' ? 2 : 1;
+  return std::min(end + 1, text.size());
+}
+
+/// Quotes Python's non-finite numbers, and checks the depth of nesting.
+static Expected<std::string> toStrictJson(StringRef text, StringRef origin) {
+  std::string strict;
+  strict.reserve(text.size());
+  int depth = 0;
+  while (!text.empty()) {
+    const auto *word = text.data();
+    if (text.consume_front("NaN") || text.consume_front("Infinity") ||
+        text.consume_front("-Infinity")) {
+      strict.append("\"").append(word, text.data()).append("\"");
+      continue;
+    }
+    char first = text.front();
+    if (first == ']' || first == '}')
+      --depth;
+    if ((first == '[' || first == '{') && ++depth > kMaxJsonDepth)
+      return makeFileError(origin, "nests deeper than the limit of {0} levels",
+                           kMaxJsonDepth);
+    size_t length = first == '"' ? measureString(text) : 1;
+    strict += text.take_front(length);
+    text = text.drop_front(length);
+  }
+  return strict;
+}
+
+Expected<json::Object> moe::parseJsonObject(StringRef text, StringRef origin) {
+  if (text.size() > kMaxJsonBytes)
+    return makeFileError(origin, "has {0} bytes, but the limit for JSON is {1}",
+                         text.size(), kMaxJsonBytes);
+  text.consume_front("\xEF\xBB\xBF");
+  Expected<std::string> strict = toStrictJson(text, origin);
+  if (!strict)
+    return strict.takeError();
+  Expected<json::Value> value = json::parse(*strict);
+  if (!value)
+    return makeFileError(origin, "is not valid JSON: {0}",
+                         toString(value.takeError()));
+  if (json::Object *object = value->getAsObject())
+    return std::move(*object);
+  return makeFileError(origin, "must hold a JSON object, but holds {0}",
+                       abbreviate(*value));
+}
+
+Expected<json::Object> moe::readJsonObject(StringRef path) {
+  Expected<std::unique_ptr<MemoryBuffer>> file = mapFile(path);
+  if (!file)
+    return file.takeError();
+  return parseJsonObject((*file)->getBuffer(), path);
+}
+
+std::string moe::abbreviate(const json::Value &value) {
+  constexpr size_t kMaxLength = 100;
+  std::string text = formatv("{0}", value);
+  if (text.size() > kMaxLength)
+    return json::fixUTF8(text.substr(0, kMaxLength) + "...");
+  return text;
+}
+
+//===----------------------------------------------------------------------===//
+// Output
+//===----------------------------------------------------------------------===//
+
+static std::error_code writePieces(raw_fd_ostream &stream,
+                                   ArrayRef<StringRef> pieces) {
+  for (StringRef piece : pieces)
+    stream << piece;
+  stream.flush();
+  // A stream that still has an error aborts when it is destroyed.
+  std::error_code error = stream.error();
+  stream.clear_error();
+  return error;
+}
+
+static std::error_code writeInPlace(StringRef path,
+                                    ArrayRef<StringRef> pieces) {
+  std::error_code error;
+  raw_fd_ostream stream(path, error);
+  return error ? error : writePieces(stream, pieces);
+}
+
+static std::error_code writeAndRename(StringRef path,
+                                      ArrayRef<StringRef> pieces) {
+  // Replace what a symbolic link points to, and not the link.
+  SmallString<256> target;
+  if (sys::fs::real_path(path, target))
+    target = path;
+  Expected<sys::fs::TempFile> file =
+      sys::fs::TempFile::create(target + ".%%%%%%.tmp");
+  if (!file)
+    return errorToErrorCode(file.takeError());
+  raw_fd_ostream stream(file->FD, /*shouldClose=*/false);
+  if (std::error_code error = writePieces(stream, pieces)) {
+    consumeError(file->discard());
+    return error;
+  }
+  return errorToErrorCode(file->keep(target));
+}
+
+Error moe::writeFile(StringRef path, ArrayRef<StringRef> pieces) {
+  bool canReplace =
+      path != "-" && (!sys::fs::exists(path) || sys::fs::is_regular_file(path));
+  if (std::error_code error = canReplace ? writeAndRename(path, pieces)
+                                         : writeInPlace(path, pieces))
+    return makeFileError(path, "cannot write: {0}", error.message());
+  return Error::success();
+}

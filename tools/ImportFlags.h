@@ -1,0 +1,64 @@
+//===- ImportFlags.h - The flags of tools that import a model ---*- C++ -*-===//
+
+#ifndef MOE_TOOLS_IMPORTFLAGS_H
+#define MOE_TOOLS_IMPORTFLAGS_H
+
+#include "moe/Import/Import.h"
+#include "llvm/Support/CommandLine.h"
+
+namespace mlir::moe {
+
+/// Registers --layer, --routing and --dtype for as long as it lives.
+class ImportFlags {
+public:
+  explicit ImportFlags(llvm::cl::OptionCategory &category) {
+    layer.addCategory(category);
+    routing.addCategory(category);
+    dtype.addCategory(category);
+  }
+
+  ImportOptions getOptions() const {
+    ImportOptions options;
+    if (layer.getNumOccurrences() > 0)
+      options.layer = layer;
+    options.routing = routing;
+    if (dtype.getNumOccurrences() > 0)
+      options.dtype = dtype;
+    return options;
+  }
+
+  /// Returns the name of a flag that was given, or an empty one if none was.
+  StringRef findGivenFlag() const {
+    const llvm::cl::Option *flags[] = {&layer, &routing, &dtype};
+    for (const llvm::cl::Option *flag : flags)
+      if (flag->getNumOccurrences() > 0)
+        return flag->ArgStr;
+    return {};
+  }
+
+private:
+  llvm::cl::opt<int64_t> layer{
+      "layer", llvm::cl::value_desc("N"),
+      llvm::cl::desc("The layer's index (default: the first MoE layer)")};
+
+  llvm::cl::opt<Routing> routing{
+      "routing", llvm::cl::init(Routing::Gate),
+      llvm::cl::desc("What decides each token's experts"),
+      llvm::cl::values(
+          clEnumValN(Routing::Gate, "gate", "The layer's gate (default)"),
+          clEnumValN(Routing::Logits, "logits", "The input router_logits"),
+          clEnumValN(Routing::Ids, "ids",
+                     "The inputs topk_ids and topk_weights"))};
+
+  llvm::cl::opt<Precision> dtype{
+      "dtype",
+      llvm::cl::desc(
+          "The type of weights and activations (default: the checkpoint's)"),
+      llvm::cl::values(clEnumValN(Precision::BF16, "bf16", "bfloat16"),
+                       clEnumValN(Precision::F16, "f16", "float16"),
+                       clEnumValN(Precision::F32, "f32", "float32"))};
+};
+
+} // namespace mlir::moe
+
+#endif // MOE_TOOLS_IMPORTFLAGS_H

@@ -1,0 +1,1 @@
+moe_add_tool(moe-import moe-import.cpp LINK MoeImport)

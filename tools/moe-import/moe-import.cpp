@@ -1,0 +1,50 @@
+//===- moe-import.cpp - Prints a model's MoE layer as IR ------------------===//
+
+#include "../ImportFlags.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Verifier.h"
+#include "moe/Import/Import.h"
+#include "moe/Support/Files.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/InitLLVM.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+namespace cl = llvm::cl;
+
+/// Prints the module with its values named after their locations.
+static std::string print(ModuleOp module) {
+  // One name would not tell several results, or a body's steps, apart.
+  module.walk([](Operation *op) {
+    if (op->getNumResults() > 1 ||
+        !isa_and_present<func::FuncOp>(op->getParentOp()))
+      op->setLoc(UnknownLoc::get(op->getContext()));
+  });
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module.print(stream, OpPrintingFlags().printNameLocAsPrefix());
+  return text;
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  cl::OptionCategory category("moe-import options");
+  cl::opt<std::string> model(cl::Positional, cl::Required, cl::cat(category),
+                             cl::desc("<model folder or config.json>"));
+  cl::opt<std::string> output("o", cl::init("-"), cl::cat(category),
+                              cl::value_desc("layer.mlir"),
+                              cl::desc("The output (default: stdout)"));
+  ImportFlags flags(category);
+  cl::HideUnrelatedOptions(category);
+  cl::ParseCommandLineOptions(
+      argc, argv, "Imports an MoE layer from a Hugging Face model\n");
+
+  llvm::ExitOnError exitOnError("moe-import: error: ");
+  MLIRContext context(MLIRContext::Threading::DISABLED);
+  OwningOpRef<ModuleOp> module =
+      exitOnError(importModel(context, model, flags.getOptions()));
+  if (failed(verify(*module)))
+    return 1;
+  exitOnError(writeFile(output, {print(*module)}));
+  return 0;
+}
