@@ -1,2 +1,3 @@
 add_subdirectory(moe-import)
 add_subdirectory(moe-opt)
+add_subdirectory(moe-run)

@@ -18,7 +18,10 @@ namespace moe::cuda {
 using CUdevice = int;
 using CUdeviceptr = unsigned long long;
 using CUcontext = struct CUctx_st *;
+using CUevent = struct CUevent_st *;
 using CUfunction = struct CUfunc_st *;
+using CUgraph = struct CUgraph_st *;
+using CUgraphExec = struct CUgraphExec_st *;
 using CUmodule = struct CUmod_st *;
 using CUstream = struct CUstream_st *;
 
@@ -29,6 +32,10 @@ enum CUdevice_attribute : int {
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
 };
+
+enum CUevent_flags : unsigned { CU_EVENT_DEFAULT = 0 };
+enum CUstream_flags : unsigned { CU_STREAM_NON_BLOCKING = 1 };
+enum CUstreamCaptureMode : int { CU_STREAM_CAPTURE_MODE_GLOBAL = 0 };
 
 enum CUfunction_attribute : int {
   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
@@ -86,6 +93,25 @@ enum CUtensorMapFloatOOBfill : int { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 };
   X(cuCtxGetCurrent, "", CUcontext *context)                                   \
   X(cuCtxPushCurrent, "_v2", CUcontext context)                                \
   X(cuCtxPopCurrent, "_v2", CUcontext *context)                                \
+  X(cuCtxSynchronize, "", void)                                                \
+  X(cuMemAlloc, "_v2", CUdeviceptr *buffer, size_t bytes)                      \
+  X(cuMemFree, "_v2", CUdeviceptr buffer)                                      \
+  X(cuMemsetD8, "_v2", CUdeviceptr target, unsigned char value, size_t bytes)  \
+  X(cuMemcpyHtoD, "_v2", CUdeviceptr target, const void *source, size_t bytes) \
+  X(cuMemcpyDtoH, "_v2", void *target, CUdeviceptr source, size_t bytes)       \
+  X(cuStreamCreate, "", CUstream *stream, unsigned flags)                      \
+  X(cuStreamDestroy, "_v2", CUstream stream)                                   \
+  X(cuStreamBeginCapture, "_v2", CUstream stream, CUstreamCaptureMode mode)    \
+  X(cuStreamEndCapture, "", CUstream stream, CUgraph *graph)                   \
+  X(cuGraphInstantiateWithFlags, "", CUgraphExec *executable, CUgraph graph,   \
+    unsigned long long flags)                                                  \
+  X(cuGraphLaunch, "", CUgraphExec executable, CUstream stream)                \
+  X(cuGraphExecDestroy, "", CUgraphExec executable)                            \
+  X(cuGraphDestroy, "", CUgraph graph)                                         \
+  X(cuEventCreate, "", CUevent *event, unsigned flags)                         \
+  X(cuEventRecord, "", CUevent event, CUstream stream)                         \
+  X(cuEventElapsedTime, "", float *milliseconds, CUevent start, CUevent end)   \
+  X(cuEventDestroy, "_v2", CUevent event)                                      \
   X(cuModuleLoadDataEx, "", CUmodule *module, const void *image,               \
     unsigned numOptions, CUjit_option *options, void **values)                 \
   X(cuModuleUnload, "", CUmodule module)                                       \

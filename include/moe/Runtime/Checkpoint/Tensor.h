@@ -1,0 +1,59 @@
+//===- Tensor.h - Tensors in host memory ------------------------*- C++ -*-===//
+
+#ifndef MOE_RUNTIME_CHECKPOINT_TENSOR_H
+#define MOE_RUNTIME_CHECKPOINT_TENSOR_H
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/SmallVector.h"
+#include "llvm/ADT/StringRef.h"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace mlir::moe {
+
+/// An element type. There is one object for each, so addresses compare.
+struct DType {
+  enum class Kind : uint8_t { Float, BrainFloat, Signed, Unsigned };
+
+  /// As a manifest spells it. A safetensors file has it in capitals.
+  llvm::StringRef name;
+  Kind kind;
+  size_t size;
+
+  bool isFloat() const {
+    return kind == Kind::Float || kind == Kind::BrainFloat;
+  }
+
+  /// Ignores case. Returns null for a type that cannot be converted, like fp8.
+  static const DType *lookup(llvm::StringRef name);
+};
+
+using Shape = llvm::SmallVector<int64_t, 4>;
+
+/// Returns text such as "[16, 64]".
+std::string formatShape(llvm::ArrayRef<int64_t> shape);
+
+/// Returns nothing if a size is negative or the bytes overflow.
+std::optional<size_t> countBytes(llvm::ArrayRef<int64_t> shape,
+                                 const DType &dtype);
+
+/// A dense, row-major tensor whose bytes, aligned or not, another object owns.
+struct TensorView {
+  const DType *dtype = nullptr;
+  Shape shape;
+  llvm::StringRef bytes;
+
+  size_t getNumElements() const { return bytes.size() / dtype->size; }
+};
+
+/// Writes the elements of `source` to `target` as `dtype`. The two types are
+/// both floats or both integers. Floats round to nearest even. Integers
+/// saturate, so an id that is out of range never wraps into a valid one.
+void convertElements(const TensorView &source, const DType &dtype,
+                     void *target);
+
+} // namespace mlir::moe
+
+#endif // MOE_RUNTIME_CHECKPOINT_TENSOR_H

@@ -1,0 +1,6 @@
+add_library(MoeCheckpoint STATIC
+  Checkpoint.cpp
+  Manifest.cpp
+  Safetensors.cpp
+  Tensor.cpp)
+target_link_libraries(MoeCheckpoint PUBLIC MoeSupport)

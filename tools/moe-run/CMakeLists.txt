@@ -1,0 +1,16 @@
+add_executable(moe-run
+  Benchmark.cpp
+  Call.cpp
+  Compare.cpp
+  CudaDevice.cpp
+  HostDevice.cpp
+  Library.cpp
+  Operands.cpp
+  moe-run.cpp)
+# It runs on hosts that have no LLVM. The archives are named as files because
+# their targets would add z3, zlib and zstd, which nothing here calls.
+target_link_libraries(moe-run PRIVATE
+  MoeCheckpoint
+  $<TARGET_FILE:LLVMSupport>
+  $<TARGET_FILE:LLVMDemangle>
+  ${CMAKE_DL_LIBS})

@@ -1,0 +1,61 @@
+//===- Library.cpp - An emitted library, loaded ---------------------------===//
+
+#include "Library.h"
+
+#include "moe/Support/Files.h"
+
+#include <cstring>
+#include <dlfcn.h>
+#include <elf.h>
+
+using namespace llvm;
+using namespace mlir::moe;
+
+/// dlopen maps a file without checking its length, and then dies of SIGBUS.
+static Error checkIsWhole(StringRef path) {
+  Expected<std::unique_ptr<MemoryBuffer>> file = mapFile(path);
+  if (!file)
+    return file.takeError();
+  StringRef bytes = (*file)->getBuffer();
+  Elf64_Ehdr header;
+  if (!bytes.starts_with(ELFMAG) || bytes.size() < sizeof(header))
+    return makeFileError(path, "is not a shared library");
+  std::memcpy(&header, bytes.data(), sizeof(header));
+  // The section headers come last.
+  uint64_t end = header.e_shoff + uint64_t{header.e_shnum} * header.e_shentsize;
+  if (end > bytes.size())
+    return makeFileError(path, "is truncated: it has {0} bytes of {1}",
+                         bytes.size(), end);
+  return Error::success();
+}
+
+Expected<Library> Library::open(StringRef path) {
+  if (Error error = checkIsWhole(path))
+    return error;
+  // Given a bare name, dlopen would search the system's folders instead.
+  std::string file = path.contains('/') ? path.str() : joinPath(".", path);
+  void *handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!handle)
+    return makeFileError(path, "cannot load: {0}", StringRef(dlerror()));
+  auto getLibrary =
+      reinterpret_cast<MoeGetLibraryFn>(dlsym(handle, MOE_GET_LIBRARY_SYMBOL));
+  if (!getLibrary)
+    return makeFileError(path, "was not made by moe-compile: it has no {0}",
+                         StringRef(MOE_GET_LIBRARY_SYMBOL));
+
+  const MoeLibrary *api = getLibrary();
+  if (api->format_version != MOE_FORMAT_VERSION)
+    return makeFileError(
+        path, "has format version {0}, but this moe-run reads version {1}",
+        api->format_version, MOE_FORMAT_VERSION);
+  Expected<Manifest> manifest = Manifest::parse(api->manifest(), path);
+  if (!manifest)
+    return manifest.takeError();
+  return Library{path.str(), api, std::move(*manifest)};
+}
+
+Error Library::check(MoeStatus status) const {
+  if (status == MOE_SUCCESS)
+    return Error::success();
+  return makeFileError(path, "{0}", api->last_error());
+}
