@@ -1,4 +1,5 @@
 add_subdirectory(Dialect/Moe/IR)
+add_subdirectory(Dialect/Moe/Transforms)
 add_subdirectory(Dialect/Moe/Utils)
 add_subdirectory(Import)
 add_subdirectory(Pipelines)

@@ -1,1 +1,2 @@
 add_subdirectory(Dialect/Moe/IR)
+add_subdirectory(Dialect/Moe/Transforms)

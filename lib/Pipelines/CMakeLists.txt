@@ -2,4 +2,5 @@ moe_add_library(MoePipelines
   Registration.cpp
   LINK
   MoeDialect
+  MoeTransforms
   )

@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
+#include "moe/Dialect/Moe/Transforms/Passes.h"
 #include "moe/Pipelines/Pipelines.h"
 
 using namespace mlir;
@@ -10,4 +11,4 @@ void moe::registerDialects(DialectRegistry &registry) {
   registry.insert<MoeDialect, func::FuncDialect>();
 }
 
-void moe::registerPasses() {}
+void moe::registerPasses() { registerMoeTransformsPasses(); }
