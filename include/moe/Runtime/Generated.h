@@ -26,6 +26,25 @@ void moeLayerPrepare(void *const *buffers);
 int64_t moeLayerWorkspaceSize(int64_t numTokens);
 int64_t moeLayerPreparedSize();
 
+enum class MoeRole : int32_t { Input, Weight, Output };
+
+struct MoeTensor {
+  const char *name;
+  MoeRole role;
+  /// Its place among the tensors of its role.
+  int32_t index;
+  /// Its size is `fixedBytes + numTokens * tokenBytes`.
+  int64_t fixedBytes;
+  int64_t tokenBytes;
+};
+
+/// The layer function's arguments in order, then its results.
+extern const MoeTensor moeTensors[];
+extern const int32_t moeTensorCount;
+
+extern const int64_t moeMaxTokens;
+extern const char moeManifest[];
+
 struct MoeKernel {
   const char *name;
   int32_t threads;

@@ -3,6 +3,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Transforms/InliningUtils.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -122,6 +123,13 @@ LogicalResult MoeDialect::verifyOperationAttribute(Operation *op,
   if (attr.getName() == kLayerAttr)
     return value < 0 ? emitBadAttribute(op, attr, "a layer's index")
                      : success();
+  if (attr.getName() == kForwardAttr || attr.getName() == kPrepareAttr) {
+    if (!isa<FunctionOpInterface>(op))
+      return emitUnknownAttribute(op, attr, "anything but a function");
+    return isa<UnitAttr>(attr.getValue())
+               ? success()
+               : emitBadAttribute(op, attr, "a unit attribute");
+  }
   return emitUnknownAttribute(op, attr, "an operation");
 }
 

@@ -1,6 +1,12 @@
 moe_add_library(MoeTransforms
+  EmitEntryPoints.cpp
+  EntryPoints.cpp
   ExpandMath.cpp
+  ExposeBuffers.cpp
+  LayerSignature.cpp
   MathExpansions.cpp
+  PlanWorkspace.cpp
+  SizeBounds.cpp
   LINK
   MoeDialect
   MoeUtils

@@ -31,6 +31,8 @@ def Moe_Dialect : Dialect {
     | `moe.layer` | function | The index of the layer in its model. |
     | `moe.name` | argument, result | Its name in the header and in files. |
     | `moe.checkpoint` | argument | The checkpoint tensors that fill a weight. |
+    | `moe.forward` | function | The layer, once it works on buffers. |
+    | `moe.prepare` | function | What fills the prepared weights. |
 
     `moe.checkpoint` lists tensors of equal shape, whose rows are concatenated.
     In their names, `{layer}` stands for the layer's index and `{expert}` for
@@ -50,6 +52,8 @@ def Moe_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kLayerAttr = "moe.layer";
     static constexpr ::llvm::StringLiteral kNameAttr = "moe.name";
     static constexpr ::llvm::StringLiteral kCheckpointAttr = "moe.checkpoint";
+    static constexpr ::llvm::StringLiteral kForwardAttr = "moe.forward";
+    static constexpr ::llvm::StringLiteral kPrepareAttr = "moe.prepare";
   }];
 }
 

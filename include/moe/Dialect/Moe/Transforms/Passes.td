@@ -31,4 +31,56 @@ def MoeExpandMath : Pass<"moe-expand-math"> {
   ];
 }
 
+def ExposeBuffersPass : Pass<"moe-expose-buffers", "::mlir::ModuleOp"> {
+  let summary = "Makes the layer work on its caller's buffers";
+  let description = [{
+    Marks the layer's function `moe.forward`. It then returns nothing, and takes
+    memrefs: its old arguments, one for each old result, the prepared weights
+    (`memref<0xi8>`) and the workspace (`memref<?xi8>`). Its body stays on
+    tensors, for `one-shot-bufferize`, which never writes to an old argument.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::bufferization::BufferizationDialect",
+    "::mlir::memref::MemRefDialect",
+    "::mlir::moe::MoeDialect"
+  ];
+}
+
+def PlanWorkspacePass : Pass<"moe-plan-workspace", "::mlir::ModuleOp"> {
+  let summary = "Places the forward function's allocations in the workspace";
+  let description = [{
+    Replaces each `memref.alloc` of the `moe.forward` function by a view of the
+    workspace, at a multiple of 256 bytes, and defines `@moeLayerWorkspaceSize`.
+
+    A buffer lives from its first use to its last, through any alias; a use
+    inside a region counts for the whole op that holds the region. Buffers that
+    are never alive together may share memory.
+
+    Sizes are `arith` and `affine` functions of the token count and of `scf.for`
+    counters. A buffer gets room for the largest size that it can have at any
+    count up to the present one, so the workspace never shrinks as the count
+    grows. An `scf.if` that compares the count with a constant caps it.
+  }];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect",
+    "::mlir::arith::ArithDialect",
+    "::mlir::memref::MemRefDialect"
+  ];
+}
+
+def EmitEntryPointsPass : Pass<"moe-emit-entry-points", "::mlir::ModuleOp"> {
+  let summary = "Defines the functions that the runtime calls";
+  let description = [{
+    Defines `@moeLayerForward`, `@moeLayerPrepare` and `@moeLayerPreparedSize`
+    of `moe/Runtime/Generated.h`. The first two make memrefs of an array of
+    pointers and call the functions marked `moe.forward` and `moe.prepare`, which
+    become private.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::LLVM::LLVMDialect"
+  ];
+}
+
 #endif // MOE_DIALECT_MOE_TRANSFORMS_PASSES_TD

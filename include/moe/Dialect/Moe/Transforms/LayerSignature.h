@@ -1,0 +1,85 @@
+//===- LayerSignature.h - What a layer takes and gives ----------*- C++ -*-===//
+
+#ifndef MOE_DIALECT_MOE_TRANSFORMS_LAYERSIGNATURE_H
+#define MOE_DIALECT_MOE_TRANSFORMS_LAYERSIGNATURE_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "moe/Runtime/Generated.h"
+
+#include <optional>
+#include <string>
+
+namespace mlir::moe {
+
+/// An argument or a result of a layer.
+struct LayerTensor {
+  MoeRole role;
+  std::string name;
+  /// A first dimension that is dynamic counts tokens.
+  RankedTensorType type;
+  /// The checkpoint tensors that fill a weight.
+  SmallVector<std::string> checkpoint;
+
+  bool hasTokens() const { return !type.hasStaticShape(); }
+
+  /// The bytes of one token if it has tokens, and otherwise of the whole.
+  int64_t getBytes() const;
+};
+
+/// A layer is a module with one public function. An argument whose first
+/// dimension is dynamic is an input, any other a weight.
+struct LayerSignature {
+  /// Emits an error if `module` is no layer.
+  static FailureOr<LayerSignature> get(ModuleOp module);
+
+  auto getTensors(MoeRole role) const {
+    return llvm::make_filter_range(tensors, [role](const LayerTensor &tensor) {
+      return tensor.role == role;
+    });
+  }
+
+  /// The arguments in order, then the results.
+  SmallVector<LayerTensor, 0> tensors;
+  /// The index of the layer in its model.
+  std::optional<int64_t> layer;
+  /// Up to this count, 32 bits index the expert rows, even once padded.
+  int64_t maxTokens;
+};
+
+/// Returns the one public function of `module`, or emits an error.
+FailureOr<func::FuncOp> getLayerFunction(ModuleOp module);
+
+/// Emits an error unless each result of dynamic size can be shown to have one
+/// row for each token, which is all that the caller's buffer has room for.
+LogicalResult verifyResultsHoldTokens(func::FuncOp function);
+
+//===----------------------------------------------------------------------===//
+// After moe-expose-buffers
+//===----------------------------------------------------------------------===//
+
+/// Returns the function marked `moe.forward`, or emits an error.
+FailureOr<func::FuncOp> getForwardFunction(ModuleOp module);
+
+/// Returns the function marked `moe.prepare`, or null.
+func::FuncOp getPrepareFunction(ModuleOp module);
+
+/// These take the forward or the prepare function.
+inline BlockArgument getPreparedArgument(func::FuncOp function) {
+  return function.getArgument(function.getNumArguments() - 2);
+}
+inline BlockArgument getWorkspaceArgument(func::FuncOp function) {
+  return function.getArgument(function.getNumArguments() - 1);
+}
+
+/// Returns the arguments that have a row for each token.
+SmallVector<BlockArgument> getTokenArguments(func::FuncOp function);
+
+/// Makes every query of a token argument's size use one value at the start of
+/// the function, and returns that.
+Value unifyTokenCount(func::FuncOp function);
+
+} // namespace mlir::moe
+
+#endif // MOE_DIALECT_MOE_TRANSFORMS_LAYERSIGNATURE_H

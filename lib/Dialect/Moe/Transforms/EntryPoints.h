@@ -1,0 +1,25 @@
+//===- EntryPoints.h - Functions that the runtime calls ---------*- C++ -*-===//
+
+#ifndef MOE_LIB_DIALECT_MOE_TRANSFORMS_ENTRYPOINTS_H
+#define MOE_LIB_DIALECT_MOE_TRANSFORMS_ENTRYPOINTS_H
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace mlir::moe {
+
+/// The names that moe/Runtime/Generated.h declares.
+constexpr StringLiteral kForwardEntry = "moeLayerForward";
+constexpr StringLiteral kPrepareEntry = "moeLayerPrepare";
+constexpr StringLiteral kPreparedSizeEntry = "moeLayerPreparedSize";
+constexpr StringLiteral kWorkspaceSizeEntry = "moeLayerWorkspaceSize";
+
+/// Appends a function to `module` and moves `builder` into its empty body.
+/// Emits an error if the name is taken.
+FailureOr<func::FuncOp> addEntryPoint(ImplicitLocOpBuilder &builder,
+                                      ModuleOp module, StringRef name,
+                                      FunctionType type);
+
+} // namespace mlir::moe
+
+#endif // MOE_LIB_DIALECT_MOE_TRANSFORMS_ENTRYPOINTS_H

@@ -1,0 +1,88 @@
+//===- ExposeBuffers.cpp - A layer on its caller's buffers ----------------===//
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "moe/Dialect/Moe/IR/Moe.h"
+#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
+#include "moe/Dialect/Moe/Transforms/Passes.h"
+
+namespace mlir::moe {
+#define GEN_PASS_DEF_EXPOSEBUFFERSPASS
+#include "moe/Dialect/Moe/Transforms/Passes.h.inc"
+} // namespace mlir::moe
+
+using namespace mlir;
+using namespace mlir::moe;
+
+static MemRefType getBufferType(Type type) {
+  auto tensor = cast<RankedTensorType>(type);
+  return MemRefType::get(tensor.getShape(), tensor.getElementType());
+}
+
+static void exposeArgument(BlockArgument argument) {
+  auto builder = OpBuilder::atBlockBegin(argument.getOwner());
+  Type type = argument.getType();
+  argument.setType(getBufferType(type));
+  auto tensor = bufferization::ToTensorOp::create(
+      builder, argument.getLoc(), type, argument, /*restrict=*/true,
+      /*writable=*/false);
+  argument.replaceAllUsesExcept(tensor, tensor);
+
+  // Ask the buffer for sizes, where unifyTokenCount finds them.
+  for (Operation *user : llvm::make_early_inc_range(tensor->getUsers())) {
+    auto dim = dyn_cast<tensor::DimOp>(user);
+    if (!dim)
+      continue;
+    IRRewriter(dim).replaceOpWithNewOp<memref::DimOp>(dim, argument,
+                                                      dim.getIndex());
+  }
+}
+
+static void exposeResults(Block &body) {
+  Operation *terminator = body.getTerminator();
+  OpBuilder builder(terminator);
+  Location loc = terminator->getLoc();
+  for (Value result : terminator->getOperands()) {
+    Value buffer = body.addArgument(getBufferType(result.getType()), loc);
+    bufferization::MaterializeInDestinationOp::create(
+        builder, loc, /*result=*/Type(), result, buffer, /*restrict=*/true,
+        /*writable=*/true);
+  }
+  terminator->setOperands({});
+}
+
+namespace {
+struct ExposeBuffersPass : moe::impl::ExposeBuffersPassBase<ExposeBuffersPass> {
+  void runOnOperation() override {
+    FailureOr<LayerSignature> signature = LayerSignature::get(getOperation());
+    if (failed(signature))
+      return signalPassFailure();
+    func::FuncOp function = *getLayerFunction(getOperation());
+    if (!function.symbolKnownUseEmpty(getOperation())) {
+      emitError(function.getLoc()) << "a layer's function cannot be called";
+      return signalPassFailure();
+    }
+
+    Block &body = function.front();
+    Builder builder(&getContext());
+    for (BlockArgument argument : llvm::reverse(body.getArguments()))
+      exposeArgument(argument);
+    exposeResults(body);
+    for (int64_t size : {int64_t{0}, ShapedType::kDynamic})
+      body.addArgument(MemRefType::get({size}, builder.getI8Type()),
+                       function.getLoc());
+
+    function.removeArgAttrsAttr();
+    function.removeResAttrsAttr();
+    function.setFunctionType(
+        builder.getFunctionType(body.getArgumentTypes(), {}));
+    for (auto [index, tensor] : llvm::enumerate(signature->tensors))
+      function.setArgAttr(index, MoeDialect::kNameAttr,
+                          builder.getStringAttr(tensor.name));
+    function->setAttr(MoeDialect::kForwardAttr, builder.getUnitAttr());
+    unifyTokenCount(function);
+  }
+};
+} // namespace
