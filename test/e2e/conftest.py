@@ -1,0 +1,86 @@
+"""Runs each case on each target, and keeps a broken CUDA context from spoiling later cases."""
+
+import contextlib
+import importlib.util
+import os
+
+import pytest
+
+from harness import gpu
+from harness.build import CPU, GPU, CompileError, NotPackedError
+from harness.runtime import Library
+from support.memory import DeviceMemory, HostMemory
+from support.subject import Subject
+
+
+def pytest_addoption(parser):
+    parser.addoption("--target", choices=[CPU, GPU], help="run only the cases of this target")
+
+
+def pytest_generate_tests(metafunc):
+    if "target" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("targets")
+        metafunc.parametrize("target", marker.args if marker else [CPU, GPU], indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    def target_of(item):
+        return item.callspec.params["target"] if "target" in item.fixturenames else None
+
+    if target := config.getoption("target"):
+        items[:] = [item for item in items if target_of(item) == target]
+
+
+@pytest.fixture
+def target(request):
+    if request.param == GPU and not gpu.has_hopper():
+        pytest.skip("needs a GPU of compute capability 9.0")
+    return request.param
+
+
+@pytest.fixture
+def library_path(layer, target):
+    try:
+        return layer.recipe.library(target)
+    except NotPackedError:
+        pytest.skip("its library was not packed")
+    except CompileError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+@pytest.fixture
+def memory(target):
+    if target == CPU:
+        yield HostMemory()
+        return
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("needs PyTorch for the GPU's memory")
+    memory = DeviceMemory()
+    yield memory
+    if not is_usable(memory):
+        # Only a new process gets a new context. The case's failure has been reported by now,
+        # and pytest-xdist replaces a worker that exits.
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)
+        pytest.exit("a kernel faulted or hung; with -n, the other cases would go on", 1)
+    memory.torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def library(library_path, memory):
+    library = Library(library_path)
+    yield library
+    if is_usable(memory):
+        library.close()
+
+
+@pytest.fixture
+def subject(layer, library, memory):
+    return Subject(layer, library, memory)
+
+
+def is_usable(memory):
+    if not memory.is_broken:
+        with contextlib.suppress(RuntimeError, TimeoutError):
+            memory.synchronize()
+    return not memory.is_broken

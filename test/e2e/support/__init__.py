@@ -1,0 +1,1 @@
+"""Fixtures, buffers and references of the end-to-end tests."""

@@ -1,0 +1,108 @@
+"""The layers under test. Each is one library for each target, so share them between cases."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from harness.build import Recipe
+from harness.compare import TOLERANCE
+from harness.shapes import SHAPES, Shape
+from support import conformance, reference
+
+
+@dataclass(frozen=True)
+class Layer:
+    recipe: Recipe
+    # From inputs and weights by name to a `reference.Routing`; None if it does not route.
+    route: Callable | None
+    # From those and the routing to outputs by name.
+    compute: Callable
+    tolerance: float = TOLERANCE["bf16"]
+
+    def routing(self, tensors):
+        return self.route(_widen(tensors)) if self.route else None
+
+    def expected(self, tensors):
+        return self.compute(_widen(tensors), self.routing(tensors))
+
+    def without_fragile_tokens(self, draw, weights, num_tokens):
+        """Calls `draw(count)` for inputs, until rounding can change no token's experts."""
+        inputs = draw(num_tokens)
+        pending = np.arange(num_tokens if self.route else 0)
+        while len(pending):
+            pending = pending[self.routing(weights | take(inputs, pending)).is_fragile]
+            for name, rows in draw(len(pending)).items():
+                inputs[name][pending] = rows
+        return inputs
+
+
+def _widen(tensors):
+    return {n: t if t.dtype.kind == "i" else t.astype(np.float64) for n, t in tensors.items()}
+
+
+def take(tensors, tokens):
+    return {name: tensor[tokens] for name, tensor in tensors.items()}
+
+
+def on(*layers):
+    """Runs a case on each of these layers. The packer compiles what it finds here."""
+    return pytest.mark.parametrize("layer", layers, ids=lambda layer: layer.recipe.name)
+
+
+def imported(name, config, *flags, dtype="bf16"):
+    recipe = Recipe(name, config, (f"--dtype={dtype}", *flags))
+    route = functools.partial(reference.route_model, config)
+    return Layer(recipe, route, reference.model_block, TOLERANCE[dtype])
+
+
+def _qwen2(shape, shared):
+    return shape.config(model_type="qwen2_moe", shared_expert_intermediate_size=shared)
+
+
+def _deepseek(shape, *, scale, shared=0, keep=1, groups=1, renormalize=True):
+    config = shape.config(
+        model_type="deepseek_v3",
+        first_k_dense_replace=0,
+        n_shared_experts=shared,
+        n_group=groups,
+        topk_group=keep,
+        routed_scaling_factor=scale,
+        norm_topk_prob=renormalize,
+    )
+    config["n_routed_experts"] = config.pop("num_experts")
+    return config
+
+
+def family(name, *flags, suffix="", dtype="bf16"):
+    return imported(name + suffix, conformance.Case(name).config, *flags, dtype=dtype)
+
+
+FAMILIES = {name: family(name) for name in conformance.FAMILIES}
+F16 = family("deepseek_v3", suffix="_f16", dtype="f16")
+F32 = family("qwen2_moe", suffix="_f32", dtype="f32")
+
+# A shape is hidden size, intermediate size, experts, top-k.
+LOGITS = imported("logits_60_experts", Shape(128, 64, 60, 4).config(), "--routing=logits")
+GROUPED_LOGITS = imported(
+    "grouped_logits", _deepseek(Shape(64, 64, 8, 2), scale=2.5, groups=2), "--routing=logits"
+)
+IDS = imported("ids", _deepseek(Shape(128, 64, 8, 6), scale=2.5), "--routing=ids")
+# Several tiles along every dimension, and a ragged last one.
+WIDE = imported("wide", Shape(640, 448, 8, 2).config())
+ODD = imported("odd_sizes", _qwen2(Shape(67, 37, 5, 3), shared=45))
+TOP_1 = imported(
+    "top_1_hidden_72_f16", _deepseek(Shape(72, 40, 3, 1), scale=1.5, renormalize=False), dtype="f16"
+)
+HIDDEN_2880 = imported("hidden_2880", Shape(2880, 200, 4, 2).config())
+ONE_EXPERT = imported("one_expert", Shape(64, 32, 1, 1).config())
+EXPERTS_257 = imported("257_experts", Shape(64, 32, 257, 8).config())
+EXPERTS_384 = imported("384_experts", _deepseek(Shape(64, 32, 384, 8), scale=2.827, shared=1))
+ODD_GROUPS = imported(
+    "groups_of_7", _deepseek(Shape(96, 48, 35, 5), scale=2.5, shared=2, keep=2, groups=5)
+)
+
+QWEN3_30B = imported("qwen3_30b_a3b", SHAPES["qwen3"].config())
+MIXTRAL_8X7B = imported("mixtral_8x7b", SHAPES["mixtral"].config())

@@ -1,0 +1,103 @@
+"""What only the GPU has: streams, multiprocessors, the driver's compiler and the sanitizer."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from harness.build import GPU
+from harness.compare import find_wrong_rows
+from support import conformance, layers
+from support.instance import Call
+from support.layers import on
+from support.subject import assert_same_bits, report
+from support.tools import moe_run
+
+pytestmark = pytest.mark.targets(GPU)
+
+
+def require(program):
+    return shutil.which(program) or pytest.skip(f"needs {program}")
+
+
+def hold_stream(memory):
+    """Keeps the device busy for some milliseconds, so that what follows runs back to back."""
+    memory.torch.cuda._sleep(20_000_000)
+
+
+@on(layers.FAMILIES["deepseek_v3"], layers.FAMILIES["qwen2_moe"])
+@pytest.mark.parametrize("tool", ["memcheck", "synccheck"])
+@pytest.mark.parametrize("num_tokens", [3, 1100])
+def test_sanitizer_finds_nothing(layer, library_path, tool, num_tokens, tmp_path):
+    sanitizer = [require("compute-sanitizer"), f"--tool={tool}", "--error-exitcode=9"]
+    case = conformance.Case(layer.recipe.name)
+    inputs = case.draw_inputs(layer, num_tokens)
+    output = moe_run(library_path, case, inputs, tmp_path, sanitizer, timeout=50)
+    expected = layer.expected(case.weights() | inputs)["output"]
+    report({"output": find_wrong_rows(output, expected, case.tolerance)})
+
+
+@on(layers.WIDE, layers.FAMILIES["deepseek_v3"])
+@pytest.mark.parametrize("num_tokens", [4, 1000])
+def test_a_cap_on_multiprocessors_changes_no_bit(subject, num_tokens):
+    inputs = subject.draw_inputs(num_tokens)
+    uncapped = subject.check(inputs)
+    for cap in 1, 7, 10_000:
+        assert_same_bits(subject.run(inputs, max_multiprocessors=cap), uncapped)
+
+
+@on(layers.WIDE, layers.IDS)
+@pytest.mark.parametrize("num_tokens", [1, 389])
+def test_sees_what_the_kernel_before_wrote(subject, memory, num_tokens):
+    inputs = subject.draw_inputs(num_tokens)
+    expected = subject.check(inputs)
+    call = subject.bind(inputs)
+    for buffer in [*call.inputs.values(), *subject.weights.values()]:
+        tensor = buffer.tensor()
+        negated = -tensor
+        tensor.zero_()
+        hold_stream(memory)
+        memory.torch.neg(negated, out=tensor)
+        call.launch()
+        assert_same_bits(call.results(), expected)
+
+
+@on(layers.WIDE)
+@pytest.mark.parametrize("num_tokens", [1, 389])
+@pytest.mark.parametrize("operand", ["hidden_states", "gate", "gate_up", "down"])
+def test_sees_what_the_call_before_wrote(subject, memory, num_tokens, operand):
+    """A library's own kernels, unlike PyTorch's, let the next one start before they end."""
+    consumer = subject.bind(subject.draw_inputs(num_tokens))
+    between = (consumer.inputs | subject.weights)[operand]
+    producer = subject.bind(subject.draw_inputs(between.tensor().numel() // 640))
+    own_weights = [buffer.tensor().clone() for buffer in subject.weights.values()]
+
+    def produce():
+        producer.launch(outputs=[between.address], weights=[w.data_ptr() for w in own_weights])
+
+    produce()
+    producer.finish()
+    consumer.launch()
+    expected = consumer.results()
+    assert np.isfinite(expected["output"]).all()
+
+    between.tensor().fill_(float("nan"))
+    hold_stream(memory)
+    produce()
+    consumer.launch()
+    assert_same_bits(consumer.results(), expected)
+
+
+@on(layers.ODD, layers.FAMILIES["deepseek_v3"])
+@pytest.mark.parametrize("num_tokens", [8, 389])
+def test_a_graph_gives_the_eager_bits(subject, memory, num_tokens):
+    call = Call(subject, num_tokens)
+    graph = memory.torch.cuda.CUDAGraph()
+    with memory.torch.cuda.graph(graph):
+        call.launch()
+    for _ in range(3):
+        inputs = subject.draw_inputs(num_tokens)
+        eager = subject.check(inputs)
+        call.inputs["hidden_states"].write(inputs["hidden_states"])
+        graph.replay()
+        assert_same_bits(call.results(), eager)
