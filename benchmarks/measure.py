@@ -1,0 +1,77 @@
+"""Times work on the GPU, by replaying CUDA graphs."""
+
+import itertools
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import torch
+
+from harness import gpu
+
+T = TypeVar("T")
+
+MEASURE_SECONDS = 0.2
+REST_SECONDS = 0.15
+
+
+class Ceilings(NamedTuple):
+    bytes_per_second: float
+    flop_per_second: float
+
+
+def capture(work: Callable[[], T]) -> tuple[torch.cuda.CUDAGraph, T]:
+    """Returns a graph of `work`, which has not been replayed, and what `work` returned."""
+    work()  # Loading and compiling stay out of the graph.
+    gpu.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = work()
+    return graph, result
+
+
+def median_seconds(graph: torch.cuda.CUDAGraph, rest: bool) -> float:
+    """The median time of a replay. A rest first lets the card leave its power cap."""
+
+    def replay(count: int) -> float:
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
+        events[0].record()
+        for event in events[1:]:
+            graph.replay()
+            event.record()
+        gpu.synchronize()
+        milliseconds = (start.elapsed_time(end) for start, end in itertools.pairwise(events))
+        return float(statistics.median(milliseconds)) / 1e3
+
+    count = max(3, round(MEASURE_SECONDS / replay(1)))
+    if rest:
+        time.sleep(REST_SECONDS)
+    return replay(count)
+
+
+def kernel_seconds(graph: torch.cuda.CUDAGraph, replays: int = 3) -> dict[str, float]:
+    """Each kernel's time in one replay, in the order of their first launches."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(replays):
+            graph.replay()
+        gpu.synchronize()
+    seconds: dict[str, float] = defaultdict(float)
+    for event in sorted(profile.events(), key=lambda event: event.time_range.start):
+        if event.device_type == torch.autograd.DeviceType.CUDA:
+            seconds[event.name] += event.time_range.elapsed_us() / 1e6 / replays
+    return seconds
+
+
+def measure_ceilings() -> Ceilings:
+    """A copy of 1 GiB, counting reads and writes, and a product of 8192 x 8192 bf16 matrices."""
+    source = torch.randn(2**28, device="cuda")
+    target = torch.empty_like(source)
+    copy, _ = capture(lambda: target.copy_(source))
+    a, b = torch.randn(2, 8192, 8192, device="cuda", dtype=torch.bfloat16)
+    product, _ = capture(lambda: a @ b.T)
+    return Ceilings(
+        bytes_per_second=2 * source.nbytes / median_seconds(copy, rest=False),
+        flop_per_second=2 * 8192**3 / median_seconds(product, rest=True),
+    )
