@@ -16,3 +16,4 @@ config.environment["PATH"] = os.pathsep.join(
         os.environ["PATH"],
     ]
 )
+config.substitutions.append(("%moe_binary_dir", config.moe_binary_dir))
