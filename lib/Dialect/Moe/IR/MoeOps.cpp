@@ -84,7 +84,8 @@ LogicalResult DispatchOp::verify() {
     return failure();
   // The ids of surplus experts would silently contribute nothing.
   if (auto route = getIds().getDefiningOp<RouteOp>();
-      route && isRowsType(route->getOperand(0).getType()) &&
+      route && route->getNumOperands() > 0 &&
+      isRowsType(route->getOperand(0).getType()) &&
       failed(verifyEqual(*this, "the routed expert count",
                          route.getNumExperts(), "the plan's expert count",
                          plan.getNumExperts())))

@@ -8,16 +8,24 @@
 using namespace mlir;
 using namespace mlir::moe;
 
+static std::optional<RowSpace> findPlan(ValueRange values) {
+  for (Value value : values)
+    if (isa<PlanType>(value.getType()))
+      return RowSpace{value};
+  return std::nullopt;
+}
+
 std::optional<RowSpace> moe::getRowSpace(Value value) {
-  // Dominance is verified after the ops are, so the chain may still be a cycle.
+  // Dominance is verified after the ops are, so the chain may still be a cycle,
+  // or lead to a later op that has not been verified.
   SmallPtrSet<Operation *, 8> visited;
   while (Operation *op = value.getDefiningOp()) {
-    if (!visited.insert(op).second)
+    if (!visited.insert(op).second || op->getNumOperands() == 0)
       return std::nullopt;
-    if (auto dispatch = dyn_cast<DispatchOp>(op))
-      return RowSpace{dispatch.getPlan()};
-    if (auto matmul = dyn_cast<ExpertMatmulOp>(op))
-      return RowSpace{matmul.getPlan()};
+    if (isa<DispatchOp>(op))
+      return findPlan(op->getResults());
+    if (isa<ExpertMatmulOp>(op))
+      return findPlan(op->getOperands());
     if (isa<RouteOp, CombineOp>(op))
       return RowSpace::tokens();
     if (auto elementwise = dyn_cast<ElementwiseOp>(op))
