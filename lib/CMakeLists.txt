@@ -1,3 +1,4 @@
+add_subdirectory(Conversion)
 add_subdirectory(Dialect/Moe/IR)
 add_subdirectory(Dialect/Moe/Transforms)
 add_subdirectory(Dialect/Moe/Utils)

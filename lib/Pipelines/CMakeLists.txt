@@ -1,6 +1,11 @@
 moe_add_library(MoePipelines
+  CPUPipeline.cpp
   Registration.cpp
   LINK
   MoeDialect
+  MoeLinalgToTasks
+  MoeLinalgToVector
+  MoeTasksToRuntime
+  MoeToLinalg
   MoeTransforms
   )

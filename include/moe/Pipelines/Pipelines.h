@@ -14,6 +14,9 @@ void registerDialects(DialectRegistry &registry);
 /// Registers the project's passes and pipelines for the command line.
 void registerPasses();
 
+/// Lowers a layer to the LLVM dialect, for x86-64-v3.
+void buildLowerToCPUPipeline(OpPassManager &pm);
+
 } // namespace mlir::moe
 
 #endif // MOE_PIPELINES_PIPELINES_H

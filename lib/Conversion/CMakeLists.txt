@@ -1,0 +1,4 @@
+add_subdirectory(LinalgToTasks)
+add_subdirectory(LinalgToVector)
+add_subdirectory(MoeToLinalg)
+add_subdirectory(TasksToRuntime)

@@ -1,0 +1,1 @@
+moe_add_library(MoeLinalgToTasks LinalgToTasks.cpp)

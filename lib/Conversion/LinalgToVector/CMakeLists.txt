@@ -1,0 +1,4 @@
+moe_add_library(MoeLinalgToVector
+  DotProducts.cpp
+  LinalgToVector.cpp
+  LINK MoeUtils)
