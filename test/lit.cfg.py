@@ -1,5 +1,6 @@
 # ruff: noqa: F821  (lit defines `config`)
 import os
+import sys
 
 import lit.formats
 
@@ -17,3 +18,5 @@ config.environment["PATH"] = os.pathsep.join(
     ]
 )
 config.substitutions.append(("%moe_binary_dir", config.moe_binary_dir))
+tensors = os.path.join(config.test_source_root, "Inputs", "tensors.py")
+config.substitutions.append(("%tensors", f'"{sys.executable}" "{tensors}"'))

@@ -21,15 +21,16 @@ template <typename T>
 static const T *readChoice(Config &config, const Setting<StringRef> &setting,
                            ArrayRef<T> table, StringRef T::*name) {
   StringRef choice = config.getString(setting);
+  StringRef key = config.getKey(setting);
   SmallVector<StringRef> names;
   for (const T &entry : table) {
     if (entry.*name == choice)
       return &entry;
     names.push_back(entry.*name);
   }
-  config.fail(
-      "'{0}' is {1}, but the supported values are {2}", config.getKey(setting),
-      choice.empty() ? "missing" : abbreviate(choice), llvm::join(names, ", "));
+  config.fail("'{0}' is {1}, but the supported values are {2}", key,
+              config.lookup(key) ? abbreviate(choice) : "missing",
+              llvm::join(names, ", "));
   return nullptr;
 }
 

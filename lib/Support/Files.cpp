@@ -56,10 +56,10 @@ static Expected<std::string> toStrictJson(StringRef text, StringRef origin) {
   strict.reserve(text.size());
   int depth = 0;
   while (!text.empty()) {
-    const auto *word = text.data();
+    StringRef before = text;
     if (text.consume_front("NaN") || text.consume_front("Infinity") ||
         text.consume_front("-Infinity")) {
-      strict.append("\"").append(word, text.data()).append("\"");
+      strict += ("\"" + before.drop_back(text.size()) + "\"").str();
       continue;
     }
     char first = text.front();

@@ -180,7 +180,7 @@ Expected<Call::Outputs> Call::downloadOutputs() {
 //===----------------------------------------------------------------------===//
 
 Work Call::getForward() {
-  std::vector<void *> outputData;
+  SmallVector<void *> outputData;
   for (const GuardedBuffer &output : outputs)
     outputData.push_back(output.data);
   return [this, outputData = std::move(outputData)] {

@@ -90,8 +90,8 @@ static MoeStatus forward(MoeContext *context, const MoeForwardArgs *args) {
                            args->weights[1], args->prepared};
   size_t sizes[] = {tokens * 2 * floatSize, tokens * 4, 8 * floatSize,
                     kStackSize, kBiasSize};
-  char *output = args->outputs[0];
-  char *workspace = args->workspace;
+  char *output = (char *)args->outputs[0];
+  char *workspace = (char *)args->workspace;
   if (hasFault("after-output"))
     COPY(output + sizes[0], workspace, 1, args->stream);
   if (hasFault("before-workspace"))
