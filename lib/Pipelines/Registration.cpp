@@ -27,9 +27,9 @@
 using namespace mlir;
 
 void moe::registerDialects(DialectRegistry &registry) {
-  registry.insert<MoeDialect, affine::AffineDialect, func::FuncDialect,
-                  linalg::LinalgDialect, scf::SCFDialect,
-                  tensor::TensorDialect>();
+  registry
+      .insert<MoeDialect, affine::AffineDialect, func::FuncDialect,
+              linalg::LinalgDialect, scf::SCFDialect, tensor::TensorDialect>();
   affine::registerValueBoundsOpInterfaceExternalModels(registry);
   arith::registerBufferizableOpInterfaceExternalModels(registry);
   arith::registerBufferViewFlowOpInterfaceExternalModels(registry);

@@ -15,6 +15,7 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "moe/Dialect/Moe/Utils/ScalarMath.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -50,6 +51,7 @@ private:
   Value load(Value matrix, Value row, Value k, int64_t count);
   SmallVector<Value> accumulate(Tile tile, ValueRange sums, Value k,
                                 int64_t count);
+  SmallVector<Value> getColumnsToPrefetch(Tile tile);
   Value addLanes(Value sums);
   void emitTile(Tile tile);
 
@@ -109,6 +111,18 @@ SmallVector<Value> DotProductEmitter::accumulate(Tile tile, ValueRange sums,
   return updated;
 }
 
+/// A tile of one row waits for memory, so it fetches the next run of weights.
+SmallVector<Value> DotProductEmitter::getColumnsToPrefetch(Tile tile) {
+  if (tile.rows.size() > 1)
+    return {};
+  Value count = b.createOrFold<memref::DimOp>(weights, 0);
+  Value last = b.createOrFold<arith::SubIOp>(count, index(1));
+  return llvm::map_to_vector(tile.columns, [&](Value column) -> Value {
+    Value next = arith::AddIOp::create(b, column, index(tile.columns.size()));
+    return arith::MinUIOp::create(b, next, last);
+  });
+}
+
 /// Sums by halving: `vector.reduction` is either slow or of unspecified order.
 Value DotProductEmitter::addLanes(Value sums) {
   for (int64_t half = kLanes / 2; half > 0; half /= 2) {
@@ -125,11 +139,16 @@ Value DotProductEmitter::addLanes(Value sums) {
 void DotProductEmitter::emitTile(Tile tile) {
   Value zeros = arith::ConstantOp::create(b, b.getZeroAttr(sumType));
   SmallVector<Value> sums(tile.rows.size() * tile.columns.size(), zeros);
+  SmallVector<Value> upcoming = getColumnsToPrefetch(tile);
   int64_t tail = depth % kLanes;
   Value begin = index(0), end = index(depth - tail), step = index(kLanes);
   sums = scf::ForOp::create(
              b, begin, end, step, sums,
              [&](OpBuilder &, Location, Value k, ValueRange partial) {
+               for (Value column : upcoming)
+                 memref::PrefetchOp::create(
+                     b, weights, ValueRange{column, k}, /*isWrite=*/false,
+                     /*localityHint=*/2, /*isDataCache=*/true);
                scf::YieldOp::create(b, accumulate(tile, partial, k, kLanes));
              })
              .getResults();

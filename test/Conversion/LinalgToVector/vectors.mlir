@@ -1,0 +1,41 @@
+// RUN: moe-opt %s --convert-linalg-to-vector --canonicalize | FileCheck %s
+
+#input = affine_map<(m, n, k) -> (m, k)>
+#weights = affine_map<(m, n, k) -> (n, k)>
+#result = affine_map<(m, n, k) -> (m, n)>
+
+// Tiles of 3, 2 and 1 rows by 4 columns, each with a tail of 3 along K.
+// CHECK-LABEL: func @product
+// CHECK: %{{.*}}:12 = scf.for %{{.*}} = %c0 to %c16 step %c8
+// CHECK-COUNT-12: vector.fma {{.*}} : vector<8xf32>
+// CHECK-NEXT: scf.yield
+// CHECK: vector.load {{.*}} vector<3xbf16>
+// CHECK-COUNT-12: memref.store
+// CHECK: %{{.*}}:8 = scf.for %{{.*}} = %c0 to %c16 step %c8
+// CHECK: %{{.*}}:4 = scf.for %{{.*}} = %c0 to %c16 step %c8
+// CHECK-COUNT-4: memref.prefetch %arg1
+// CHECK-NOT: linalg.
+func.func @product(%x: memref<?x19xbf16>, %w: memref<8x19xbf16>, %y: memref<?x8xf32>) {
+  linalg.matmul indexing_maps = [#input, #weights, #result]
+      ins(%x, %w : memref<?x19xbf16>, memref<8x19xbf16>) outs(%y : memref<?x8xf32>)
+  return
+}
+
+// CHECK-LABEL: func @elementwise
+// CHECK: scf.for %{{.*}} = %c0 to %c16 step %c8
+// CHECK: math.exp %{{.*}} : vector<8xf32>
+// CHECK: math.exp %{{.*}} : vector<5xf32>
+// CHECK-NOT: linalg.
+func.func @elementwise(%x: memref<?x21xf32>, %y: memref<?x21xf32>) {
+  linalg.exp ins(%x : memref<?x21xf32>) outs(%y : memref<?x21xf32>)
+  return
+}
+
+// CHECK-LABEL: func @left_alone
+// CHECK-NEXT: linalg.reduce
+// CHECK: linalg.matmul
+func.func @left_alone(%x: memref<?x8xf32>, %sums: memref<?xf32>, %w: memref<8x8xf32>, %y: memref<?x8xf32>) {
+  linalg.reduce { arith.addf } ins(%x : memref<?x8xf32>) outs(%sums : memref<?xf32>) dimensions = [1]
+  linalg.matmul ins(%x, %w : memref<?x8xf32>, memref<8x8xf32>) outs(%y : memref<?x8xf32>)
+  return
+}
