@@ -7,6 +7,9 @@
 #include "llvm/Support/Path.h"
 #include "llvm/Support/raw_ostream.h"
 
+#include <optional>
+#include <vector>
+
 using namespace llvm;
 using namespace mlir;
 using namespace mlir::moe;
@@ -130,29 +133,76 @@ static std::error_code writeInPlace(StringRef path,
   return error ? error : writePieces(stream, pieces);
 }
 
+namespace {
+/// New contents, which lie beside their file until they are committed.
+class StagedFile {
+public:
+  ~StagedFile() {
+    if (file)
+      consumeError(file->discard());
+  }
+
+  std::error_code write(StringRef path, ArrayRef<StringRef> pieces) {
+    // Replace what a symbolic link points to, and not the link.
+    if (sys::fs::real_path(path, target))
+      target = path;
+    if (Error error =
+            sys::fs::TempFile::create(target + ".%%%%%%.tmp").moveInto(file))
+      return errorToErrorCode(std::move(error));
+    raw_fd_ostream stream(file->FD, /*shouldClose=*/false);
+    return writePieces(stream, pieces);
+  }
+
+  std::error_code commit() { return errorToErrorCode(file->keep(target)); }
+
+private:
+  SmallString<256> target;
+  std::optional<sys::fs::TempFile> file;
+};
+} // namespace
+
 static std::error_code writeAndRename(StringRef path,
                                       ArrayRef<StringRef> pieces) {
-  // Replace what a symbolic link points to, and not the link.
-  SmallString<256> target;
-  if (sys::fs::real_path(path, target))
-    target = path;
-  Expected<sys::fs::TempFile> file =
-      sys::fs::TempFile::create(target + ".%%%%%%.tmp");
-  if (!file)
-    return errorToErrorCode(file.takeError());
-  raw_fd_ostream stream(file->FD, /*shouldClose=*/false);
-  if (std::error_code error = writePieces(stream, pieces)) {
-    consumeError(file->discard());
-    return error;
-  }
-  return errorToErrorCode(file->keep(target));
+  StagedFile file;
+  std::error_code error = file.write(path, pieces);
+  return error ? error : file.commit();
+}
+
+static bool canReplace(StringRef path) {
+  return path != "-" &&
+         (!sys::fs::exists(path) || sys::fs::is_regular_file(path));
 }
 
 Error moe::writeFile(StringRef path, ArrayRef<StringRef> pieces) {
-  bool canReplace =
-      path != "-" && (!sys::fs::exists(path) || sys::fs::is_regular_file(path));
-  if (std::error_code error = canReplace ? writeAndRename(path, pieces)
-                                         : writeInPlace(path, pieces))
+  if (std::error_code error = canReplace(path) ? writeAndRename(path, pieces)
+                                               : writeInPlace(path, pieces))
     return makeFileError(path, "cannot write: {0}", error.message());
+  return Error::success();
+}
+
+Error moe::writeFiles(ArrayRef<FileContents> files) {
+  std::vector<StagedFile> staged(files.size());
+  SmallVector<ErrorOr<std::unique_ptr<MemoryBuffer>>> replaced;
+  for (auto [file, stage] : zip_equal(files, staged)) {
+    if (!canReplace(file.path))
+      return makeFileError(file.path, "cannot write: not a regular file");
+    if (std::error_code error = stage.write(file.path, {file.bytes}))
+      return makeFileError(file.path, "cannot write: {0}", error.message());
+    replaced.push_back(MemoryBuffer::getFile(file.path));
+  }
+
+  for (auto [index, stage] : enumerate(staged)) {
+    std::error_code error = stage.commit();
+    if (!error)
+      continue;
+    for (auto [file, old] : zip(files.take_front(index), replaced)) {
+      if (old)
+        (void)writeAndRename(file.path, {(*old)->getBuffer()});
+      else if (old.getError() == std::errc::no_such_file_or_directory)
+        (void)sys::fs::remove(file.path);
+    }
+    return makeFileError(files[index].path, "cannot write: {0}",
+                         error.message());
+  }
   return Error::success();
 }

@@ -25,7 +25,13 @@ using CUgraphExec = struct CUgraphExec_st *;
 using CUmodule = struct CUmod_st *;
 using CUstream = struct CUstream_st *;
 
-enum CUresult : int { CUDA_SUCCESS = 0 };
+enum CUresult : int {
+  CUDA_SUCCESS = 0,
+  CUDA_ERROR_INVALID_IMAGE = 200,
+  CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
+  CUDA_ERROR_JIT_COMPILER_NOT_FOUND = 221,
+  CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222,
+};
 
 enum CUdevice_attribute : int {
   CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,

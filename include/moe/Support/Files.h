@@ -48,6 +48,14 @@ std::string abbreviate(const llvm::json::Value &value);
 llvm::Error writeFile(llvm::StringRef path,
                       llvm::ArrayRef<llvm::StringRef> pieces);
 
+struct FileContents {
+  llvm::StringRef path;
+  llvm::StringRef bytes;
+};
+
+/// Writes regular files that belong together: all of them, or none.
+llvm::Error writeFiles(llvm::ArrayRef<FileContents> files);
+
 } // namespace mlir::moe
 
 #endif // MOE_SUPPORT_FILES_H

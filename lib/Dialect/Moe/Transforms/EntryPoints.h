@@ -8,12 +8,6 @@
 
 namespace mlir::moe {
 
-/// The names that moe/Runtime/Generated.h declares.
-constexpr StringLiteral kForwardEntry = "moeLayerForward";
-constexpr StringLiteral kPrepareEntry = "moeLayerPrepare";
-constexpr StringLiteral kPreparedSizeEntry = "moeLayerPreparedSize";
-constexpr StringLiteral kWorkspaceSizeEntry = "moeLayerWorkspaceSize";
-
 /// Appends a function to `module` and moves `builder` into its empty body.
 /// Emits an error if the name is taken.
 FailureOr<func::FuncOp> addEntryPoint(ImplicitLocOpBuilder &builder,

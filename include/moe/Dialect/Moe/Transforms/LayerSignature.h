@@ -59,6 +59,12 @@ LogicalResult verifyResultsHoldTokens(func::FuncOp function);
 // After moe-expose-buffers
 //===----------------------------------------------------------------------===//
 
+/// The names that moe/Runtime/Generated.h declares.
+constexpr StringLiteral kForwardEntry = "moeLayerForward";
+constexpr StringLiteral kPrepareEntry = "moeLayerPrepare";
+constexpr StringLiteral kPreparedSizeEntry = "moeLayerPreparedSize";
+constexpr StringLiteral kWorkspaceSizeEntry = "moeLayerWorkspaceSize";
+
 /// Returns the function marked `moe.forward`, or emits an error.
 FailureOr<func::FuncOp> getForwardFunction(ModuleOp module);
 

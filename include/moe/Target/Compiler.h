@@ -1,0 +1,68 @@
+//===- Compiler.h - From a layer to a library -------------------*- C++ -*-===//
+
+#ifndef MOE_TARGET_COMPILER_H
+#define MOE_TARGET_COMPILER_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/DialectRegistry.h"
+#include "mlir/Pass/PassManager.h"
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace mlir::moe {
+
+enum class Target : uint8_t { CPU, SM90a };
+
+/// Returns "cpu" or "sm_90a".
+StringRef getTargetName(Target target);
+
+enum class OutputKind : uint8_t { Library, Object, PTX, LLVM, MLIR };
+
+inline bool hasHeader(OutputKind kind) {
+  return kind == OutputKind::Library || kind == OutputKind::Object;
+}
+
+struct CompileOptions {
+  Target target = Target::CPU;
+  OutputKind output = OutputKind::Library;
+
+  /// Begins the name of each exported function. A C identifier.
+  std::string prefix = "layer";
+
+  /// The name that programs which link the library will look for.
+  std::string soname = "layer.so";
+
+  /// The assembler's path, "none" to embed PTX, or empty to search for it.
+  std::string ptxas;
+
+  /// Registered passes, as text, that run in place of the target's pipeline.
+  std::string pipeline;
+
+  /// Whether to pass the assembler's report on as a remark.
+  bool verbose = false;
+
+  /// Sees the pass manager before it runs, to add instrumentation.
+  std::function<LogicalResult(PassManager &)> configurePasses;
+};
+
+struct Artifacts {
+  std::string output;
+  /// The C header of a library or an object; otherwise empty.
+  std::string header;
+};
+
+/// Registers all that `compile` needs of its module's context.
+void registerCompilerDialects(DialectRegistry &registry);
+
+/// Makes a valid prefix of any text.
+std::string makePrefix(StringRef text);
+
+/// Lowers `module` in place and emits it. All that it has to say goes to the
+/// context's diagnostic handlers.
+FailureOr<Artifacts> compile(ModuleOp module, const CompileOptions &options);
+
+} // namespace mlir::moe
+
+#endif // MOE_TARGET_COMPILER_H

@@ -1,0 +1,288 @@
+//===- CUDA.cpp - Queues generated kernels through the driver -------------===//
+
+#include "Device.h"
+#include "moe/Runtime/CudaDriver.h"
+#include "moe/Runtime/Generated.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+using namespace moe::cuda;
+using namespace moe::library;
+
+/// CUDA 12.3 is the first that captures overlapping launches in a graph.
+constexpr int kMinDriverVersion = 12030;
+
+static int getMajor(int version) { return version / 1000; }
+static int getMinor(int version) { return version % 1000 / 10; }
+
+/// Nothing here changes between creation and destruction.
+struct moe::library::Device {
+  MoeStatus check(CUresult result, const char *action,
+                  const char *subject = "") const {
+    if (result == CUDA_SUCCESS)
+      return MOE_SUCCESS;
+    return fail(MOE_DEVICE_ERROR, "cannot %s%s: %s (CUDA error %d)", action,
+                subject, driver.describe(result), result);
+  }
+
+  Driver driver;
+  int driverVersion;
+  CUdevice handle;
+  int multiprocessors;
+  CUcontext context;
+  CUmodule module;
+  /// One for each of moeKernels.
+  CUfunction *functions;
+};
+
+/// Runs `body` with the device's context current, and then restores the host's.
+template <typename Body>
+static MoeStatus withContext(const Device &device, Body body) {
+  const Driver &driver = device.driver;
+  CUcontext current = nullptr;
+  MOE_RETURN_IF_FAILED(device.check(driver.cuCtxGetCurrent(&current),
+                                    "get the current context"));
+  if (current == device.context)
+    return body();
+  MOE_RETURN_IF_FAILED(device.check(driver.cuCtxPushCurrent(device.context),
+                                    "make the context current"));
+  MoeStatus status = body();
+  CUresult popped = driver.cuCtxPopCurrent(&current);
+  return status ? status : device.check(popped, "restore the context");
+}
+
+//===----------------------------------------------------------------------===//
+// Contexts
+//===----------------------------------------------------------------------===//
+
+static MoeStatus startDriver(Device &device) {
+  Driver &driver = device.driver;
+  if (const char *reason = driver.load())
+    return fail(MOE_UNSUPPORTED_DEVICE, "cannot load NVIDIA's driver: %s",
+                reason);
+  if (CUresult result = driver.cuInit(0))
+    return fail(MOE_UNSUPPORTED_DEVICE,
+                "cannot start NVIDIA's driver: %s (CUDA error %d)",
+                driver.describe(result), result);
+  int &version = device.driverVersion;
+  MOE_RETURN_IF_FAILED(device.check(driver.cuDriverGetVersion(&version),
+                                    "get the driver's version"));
+  if (version < kMinDriverVersion)
+    return fail(MOE_UNSUPPORTED_DEVICE,
+                "the driver is for CUDA %d.%d, but this library needs %d.%d or "
+                "later",
+                getMajor(version), getMinor(version),
+                getMajor(kMinDriverVersion), getMinor(kMinDriverVersion));
+  return MOE_SUCCESS;
+}
+
+static MoeStatus selectDevice(Device &device, int ordinal) {
+  const Driver &driver = device.driver;
+  int count = 0;
+  MOE_RETURN_IF_FAILED(
+      device.check(driver.cuDeviceGetCount(&count), "count the devices"));
+  if (ordinal < 0 || ordinal >= count)
+    return fail(MOE_UNSUPPORTED_DEVICE,
+                "there is no device %d: the device count is %d", ordinal,
+                count);
+  MOE_RETURN_IF_FAILED(device.check(driver.cuDeviceGet(&device.handle, ordinal),
+                                    "get the device"));
+
+  auto query = [&](int &value, CUdevice_attribute attribute) {
+    return device.check(
+        driver.cuDeviceGetAttribute(&value, attribute, device.handle),
+        "query the device");
+  };
+  int major = 0;
+  int minor = 0;
+  MOE_RETURN_IF_FAILED(
+      query(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
+  MOE_RETURN_IF_FAILED(
+      query(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  if (major != 9 || minor != 0) {
+    char name[256] = "unnamed";
+    driver.cuDeviceGetName(name, sizeof(name), device.handle);
+    return fail(MOE_UNSUPPORTED_DEVICE,
+                "device %d (%s) has compute capability %d.%d, but this library "
+                "needs 9.0",
+                ordinal, name, major, minor);
+  }
+  return query(device.multiprocessors,
+               CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+}
+
+static MoeStatus loadImage(Device &device) {
+  char log[1536] = "";
+  CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER,
+                            CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes it that way.
+  void *values[] = {log, reinterpret_cast<void *>(sizeof(log) - 1)};
+  CUmodule module = nullptr;
+  CUresult result = device.driver.cuModuleLoadDataEx(&module, moeKernelImage, 2,
+                                                     options, values);
+  if (result == CUDA_SUCCESS) {
+    device.module = module;
+    return MOE_SUCCESS;
+  }
+  bool isUnsupported = result == CUDA_ERROR_INVALID_IMAGE ||
+                       result == CUDA_ERROR_NO_BINARY_FOR_GPU ||
+                       result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND ||
+                       result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+  return fail(isUnsupported ? MOE_UNSUPPORTED_DEVICE : MOE_DEVICE_ERROR,
+              "the driver, for CUDA %d.%d, cannot load the kernels: %s (CUDA "
+              "error %d)%s%s",
+              getMajor(device.driverVersion), getMinor(device.driverVersion),
+              device.driver.describe(result), result, *log ? "\n" : "", log);
+}
+
+static MoeStatus loadKernels(Device &device) {
+  MOE_RETURN_IF_FAILED(loadImage(device));
+  const Driver &driver = device.driver;
+  for (int32_t i = 0; i < moeKernelCount; ++i) {
+    const MoeKernel &kernel = moeKernels[i];
+    CUfunction &function = device.functions[i];
+    MOE_RETURN_IF_FAILED(device.check(
+        driver.cuModuleGetFunction(&function, device.module, kernel.name),
+        "load the kernel ", kernel.name));
+    MOE_RETURN_IF_FAILED(device.check(
+        driver.cuFuncSetAttribute(
+            function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            kernel.sharedBytes),
+        "reserve shared memory for ", kernel.name));
+  }
+  return MOE_SUCCESS;
+}
+
+static MoeStatus initialize(Device &device, int ordinal) {
+  MOE_RETURN_IF_FAILED(startDriver(device));
+  MOE_RETURN_IF_FAILED(selectDevice(device, ordinal));
+  CUcontext context = nullptr;
+  MOE_RETURN_IF_FAILED(device.check(
+      device.driver.cuDevicePrimaryCtxRetain(&context, device.handle),
+      "retain the device's primary context"));
+  device.context = context;
+  return withContext(device, [&] { return loadKernels(device); });
+}
+
+MoeStatus moe::library::createDevice(const MoeContextOptions &options,
+                                     Device *&device) {
+  device = static_cast<Device *>(
+      calloc(1, sizeof(Device) + moeKernelCount * sizeof(CUfunction)));
+  if (!device)
+    return fail(MOE_OUT_OF_RESOURCES, "out of host memory");
+  device->functions = reinterpret_cast<CUfunction *>(device + 1);
+  MoeStatus status = initialize(*device, options.device);
+  if (status != MOE_SUCCESS)
+    destroyDevice(device);
+  return status;
+}
+
+void moe::library::destroyDevice(Device *device) {
+  // Errors go unreported: the driver may be shutting down, and the last error
+  // may be the one that is being cleaned up after.
+  const Driver &driver = device->driver;
+  if (device->module &&
+      driver.cuCtxPushCurrent(device->context) == CUDA_SUCCESS) {
+    driver.cuModuleUnload(device->module);
+    CUcontext popped = nullptr;
+    driver.cuCtxPopCurrent(&popped);
+  }
+  if (device->context)
+    driver.cuDevicePrimaryCtxRelease(device->handle);
+  free(device);
+}
+
+//===----------------------------------------------------------------------===//
+// Calls
+//===----------------------------------------------------------------------===//
+
+namespace {
+struct ActiveCall {
+  const Device &device;
+  CUstream stream;
+  int64_t multiprocessors;
+  /// The first failure.
+  MoeStatus status;
+};
+} // namespace
+
+static thread_local ActiveCall *activeCall;
+
+MoeStatus moe::library::runOnDevice(Device &device, const Call &call) {
+  ActiveCall active = {device, static_cast<CUstream>(call.stream),
+                       device.multiprocessors, MOE_SUCCESS};
+  if (call.maxMultiprocessors > 0 &&
+      call.maxMultiprocessors < active.multiprocessors)
+    active.multiprocessors = call.maxMultiprocessors;
+  return withContext(device, [&] {
+    activeCall = &active;
+    call.entry(call.numTokens, call.buffers);
+    activeCall = nullptr;
+    return active.status;
+  });
+}
+
+int64_t moeGetMultiprocessors() { return activeCall->multiprocessors; }
+
+void moeEncodeTensorMap(void *map, void *base, int32_t rank,
+                        const uint64_t *sizes, const uint64_t *byteStrides,
+                        const uint32_t *box) {
+  ActiveCall &call = *activeCall;
+  if (call.status != MOE_SUCCESS)
+    return;
+  for (int32_t i = 0; i < rank; ++i) {
+    if (sizes[i] == 0)
+      return;
+  }
+  // The driver refuses a rank above 5, and a map that is not aligned.
+  static constexpr uint32_t kElementStrides[5] = {1, 1, 1, 1, 1};
+  CUtensorMap aligned;
+  CUresult result = call.device.driver.cuTensorMapEncodeTiled(
+      &aligned, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, base, sizes, byteStrides,
+      box, kElementStrides, CU_TENSOR_MAP_INTERLEAVE_NONE,
+      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  call.status = call.device.check(result, "encode a tensor map");
+  memcpy(map, &aligned, sizeof(aligned));
+}
+
+void moeLaunch(int32_t index, int64_t blocks, void **parameters) {
+  ActiveCall &call = *activeCall;
+  if (call.status != MOE_SUCCESS || blocks == 0)
+    return;
+  const MoeKernel &kernel = moeKernels[index];
+  if (blocks < 0 || blocks > INT32_MAX) {
+    call.status =
+        fail(MOE_DEVICE_ERROR,
+             "cannot launch %s: it has %" PRId64 " blocks, but the limit is %d",
+             kernel.name, blocks, INT32_MAX);
+    return;
+  }
+
+  CUlaunchAttribute overlap = {};
+  overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  overlap.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchConfig config = {};
+  config.gridDimX = blocks;
+  config.blockDimX = kernel.threads;
+  config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
+  config.sharedMemBytes = kernel.sharedBytes;
+  config.hStream = call.stream;
+  config.attrs = &overlap;
+  config.numAttrs = 1;
+  CUresult result = call.device.driver.cuLaunchKernelEx(
+      &config, call.device.functions[index], parameters, /*extra=*/nullptr);
+  call.status = call.device.check(result, "launch ", kernel.name);
+}
+
+void moeCopy(void *target, const void *source, int64_t bytes) {
+  ActiveCall &call = *activeCall;
+  if (call.status != MOE_SUCCESS || bytes == 0)
+    return;
+  CUresult result = call.device.driver.cuMemcpyDtoDAsync(
+      reinterpret_cast<CUdeviceptr>(target),
+      reinterpret_cast<CUdeviceptr>(source), bytes, call.stream);
+  call.status = call.device.check(result, "queue a copy");
+}

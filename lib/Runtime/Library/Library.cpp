@@ -1,0 +1,283 @@
+//===- Library.cpp - The interface of an emitted library ------------------===//
+//
+// Checks each call, and passes it on to the target.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Device.h"
+#include "moe/Runtime/Generated.h"
+
+#include <alloca.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+using namespace moe::library;
+
+struct MoeContext {
+  /// Tells this library's contexts from another's, so it must stay first.
+  const void *owner;
+  Device *device;
+};
+
+/// Only its address matters. Were it constant, a linker could merge it.
+static char thisLibrary;
+
+static thread_local char lastError[2048];
+
+MoeStatus moe::library::fail(MoeStatus status, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(lastError, sizeof(lastError), format, arguments);
+  va_end(arguments);
+  return status;
+}
+
+#define REFUSE(...) fail(MOE_INVALID_ARGUMENT, __VA_ARGS__)
+
+//===----------------------------------------------------------------------===//
+// Checks
+//===----------------------------------------------------------------------===//
+
+/// Copies a struct of any version. What an older one lacks is zero; what a
+/// newer one adds must be.
+template <typename Struct>
+static MoeStatus readStruct(const char *name, const Struct *given,
+                            Struct &copy) {
+  constexpr size_t kMaxSize = 4096;
+  if (!given)
+    return REFUSE("the %s are null", name);
+  size_t size = given->struct_size;
+  if (size == 0 || size > kMaxSize || size % alignof(Struct) != 0)
+    return REFUSE("struct_size is %zu, but sizeof(%s) is %zu", size, name,
+                  sizeof(Struct));
+  const char *bytes = reinterpret_cast<const char *>(given);
+  for (size_t offset = sizeof(Struct); offset < size; ++offset) {
+    if (bytes[offset] != 0)
+      return REFUSE("%s sets a field at byte %zu, but this library knows only "
+                    "the first %zu bytes",
+                    name, offset, sizeof(Struct));
+  }
+  copy = {};
+  memcpy(&copy, given, size < sizeof(Struct) ? size : sizeof(Struct));
+  return MOE_SUCCESS;
+}
+
+static MoeStatus checkContext(const MoeContext *context) {
+  if (!context)
+    return REFUSE("the context is null");
+  if (context->owner != &thisLibrary)
+    return REFUSE("the context was created by another library");
+  return MOE_SUCCESS;
+}
+
+static MoeStatus checkTokens(int64_t numTokens) {
+  if (numTokens < 0 || numTokens > moeMaxTokens)
+    return REFUSE("num_tokens is %" PRId64 ", but must be from 0 to %" PRId64,
+                  numTokens, moeMaxTokens);
+  return MOE_SUCCESS;
+}
+
+namespace {
+/// The memory that a call uses of one buffer; none if it is zeroed.
+struct Buffer {
+  uintptr_t getAddress() const { return reinterpret_cast<uintptr_t>(data); }
+
+  bool overlaps(const Buffer &other) const {
+    return bytes > 0 && other.bytes > 0 &&
+           (getAddress() - other.getAddress() < other.bytes ||
+            other.getAddress() - getAddress() < bytes);
+  }
+
+  const char *kind;
+  const char *name;
+  const void *data;
+  size_t bytes;
+  bool isWritten;
+};
+} // namespace
+
+/// The places in generated code's array of buffers that follow the tensors.
+static int32_t getPreparedIndex() { return moeTensorCount; }
+static int32_t getWorkspaceIndex() { return moeTensorCount + 1; }
+static int32_t getBufferCount() { return moeTensorCount + 2; }
+
+/// Describes the tensors of one role, from the caller's array of pointers.
+static MoeStatus describeTensors(MoeRole role, const void *const *pointers,
+                                 int64_t numTokens, Buffer *buffers) {
+  const char *kind = role == MoeRole::Input    ? "input"
+                     : role == MoeRole::Weight ? "weight"
+                                               : "output";
+  for (int32_t i = 0; i < moeTensorCount; ++i) {
+    const MoeTensor &tensor = moeTensors[i];
+    if (tensor.role != role)
+      continue;
+    if (!pointers)
+      return REFUSE("the array of %ss is null, but must point to '%s'", kind,
+                    tensor.name);
+    size_t bytes = tensor.fixedBytes + numTokens * tensor.tokenBytes;
+    buffers[i] = {kind, tensor.name, pointers[tensor.index], bytes,
+                  role == MoeRole::Output};
+  }
+  return MOE_SUCCESS;
+}
+
+static MoeStatus checkBuffer(const Buffer *buffers, int32_t index) {
+  const Buffer &buffer = buffers[index];
+  if (buffer.bytes == 0)
+    return MOE_SUCCESS;
+  if (!buffer.data)
+    return REFUSE("%s '%s' is null, but must hold %zu bytes%s", buffer.kind,
+                  buffer.name, buffer.bytes,
+                  index == getPreparedIndex() ? " from prepare_weights" : "");
+  if (buffer.getAddress() % MOE_ALIGNMENT != 0)
+    return REFUSE("%s '%s' is at %p, but must be aligned to %d bytes",
+                  buffer.kind, buffer.name, buffer.data, MOE_ALIGNMENT);
+  for (int32_t i = 0; i < index; ++i) {
+    const Buffer &other = buffers[i];
+    if ((buffer.isWritten || other.isWritten) && buffer.overlaps(other))
+      return REFUSE("%s '%s' (%zu bytes at %p) overlaps %s '%s' (%zu bytes at "
+                    "%p)",
+                    buffer.kind, buffer.name, buffer.bytes, buffer.data,
+                    other.kind, other.name, other.bytes, other.data);
+  }
+  return MOE_SUCCESS;
+}
+
+static MoeStatus checkAndRun(MoeContext &context, const Buffer *buffers,
+                             Call call) {
+  auto *pointers =
+      static_cast<void **>(alloca(getBufferCount() * sizeof(void *)));
+  for (int32_t i = 0; i < getBufferCount(); ++i) {
+    MOE_RETURN_IF_FAILED(checkBuffer(buffers, i));
+    pointers[i] = const_cast<void *>(buffers[i].data);
+  }
+  call.buffers = pointers;
+  return runOnDevice(*context.device, call);
+}
+
+//===----------------------------------------------------------------------===//
+// The interface. The compiler replaces `moe_prefix` by the library's prefix.
+//===----------------------------------------------------------------------===//
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+const char *moe_prefix_manifest() { return moeManifest; }
+
+const char *moe_prefix_last_error() { return lastError; }
+
+MoeStatus moe_prefix_create(const MoeContextOptions *given,
+                            MoeContext **result) {
+  if (!result)
+    return REFUSE("the pointer that receives the context is null");
+  *result = nullptr;
+  MoeContextOptions options = {};
+  if (given)
+    MOE_RETURN_IF_FAILED(readStruct("MoeContextOptions", given, options));
+
+  auto *context = static_cast<MoeContext *>(calloc(1, sizeof(MoeContext)));
+  if (!context)
+    return fail(MOE_OUT_OF_RESOURCES, "out of host memory");
+  if (MoeStatus status = createDevice(options, context->device)) {
+    free(context);
+    return status;
+  }
+  context->owner = &thisLibrary;
+  *result = context;
+  return MOE_SUCCESS;
+}
+
+void moe_prefix_destroy(MoeContext *context) {
+  if (!context || checkContext(context) != MOE_SUCCESS)
+    return;
+  destroyDevice(context->device);
+  free(context);
+}
+
+MoeStatus moe_prefix_workspace_size(int64_t numTokens, size_t *size) {
+  if (!size)
+    return REFUSE("the pointer that receives the size is null");
+  MOE_RETURN_IF_FAILED(checkTokens(numTokens));
+  *size = moeLayerWorkspaceSize(numTokens);
+  return MOE_SUCCESS;
+}
+
+size_t moe_prefix_prepared_size() { return moeLayerPreparedSize(); }
+
+MoeStatus moe_prefix_prepare_weights(MoeContext *context,
+                                     const MoePrepareArgs *given) {
+  MoePrepareArgs args;
+  MOE_RETURN_IF_FAILED(checkContext(context));
+  MOE_RETURN_IF_FAILED(readStruct("MoePrepareArgs", given, args));
+  size_t preparedSize = moeLayerPreparedSize();
+  if (preparedSize == 0)
+    return MOE_SUCCESS;
+  if (args.prepared_size < preparedSize)
+    return REFUSE("prepared_size is %zu, but %zu bytes are needed",
+                  args.prepared_size, preparedSize);
+
+  size_t bytes = getBufferCount() * sizeof(Buffer);
+  auto *buffers = static_cast<Buffer *>(alloca(bytes));
+  memset(buffers, 0, bytes);
+  MOE_RETURN_IF_FAILED(
+      describeTensors(MoeRole::Weight, args.weights, 0, buffers));
+  buffers[getPreparedIndex()] = {"buffer", "prepared", args.prepared,
+                                 preparedSize, /*isWritten=*/true};
+
+  Call call = {};
+  call.entry = [](int64_t, void *const *all) { moeLayerPrepare(all); };
+  call.stream = args.stream;
+  return checkAndRun(*context, buffers, call);
+}
+
+MoeStatus moe_prefix_forward(MoeContext *context, const MoeForwardArgs *given) {
+  MoeForwardArgs args;
+  MOE_RETURN_IF_FAILED(checkContext(context));
+  MOE_RETURN_IF_FAILED(readStruct("MoeForwardArgs", given, args));
+  int64_t tokens = args.num_tokens;
+  MOE_RETURN_IF_FAILED(checkTokens(tokens));
+  if (args.max_multiprocessors < 0)
+    return REFUSE("max_multiprocessors is %" PRId64 ", but must be at least 0",
+                  args.max_multiprocessors);
+  size_t workspaceSize = moeLayerWorkspaceSize(tokens);
+  if (args.workspace_size < workspaceSize)
+    return REFUSE("workspace_size is %zu, but %" PRId64
+                  " tokens need %zu bytes",
+                  args.workspace_size, tokens, workspaceSize);
+
+  auto *buffers =
+      static_cast<Buffer *>(alloca(getBufferCount() * sizeof(Buffer)));
+  MOE_RETURN_IF_FAILED(
+      describeTensors(MoeRole::Input, args.inputs, tokens, buffers));
+  MOE_RETURN_IF_FAILED(
+      describeTensors(MoeRole::Weight, args.weights, tokens, buffers));
+  MOE_RETURN_IF_FAILED(
+      describeTensors(MoeRole::Output, args.outputs, tokens, buffers));
+  buffers[getPreparedIndex()] = {"buffer", "prepared", args.prepared,
+                                 moe_prefix_prepared_size(),
+                                 /*isWritten=*/false};
+  buffers[getWorkspaceIndex()] = {"buffer", "workspace", args.workspace,
+                                  workspaceSize, /*isWritten=*/true};
+
+  Call call = {};
+  call.entry = moeLayerForward;
+  call.numTokens = tokens;
+  call.stream = args.stream;
+  call.maxMultiprocessors = args.max_multiprocessors;
+  return checkAndRun(*context, buffers, call);
+}
+
+const MoeLibrary *moe_prefix_get_library() {
+  static constexpr MoeLibrary kLibrary = {
+      sizeof(MoeLibrary),         MOE_FORMAT_VERSION,
+      moe_prefix_manifest,        moe_prefix_last_error,
+      moe_prefix_create,          moe_prefix_destroy,
+      moe_prefix_workspace_size,  moe_prefix_prepared_size,
+      moe_prefix_prepare_weights, moe_prefix_forward};
+  return &kLibrary;
+}
+}
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,34 @@
+set(MOE_PTXAS "" CACHE FILEPATH "The ptxas to use where no other is found")
+
+# lld's own package configuration would ask for the headers of zlib and zstd.
+find_library(MOE_LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
+find_library(MOE_LLD_COMMON lldCommon HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
+add_library(MoeLld INTERFACE)
+target_link_libraries(MoeLld INTERFACE
+  ${MOE_LLD_ELF} ${MOE_LLD_COMMON} -l:libz.so.1 -l:libzstd.so.1)
+
+moe_add_library(MoeTarget
+  Backend.cpp
+  Compiler.cpp
+  Embedded.cpp
+  Host.cpp
+  Interface.cpp
+  Kernels.cpp
+  Linker.cpp
+  LINK
+  MoeLld
+  MoePipelines
+  MoeSupport
+  MoeTransforms
+  )
+
+set_source_files_properties(Kernels.cpp PROPERTIES
+  COMPILE_DEFINITIONS MOE_CONFIGURED_PTXAS="${MOE_PTXAS}")
+
+set(header ${PROJECT_SOURCE_DIR}/include/moe-c/Runtime.h)
+set(bitcode ${PROJECT_BINARY_DIR}/lib/Runtime/Library)
+add_dependencies(MoeTarget MoeRuntimeBitcode)
+set_property(SOURCE Embedded.cpp PROPERTY COMPILE_DEFINITIONS
+  MOE_RUNTIME_HEADER="${header}" MOE_BITCODE_DIR="${bitcode}")
+set_property(SOURCE Embedded.cpp PROPERTY OBJECT_DEPENDS
+  ${header} ${bitcode}/CPU.bc ${bitcode}/CUDA.bc ${bitcode}/Library.bc)

@@ -1,0 +1,125 @@
+//===- Compiler.cpp - From a layer to a library ---------------------------===//
+
+#include "moe/Target/Compiler.h"
+
+#include "Host.h"
+#include "Interface.h"
+#include "Kernels.h"
+#include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
+#include "mlir/Dialect/LLVMIR/Transforms/InlinerInterfaceImpl.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "mlir/Transforms/Passes.h"
+#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
+#include "moe/Pipelines/Pipelines.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+StringRef moe::getTargetName(Target target) {
+  return target == Target::CPU ? "cpu" : "sm_90a";
+}
+
+void moe::registerCompilerDialects(DialectRegistry &registry) {
+  registerDialects(registry);
+  func::registerInlinerExtension(registry);
+  LLVM::registerInlinerInterface(registry);
+  registerBuiltinDialectTranslation(registry);
+  registerGPUDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+}
+
+static LogicalResult verifyOptions(Location loc,
+                                   const CompileOptions &options) {
+  if (makePrefix(options.prefix) != options.prefix)
+    return emitError(loc) << "the prefix '" << options.prefix
+                          << "' is not a C identifier";
+  if (options.output == OutputKind::PTX && options.target == Target::CPU)
+    return emitError(loc) << "PTX is for the target sm_90a, but the target is "
+                          << getTargetName(options.target);
+  return success();
+}
+
+/// Leaves one function, whose name cannot be mistaken for one of the runtime's
+/// or the C library's, and returns its signature.
+static FailureOr<LayerSignature> isolateLayer(ModuleOp module) {
+  FailureOr<func::FuncOp> function = getLayerFunction(module);
+  if (failed(function))
+    return failure();
+  if (!llvm::hasSingleElement(module.getOps<func::FuncOp>())) {
+    PassManager passes(module.getContext());
+    passes.addPass(createInlinerPass());
+    if (failed(passes.run(module)))
+      return failure();
+  }
+  FailureOr<LayerSignature> signature = LayerSignature::get(module);
+  if (failed(signature) || failed(verifyResultsHoldTokens(*function)))
+    return failure();
+  constexpr StringLiteral kName = "layer";
+  if (!module.lookupSymbol(kName) &&
+      failed(SymbolTable(module).rename(*function, kName)))
+    return failure();
+  return signature;
+}
+
+static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
+  Location loc = UnknownLoc::get(module.getContext());
+  auto passes = PassManager::on<ModuleOp>(module.getContext());
+  if (!options.pipeline.empty()) {
+    std::string problem;
+    llvm::raw_string_ostream stream(problem);
+    if (failed(parsePassPipeline(options.pipeline, passes, stream)))
+      return emitError(loc) << "the pipeline '" << options.pipeline
+                            << "' is invalid: " << StringRef(problem).rtrim();
+  } else if (options.target == Target::CPU) {
+    buildLowerToCPUPipeline(passes);
+  } else {
+    return emitError(loc) << "there is no pipeline for the target "
+                          << getTargetName(options.target);
+  }
+  if (options.configurePasses && failed(options.configurePasses(passes)))
+    return failure();
+  return passes.run(module);
+}
+
+FailureOr<Artifacts> moe::compile(ModuleOp module,
+                                  const CompileOptions &options) {
+  Location loc = UnknownLoc::get(module.getContext());
+  if (failed(verifyOptions(loc, options)) || failed(verify(module)))
+    return failure();
+  FailureOr<LayerSignature> signature = isolateLayer(module);
+  if (failed(signature) || failed(lower(module, options)))
+    return failure();
+
+  Artifacts artifacts;
+  if (options.output == OutputKind::MLIR) {
+    llvm::raw_string_ostream(artifacts.output) << module << "\n";
+    return artifacts;
+  }
+
+  FailureOr<std::string> kernelImage = std::string();
+  if (options.target == Target::SM90a) {
+    FailureOr<std::string> ptx = extractPTX(module);
+    if (failed(ptx))
+      return failure();
+    if (options.output == OutputKind::PTX)
+      return Artifacts{std::move(*ptx), {}};
+    kernelImage = buildKernelImage(loc, *ptx, options);
+    if (failed(kernelImage))
+      return failure();
+  }
+
+  FailureOr<std::string> code =
+      emitHostCode(module, *signature, *kernelImage, options);
+  if (failed(code))
+    return failure();
+  artifacts.output = std::move(*code);
+  if (hasHeader(options.output))
+    artifacts.header = printHeader(*signature, options);
+  return artifacts;
+}

@@ -1,0 +1,21 @@
+//===- Embedded.cpp - Files that the compiler carries ---------------------===//
+
+#include "Embedded.h"
+
+#define MOE_EMBED(name, path)                                                  \
+  asm(".pushsection .rodata\n"                                                 \
+      ".balign 16\n"                                                           \
+      "moe" #name "Begin: .incbin \"" path "\"\n"                              \
+      "moe" #name "End:\n"                                                     \
+      ".popsection");                                                          \
+  extern "C" [[gnu::visibility("hidden")]] const char moe##name##Begin[],      \
+      moe##name##End[];                                                        \
+  llvm::StringRef mlir::moe::get##name() {                                     \
+    return {moe##name##Begin,                                                  \
+            static_cast<size_t>(moe##name##End - moe##name##Begin)};           \
+  }
+
+MOE_EMBED(RuntimeHeader, MOE_RUNTIME_HEADER)
+MOE_EMBED(LibraryBitcode, MOE_BITCODE_DIR "/Library.bc")
+MOE_EMBED(CPUBitcode, MOE_BITCODE_DIR "/CPU.bc")
+MOE_EMBED(CUDABitcode, MOE_BITCODE_DIR "/CUDA.bc")

@@ -1,0 +1,155 @@
+//===- Host.cpp - Generated host code, joined with the runtime ------------===//
+
+#include "Host.h"
+
+#include "Backend.h"
+#include "Embedded.h"
+#include "Interface.h"
+#include "Linker.h"
+#include "moe-c/Runtime.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/IR/Constants.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/Transforms/IPO/Internalize.h"
+
+#include <map>
+
+using namespace mlir;
+using namespace mlir::moe;
+
+constexpr MachineSpec kBaseline = {"x86_64-unknown-linux-gnu", "x86-64", ""};
+
+/// Begins the names of the functions that lib/Runtime/Library exports.
+constexpr StringLiteral kRuntimePrefix = "moe_prefix_";
+
+/// Lets the layer's computation use x86-64-v3. The runtime and the sizes stay
+/// within the baseline, since they run before any context has checked the CPU.
+static void raiseProcessor(llvm::Module &module) {
+  for (llvm::Function &function : module) {
+    if (!function.isDeclaration() &&
+        function.getName() != kWorkspaceSizeEntry &&
+        function.getName() != kPreparedSizeEntry)
+      function.addFnAttr("target-cpu", "x86-64-v3");
+  }
+}
+
+/// Defines the constants of moe/Runtime/Generated.h that describe the layer.
+static void defineConstants(llvm::Module &module,
+                            const LayerSignature &signature,
+                            StringRef kernelImage,
+                            const CompileOptions &options) {
+  llvm::IRBuilder<> builder(module.getContext());
+  auto define = [&](StringRef name, llvm::Constant *value) {
+    auto *global = new llvm::GlobalVariable(
+        module, value->getType(), /*isConstant=*/true,
+        llvm::GlobalValue::ExternalLinkage, value, name);
+    // The driver reads the image in place, as an ELF file.
+    global->setAlignment(llvm::Align(16));
+  };
+  auto defineBytes = [&](StringRef name, StringRef bytes) {
+    define(name, llvm::ConstantDataArray::getString(module.getContext(), bytes,
+                                                    /*AddNull=*/true));
+  };
+
+  SmallVector<llvm::Constant *> tensors;
+  std::map<MoeRole, int32_t> counts;
+  for (const LayerTensor &tensor : signature.tensors) {
+    tensors.push_back(llvm::ConstantStruct::getAnon(
+        {builder.CreateGlobalString(tensor.name, "name", 0, &module),
+         builder.getInt32(llvm::to_underlying(tensor.role)),
+         builder.getInt32(counts[tensor.role]++),
+         builder.getInt64(tensor.hasTokens() ? 0 : tensor.getBytes()),
+         builder.getInt64(tensor.hasTokens() ? tensor.getBytes() : 0)}));
+  }
+  auto *type = llvm::ArrayType::get(tensors[0]->getType(), tensors.size());
+  define("moeTensors", llvm::ConstantArray::get(type, tensors));
+  define("moeTensorCount", builder.getInt32(tensors.size()));
+  define("moeMaxTokens", builder.getInt64(signature.maxTokens));
+  defineBytes("moeManifest", printManifest(signature, options));
+  if (!kernelImage.empty())
+    defineBytes("moeKernelImage", kernelImage);
+}
+
+static llvm::StringSet<> getUndefinedSymbols(const llvm::Module &module) {
+  llvm::StringSet<> names;
+  for (const llvm::GlobalValue &value : module.global_values()) {
+    if (value.isDeclaration() && !value.use_empty() &&
+        !value.getName().starts_with("llvm."))
+      names.insert(value.getName());
+  }
+  return names;
+}
+
+/// Links the runtime in, and returns what that needs of the C library.
+static FailureOr<llvm::StringSet<>> linkRuntime(Backend &backend,
+                                                Target target) {
+  llvm::StringSet<> called = getUndefinedSymbols(backend.getModule());
+  if (failed(backend.linkBitcode(getLibraryBitcode())) ||
+      failed(backend.linkBitcode(target == Target::CPU ? getCPUBitcode()
+                                                       : getCUDABitcode())))
+    return failure();
+  llvm::StringSet<> imports = getUndefinedSymbols(backend.getModule());
+  for (StringRef name : imports.keys()) {
+    // The second is what the runtime expected the pipeline to define.
+    if (called.contains(name) || name.starts_with("moe"))
+      return emitUnresolvedSymbol(backend.getLoc(), name);
+  }
+  return imports;
+}
+
+/// Gives the interface its prefix, and hides everything else.
+static LogicalResult exportInterface(Backend &backend, StringRef prefix) {
+  llvm::Module &module = backend.getModule();
+  llvm::Function *getLibrary =
+      module.getFunction((kRuntimePrefix + "get_library").str());
+  llvm::internalizeModule(module, [](const llvm::GlobalValue &value) {
+    return value.getName().starts_with(kRuntimePrefix);
+  });
+  for (llvm::Function &function : module) {
+    if (function.isDeclaration() || function.hasLocalLinkage())
+      continue;
+    std::string name =
+        (prefix + "_" + function.getName().substr(kRuntimePrefix.size())).str();
+    function.setName(name);
+    if (function.getName() != name)
+      return emitError(backend.getLoc())
+             << "the prefix '" << prefix << "' gives the name " << name
+             << ", which is taken; choose another prefix";
+  }
+  // Weak, so that several objects link into one program.
+  if (getLibrary->getName() != MOE_GET_LIBRARY_SYMBOL)
+    llvm::GlobalAlias::create(llvm::GlobalValue::WeakAnyLinkage,
+                              MOE_GET_LIBRARY_SYMBOL, getLibrary);
+  return success();
+}
+
+FailureOr<std::string> moe::emitHostCode(ModuleOp module,
+                                         const LayerSignature &signature,
+                                         StringRef kernelImage,
+                                         const CompileOptions &options) {
+  std::unique_ptr<Backend> backend = Backend::create(module, kBaseline);
+  if (!backend)
+    return failure();
+  if (options.target == Target::CPU)
+    raiseProcessor(backend->getModule());
+  defineConstants(backend->getModule(), signature, kernelImage, options);
+  FailureOr<llvm::StringSet<>> imports = linkRuntime(*backend, options.target);
+  if (failed(imports) || failed(exportInterface(*backend, options.prefix)) ||
+      failed(backend->optimize()))
+    return failure();
+
+  if (options.output == OutputKind::LLVM) {
+    std::string text;
+    llvm::raw_string_ostream(text) << backend->getModule();
+    return text;
+  }
+
+  Location loc = backend->getLoc();
+  FailureOr<std::string> object =
+      backend->generate(llvm::CodeGenFileType::ObjectFile);
+  if (failed(object) || failed(verifyImports(loc, *object, *imports)))
+    return failure();
+  if (options.output == OutputKind::Object)
+    return object;
+  return linkSharedLibrary(loc, *object, options.soname);
+}

@@ -1,0 +1,23 @@
+//===- Host.h - Generated host code, joined with the runtime ----*- C++ -*-===//
+
+#ifndef MOE_LIB_TARGET_HOST_H
+#define MOE_LIB_TARGET_HOST_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
+#include "moe/Target/Compiler.h"
+
+#include <string>
+
+namespace mlir::moe {
+
+/// Turns `module`, in the LLVM dialect, into the LLVM IR, object or library
+/// that `options` ask for. `kernelImage` is empty for the CPU.
+FailureOr<std::string> emitHostCode(ModuleOp module,
+                                    const LayerSignature &signature,
+                                    StringRef kernelImage,
+                                    const CompileOptions &options);
+
+} // namespace mlir::moe
+
+#endif // MOE_LIB_TARGET_HOST_H

@@ -1,0 +1,164 @@
+//===- Interface.cpp - How a library describes itself ---------------------===//
+
+#include "Interface.h"
+
+#include "Embedded.h"
+#include "moe-c/Runtime.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
+
+#include <algorithm>
+
+using namespace mlir;
+using namespace mlir::moe;
+
+namespace {
+struct RoleName {
+  MoeRole role;
+  StringLiteral singular;
+  StringLiteral plural;
+};
+} // namespace
+
+constexpr RoleName kRoles[] = {{MoeRole::Input, "input", "inputs"},
+                               {MoeRole::Weight, "weight", "weights"},
+                               {MoeRole::Output, "output", "outputs"}};
+
+static std::string getDType(const LayerTensor &tensor) {
+  return llvm::formatv("{0}", tensor.type.getElementType());
+}
+
+//===----------------------------------------------------------------------===//
+// The manifest
+//===----------------------------------------------------------------------===//
+
+static void printTensor(llvm::json::OStream &json, const LayerTensor &tensor) {
+  json.attribute("name", tensor.name);
+  json.attribute("dtype", getDType(tensor));
+  json.attributeArray("shape", [&] {
+    for (int64_t size : tensor.type.getShape())
+      json.value(ShapedType::isDynamic(size) ? -1 : size);
+  });
+  if (!tensor.checkpoint.empty())
+    json.attribute("checkpoint", llvm::json::Array(tensor.checkpoint));
+}
+
+std::string moe::printManifest(const LayerSignature &signature,
+                               const CompileOptions &options) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  llvm::json::OStream json(stream);
+  json.object([&] {
+    json.attribute("format_version", MOE_FORMAT_VERSION);
+    json.attribute("target", getTargetName(options.target));
+    json.attribute("prefix", options.prefix);
+    if (signature.layer)
+      json.attribute("layer", *signature.layer);
+    json.attribute("max_tokens", signature.maxTokens);
+    for (const RoleName &role : kRoles) {
+      json.attributeArray(role.plural, [&] {
+        for (const LayerTensor &tensor : signature.getTensors(role.role))
+          json.object([&] { printTensor(json, tensor); });
+      });
+    }
+  });
+  return text;
+}
+
+//===----------------------------------------------------------------------===//
+// The header
+//===----------------------------------------------------------------------===//
+
+static std::string toIdentifierCharacters(StringRef text) {
+  std::string result = text.str();
+  std::replace_if(
+      result.begin(), result.end(), [](char c) { return !llvm::isAlnum(c); },
+      '_');
+  return result;
+}
+
+std::string moe::makePrefix(StringRef text) {
+  std::string prefix = toIdentifierCharacters(text);
+  if (prefix.empty())
+    return CompileOptions().prefix;
+  return llvm::isDigit(prefix.front()) ? "layer_" + prefix : prefix;
+}
+
+/// Escapes all that could end a comment, or begin a trigraph or another line.
+static std::string escapeForComment(StringRef text) {
+  std::string result;
+  for (char c : text) {
+    if (llvm::isPrint(c) && !StringRef("*?\\").contains(c))
+      result += c;
+    else
+      result += "\\x" + llvm::toHex(StringRef(&c, 1));
+  }
+  return result;
+}
+
+static void printEnum(raw_ostream &stream, const LayerSignature &signature,
+                      const RoleName &role, StringRef prefix) {
+  stream << "\n/** The indices of the " << role.plural << ". */\nenum {\n";
+  llvm::StringSet<> taken;
+  int64_t count = 0;
+  for (const LayerTensor &tensor : signature.getTensors(role.role)) {
+    stream << "  /** " << escapeForComment(tensor.name) << ": "
+           << getDType(tensor) << " [";
+    llvm::interleaveComma(tensor.type.getShape(), stream, [&](int64_t size) {
+      stream << (ShapedType::isDynamic(size) ? "num_tokens" : Twine(size));
+    });
+    stream << "] */\n";
+
+    std::string name = StringRef(toIdentifierCharacters(tensor.name)).upper();
+    while (!taken.insert(name).second)
+      name += "_" + std::to_string(count);
+    stream << llvm::formatv("  {0}_{1}_{2} = {3},\n", prefix,
+                            role.singular.upper(), name, count++);
+  }
+  stream << llvm::formatv("  {0}_NUM_{1} = {2}\n};\n", prefix,
+                          role.plural.upper(), count);
+}
+
+constexpr const char *kPrototypes = R"(
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* MoeLibrary describes these. */
+const char *{0}_manifest(void);
+const char *{0}_last_error(void);
+MoeStatus {0}_create(const MoeContextOptions *options, MoeContext **context);
+void {0}_destroy(MoeContext *context);
+MoeStatus {0}_workspace_size(int64_t num_tokens, size_t *size);
+size_t {0}_prepared_size(void);
+MoeStatus {0}_prepare_weights(MoeContext *context, const MoePrepareArgs *args);
+MoeStatus {0}_forward(MoeContext *context, const MoeForwardArgs *args);
+
+/** The functions above, as a table. */
+const MoeLibrary *{0}_get_library(void);
+
+#ifdef __cplusplus
+}
+#endif
+)";
+
+std::string moe::printHeader(const LayerSignature &signature,
+                             const CompileOptions &options) {
+  std::string upper = StringRef(options.prefix).upper();
+  std::string guard = "MOE_LAYER_" + upper + "_H";
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  stream << "/* An MoE layer for " << getTargetName(options.target)
+         << ", written by moe-compile. Do not edit. */\n\n"
+         << "#ifndef " << guard << "\n#define " << guard << "\n\n"
+         << getRuntimeHeader() << "\n/** The most tokens of one call. */\n"
+         << "enum { " << upper << "_MAX_TOKENS = " << signature.maxTokens
+         << " };\n";
+  for (const RoleName &role : kRoles)
+    printEnum(stream, signature, role, upper);
+  stream << llvm::formatv(kPrototypes, options.prefix) << "\n#endif /* "
+         << guard << " */\n";
+  return text;
+}

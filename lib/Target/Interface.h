@@ -1,0 +1,23 @@
+//===- Interface.h - How a library describes itself -------------*- C++ -*-===//
+
+#ifndef MOE_LIB_TARGET_INTERFACE_H
+#define MOE_LIB_TARGET_INTERFACE_H
+
+#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
+#include "moe/Target/Compiler.h"
+
+#include <string>
+
+namespace mlir::moe {
+
+/// Returns the JSON that the library's `manifest` function gives.
+std::string printManifest(const LayerSignature &signature,
+                          const CompileOptions &options);
+
+/// Returns the library's header, which includes no other file of ours.
+std::string printHeader(const LayerSignature &signature,
+                        const CompileOptions &options);
+
+} // namespace mlir::moe
+
+#endif // MOE_LIB_TARGET_INTERFACE_H

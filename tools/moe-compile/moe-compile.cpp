@@ -1,0 +1,172 @@
+//===- moe-compile.cpp - Compiles a layer into a library ------------------===//
+
+#include "../ImportFlags.h"
+#include "mlir/IR/AsmState.h"
+#include "mlir/IR/Diagnostics.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Support/Timing.h"
+#include "moe/Import/Import.h"
+#include "moe/Pipelines/Pipelines.h"
+#include "moe/Support/Files.h"
+#include "moe/Target/Compiler.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+namespace cl = llvm::cl;
+namespace path = llvm::sys::path;
+
+namespace {
+struct Flags {
+  cl::OptionCategory category{"moe-compile options"};
+  cl::opt<std::string> input{
+      cl::Positional, cl::Required, cl::cat(category),
+      cl::desc("<model folder, config.json or layer.mlir>")};
+  cl::opt<std::string> output{
+      "o", cl::cat(category), cl::value_desc("layer.so"),
+      cl::desc("The output (default for text: stdout)")};
+  cl::opt<Target> target{
+      "target", cl::Required, cl::cat(category),
+      cl::desc("Where the layer runs"),
+      cl::values(clEnumValN(Target::CPU, "cpu", "An x86-64-v3 processor"),
+                 clEnumValN(Target::SM90a, "sm_90a", "An H100 or H200"))};
+  cl::opt<OutputKind> emit{
+      "emit", cl::init(OutputKind::Library), cl::cat(category),
+      cl::desc("What to write"),
+      cl::values(clEnumValN(OutputKind::Library, "library",
+                            "A shared library and its header (default)"),
+                 clEnumValN(OutputKind::Object, "object",
+                            "An object file and its header"),
+                 clEnumValN(OutputKind::PTX, "ptx", "The GPU's kernels"),
+                 clEnumValN(OutputKind::LLVM, "llvm", "The host's LLVM IR"),
+                 clEnumValN(OutputKind::MLIR, "mlir", "The lowered module"))};
+  cl::opt<std::string> prefix{
+      "prefix", cl::cat(category), cl::value_desc("name"),
+      cl::desc("Begins the exported names (default: the output's stem)")};
+  cl::opt<std::string> ptxas{
+      "ptxas", cl::cat(category), cl::value_desc("path"),
+      cl::desc("NVIDIA's assembler, or 'none' to embed PTX (default: search)")};
+  cl::opt<std::string> pipeline{
+      "pipeline", cl::cat(category), cl::value_desc("passes"),
+      cl::desc("Passes to run in place of the target's pipeline")};
+  cl::opt<bool> verbose{"verbose", cl::cat(category),
+                        cl::desc("Print the assembler's report")};
+  ImportFlags import{category};
+};
+} // namespace
+
+static CompileOptions getOptions(const Flags &flags) {
+  CompileOptions options;
+  options.target = flags.target;
+  options.output = flags.emit;
+  if (flags.prefix.getNumOccurrences() > 0)
+    options.prefix = flags.prefix;
+  else if (flags.output != "-")
+    options.prefix = makePrefix(path::stem(flags.output));
+  options.soname = path::filename(flags.output);
+  options.ptxas = flags.ptxas;
+  options.pipeline = flags.pipeline;
+  options.verbose = flags.verbose;
+  options.configurePasses = [](PassManager &passes) {
+    applyDefaultTimingPassManagerCLOptions(passes);
+    return applyPassManagerCLOptions(passes);
+  };
+  return options;
+}
+
+/// Returns the output's path, and then the header's if there is one.
+static llvm::Expected<SmallVector<std::string, 2>>
+getOutputPaths(const Flags &flags) {
+  SmallVector<std::string, 2> paths = {
+      flags.output.empty() ? "-" : flags.output.getValue()};
+  if (hasHeader(flags.emit)) {
+    if (paths[0] == "-")
+      return llvm::createStringError(
+          "a library or an object needs a file's name, as in -o layer.so");
+    SmallString<128> header(paths[0]);
+    path::replace_extension(header, "h");
+    if (header == paths[0] || llvm::sys::fs::equivalent(header, paths[0]))
+      return makeFileError(header, "cannot be both the output and its header");
+    paths.emplace_back(header);
+  }
+  for (const std::string &output : paths) {
+    if (llvm::sys::fs::equivalent(output, flags.input))
+      return makeFileError(output, "cannot be both the input and an output");
+  }
+  return paths;
+}
+
+/// Gives null if it has emitted diagnostics.
+static llvm::Expected<OwningOpRef<ModuleOp>>
+loadLayer(const Flags &flags, MLIRContext &context, llvm::SourceMgr &sources) {
+  StringRef extension = path::extension(flags.input);
+  if (extension != ".mlir" && extension != ".mlirbc")
+    return importModel(context, flags.input, flags.import.getOptions());
+  if (StringRef flag = flags.import.findGivenFlag(); !flag.empty())
+    return makeFileError(flags.input, "is already a layer; --{0} is for models",
+                         flag);
+  llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> file =
+      mapFile(flags.input);
+  if (!file)
+    return file.takeError();
+  // The parser needs a zero byte at the end.
+  sources.AddNewSourceBuffer(
+      llvm::MemoryBuffer::getMemBufferCopy((*file)->getBuffer(), flags.input),
+      llvm::SMLoc());
+  return parseSourceFile<ModuleOp>(sources, &context);
+}
+
+/// Prints a diagnostic that is about no place in the IR.
+static LogicalResult printWithoutPlace(Diagnostic &diagnostic) {
+  if (!isa<UnknownLoc>(diagnostic.getLocation()) ||
+      !diagnostic.getNotes().empty())
+    return failure();
+  DiagnosticSeverity severity = diagnostic.getSeverity();
+  llvm::errs() << "moe-compile: "
+               << (severity == DiagnosticSeverity::Error     ? "error: "
+                   : severity == DiagnosticSeverity::Warning ? "warning: "
+                                                             : "note: ")
+               << diagnostic << "\n";
+  return success();
+}
+
+int main(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  Flags flags;
+  registerPasses();
+  registerAsmPrinterCLOptions();
+  registerMLIRContextCLOptions();
+  registerPassManagerCLOptions();
+  registerDefaultTimingManagerCLOptions();
+  cl::HideUnrelatedOptions(flags.category);
+  cl::ParseCommandLineOptions(argc, argv,
+                              "Compiles an MoE layer into a library\n");
+
+  llvm::ExitOnError exitOnError("moe-compile: error: ");
+  SmallVector<std::string, 2> paths = exitOnError(getOutputPaths(flags));
+
+  DialectRegistry registry;
+  registerCompilerDialects(registry);
+  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  llvm::SourceMgr sources;
+  SourceMgrDiagnosticHandler withPlace(sources, &context);
+  ScopedDiagnosticHandler withoutPlace(&context, printWithoutPlace);
+
+  OwningOpRef<ModuleOp> module =
+      exitOnError(loadLayer(flags, context, sources));
+  if (!module)
+    return 1;
+  FailureOr<Artifacts> artifacts = compile(*module, getOptions(flags));
+  if (failed(artifacts))
+    return 1;
+  if (paths.size() == 1)
+    exitOnError(writeFile(paths[0], {artifacts->output}));
+  else
+    exitOnError(writeFiles(
+        {{paths[0], artifacts->output}, {paths[1], artifacts->header}}));
+  return 0;
+}
