@@ -1,0 +1,170 @@
+//===- MockDriver.cpp - A libcuda.so.1 that prints its calls --------------===//
+//
+// MOCK_FAIL names a function that fails. MOCK_VERSION and MOCK_MAJOR describe
+// the driver and the device. With MOCK_CURRENT, the context starts current.
+//
+//===----------------------------------------------------------------------===//
+
+#include "moe/Runtime/CudaDriver.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+using namespace moe::cuda;
+
+static char primary;
+static CUcontext current =
+    getenv("MOCK_CURRENT") ? reinterpret_cast<CUcontext>(&primary) : nullptr;
+static CUcontext pushedOver;
+
+static int getSetting(const char *name, int fallback) {
+  const char *text = getenv(name);
+  return text ? atoi(text) : fallback;
+}
+
+static CUresult finish(const char *function, bool needsContext = false) {
+  const char *failing = getenv("MOCK_FAIL");
+  bool fails =
+      (failing && !strcmp(failing, function)) || (needsContext && !current);
+  return fails ? CUDA_ERROR_UNSUPPORTED_PTX_VERSION : CUDA_SUCCESS;
+}
+
+extern "C" {
+
+// These give each function its symbol and its type.
+#define DECLARE(name, suffix, ...) CUresult name(__VA_ARGS__) asm(#name suffix);
+MOE_CUDA_DRIVER_FUNCTIONS(DECLARE)
+
+CUresult cuInit(unsigned) { return finish(__func__); }
+
+CUresult cuDriverGetVersion(int *version) {
+  *version = getSetting("MOCK_VERSION", 13000);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorString(CUresult, const char **text) {
+  *text = "mock failure";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+  *count = 2;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+  *device = 100 + ordinal;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice) {
+  snprintf(name, size, "Mock");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute key, CUdevice) {
+  *value = key == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132
+           : key == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+               ? getSetting("MOCK_MAJOR", 9)
+               : 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  printf("retain %d\n", device);
+  *context = reinterpret_cast<CUcontext>(&primary);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+  printf("release %d\n", device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+  *context = current;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  puts("push");
+  pushedOver = current;
+  current = context;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context) {
+  puts("pop");
+  *context = current;
+  current = pushedOver;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
+                            CUjit_option *options, void **values) {
+  const char *bytes = static_cast<const char *>(image);
+  printf("load %s\n", !strncmp(bytes, "\177ELF", 4)     ? "cubin"
+                      : strstr(bytes, ".target sm_90a") ? "ptx"
+                                                        : "garbage");
+  if (count == 2 && options[0] == CU_JIT_ERROR_LOG_BUFFER)
+    snprintf(static_cast<char *>(values[0]),
+             reinterpret_cast<size_t>(values[1]), "the JIT's log");
+  *module = reinterpret_cast<CUmodule>(&primary);
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuModuleUnload(CUmodule) {
+  puts("unload");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
+  *function = reinterpret_cast<CUfunction>(const_cast<char *>(name));
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute key,
+                            int value) {
+  printf("set %s %d=%d\n", reinterpret_cast<char *>(function), key, value);
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes,
+                           CUstream stream) {
+  printf("copy %zu bytes to %#llx from %#llx on %p\n", bytes, target, source,
+         static_cast<void *>(stream));
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
+                          void **parameters, void **) {
+  printf("launch %s(%s) grid=%u,%u,%u block=%u,%u,%u shared=%u on %p",
+         reinterpret_cast<char *>(function), static_cast<char *>(parameters[0]),
+         config->gridDimX, config->gridDimY, config->gridDimZ,
+         config->blockDimX, config->blockDimY, config->blockDimZ,
+         config->sharedMemBytes, static_cast<void *>(config->hStream));
+  for (unsigned i = 0; i < config->numAttrs; ++i)
+    printf(" %d=%d", config->attrs[i].id,
+           config->attrs[i].value.programmaticStreamSerializationAllowed);
+  puts("");
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type,
+                                uint32_t rank, void *base,
+                                const uint64_t *sizes, const uint64_t *strides,
+                                const uint32_t *box, const uint32_t *steps,
+                                CUtensorMapInterleave interleave,
+                                CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion,
+                                CUtensorMapFloatOOBfill fill) {
+  printf(
+      "map %p type=%d rank=%u sizes=%lu,%lu stride=%lu box=%u,%u steps=%u,%u "
+      "modes=%d,%d,%d,%d\n",
+      base, type, rank, sizes[0], sizes[1], strides[0], box[0], box[1],
+      steps[0], steps[1], interleave, swizzle, promotion, fill);
+  snprintf(reinterpret_cast<char *>(map), sizeof(*map), "the map");
+  return finish(__func__, /*needsContext=*/true);
+}
+}

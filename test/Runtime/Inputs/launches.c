@@ -1,0 +1,45 @@
+/* The buffers are on the device, so made-up addresses do for the mock. */
+
+#include "layer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static MoeStatus report(const char *label, MoeStatus status) {
+  printf("%s: %d %s\n", label, status, status ? layer_last_error() : "ok");
+  return status;
+}
+
+int main(int argc, char **argv) {
+  MoeContextOptions options = {sizeof options, argc > 1 ? atoi(argv[1]) : 1};
+  MoeContext *context;
+  if (report("create", layer_create(&options, &context)))
+    return context != NULL;
+
+  MoePrepareArgs prepare = {.struct_size = sizeof prepare,
+                            .weights = (const void *[]){(void *)0x1000},
+                            .prepared = (void *)0x1050,
+                            .prepared_size = 95,
+                            .stream = (void *)0x5};
+  report("small", layer_prepare_weights(context, &prepare));
+  prepare.prepared_size = layer_prepared_size();
+  report("overlap", layer_prepare_weights(context, &prepare));
+  prepare.prepared = (void *)0x1060;
+  report("prepare", layer_prepare_weights(context, &prepare));
+
+  MoeForwardArgs args = {.struct_size = sizeof args,
+                         .num_tokens = 200,
+                         .inputs = (const void *[]){(void *)0x10000},
+                         .weights = prepare.weights,
+                         .outputs = (void *[]){(void *)0x20000},
+                         .stream = (void *)0x7};
+  report("unprepared", layer_forward(context, &args));
+  args.prepared = prepare.prepared;
+  report("forward", layer_forward(context, &args));
+  args.max_multiprocessors = 100;
+  report("capped", layer_forward(context, &args));
+  args.num_tokens = 0;
+  report("empty", layer_forward(context, &args));
+  layer_destroy(context);
+  return 0;
+}
