@@ -8,7 +8,9 @@ get_property(libraries GLOBAL PROPERTY MOE_LIBRARIES)
 list(TRANSFORM libraries REPLACE ".+" "$<TARGET_FILE:\\0>"
   OUTPUT_VARIABLE library_files)
 
-# lld initialises every back end, for LTO. Empty definitions keep them out.
+# lld refers to Polly and to every back end for LTO, which never runs here.
+# Empty definitions keep them out.
+set(stubs "void _Z18getPollyPluginInfov(void) { __builtin_trap(); }\n")
 set(unused_targets ${LLVM_TARGETS_TO_BUILD})
 list(REMOVE_ITEM unused_targets NVPTX X86)
 foreach(target ${unused_targets})
