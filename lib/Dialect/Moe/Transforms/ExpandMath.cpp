@@ -27,8 +27,7 @@ static bool isNative(Operation *op) {
   return isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp,
              math::CountLeadingZerosOp, math::CountTrailingZerosOp,
              math::CtPopOp, math::FloorOp, math::FmaOp, math::IsFiniteOp,
-             math::IsInfOp, math::IsNaNOp, math::IsNormalOp, math::RoundEvenOp,
-             math::SqrtOp, math::TruncOp>(op);
+             math::IsNaNOp, math::RoundEvenOp, math::SqrtOp, math::TruncOp>(op);
 }
 
 static bool isNativeType(Type type) {
@@ -59,7 +58,7 @@ static LogicalResult verifyExpandable(Operation *op) {
   if (isa<arith::TruncFOp>(op) && isHalfWidth(op->getResult(0).getType()))
     return refuse() << " from 'f64': round to 'f32' first";
   if (isa<math::MathDialect>(op->getDialect()) && !isNative(op) &&
-      !isa<math::ClampFOp>(op))
+      !isa<math::ClampFOp, math::IsInfOp, math::IsNormalOp>(op))
     return refuse() << " for 'f64': compute it in 'f32'";
   return success();
 }
@@ -100,7 +99,6 @@ struct ExpandMath : moe::impl::MoeExpandMathBase<ExpandMath> {
 
   LogicalResult applyUpstreamPatterns() {
     RewritePatternSet patterns(&getContext());
-    math::populateExpansionPatterns(patterns, {"clampf"});
     populateMathPolynomialApproximationPatterns(patterns, [&](StringRef name) {
       return !keepExp || name != math::ExpOp::getOperationName();
     });

@@ -312,6 +312,21 @@ static Term round(Term x) {
       .withSignOf(x);
 }
 
+/// Upstream takes the minimum with the lower bound, and the maximum with the
+/// upper.
+static Term clamp(Term x, Term low, Term high) {
+  return x.apply<arith::MaximumFOp>(low).apply<arith::MinimumFOp>(high);
+}
+
+static Term isNormal(Term x) {
+  auto type = cast<FloatType>(getElementTypeOrSelf(x.value));
+  APFloat smallest = APFloat::getSmallestNormalized(type.getFloatSemantics());
+  if (type.getWidth() < 32)
+    x = x.castTo<arith::ExtFOp>(x.b->getF32Type());
+  Term a = x.abs();
+  return a.is(Predicate::OGE, smallest.convertToDouble()) & (a < kInfinity);
+}
+
 SmallVector<Value> moe::expandMathOp(OpBuilder &builder, Operation *op,
                                      bool keepExp) {
   ImplicitLocOpBuilder b(op->getLoc(), builder);
@@ -330,12 +345,17 @@ SmallVector<Value> moe::expandMathOp(OpBuilder &builder, Operation *op,
           .Case([&](math::AtanOp) { return atan(x); })
           .Case([&](math::AtanhOp) { return atanh(x); })
           .Case([&](math::CbrtOp) { return cbrt(x); })
+          .Case([&](math::ClampFOp bounds) {
+            return clamp(x, {&b, bounds.getMin()}, {&b, bounds.getMax()});
+          })
           .Case([&](math::CosOp) { return cos(x); })
           .Case([&](math::CoshOp) { return cosh(x); })
           .Case([&](math::Exp2Op) { return exp2(x); })
           .Case([&](math::ExpM1Op) { return expm1(x); })
           .Case([&](math::ExpOp) { return exp(x); })
           .Case([&](math::FPowIOp) { return fpowi(x, y); })
+          .Case([&](math::IsInfOp) { return x.abs() == kInfinity; })
+          .Case([&](math::IsNormalOp) { return isNormal(x); })
           .Case([&](math::Log10Op) { return log(x) * llvm::numbers::log10e; })
           .Case([&](math::Log2Op) { return log2(x); })
           .Case([&](math::LogOp) { return log(x); })
