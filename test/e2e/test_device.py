@@ -1,17 +1,18 @@
 """What only the GPU has: streams, multiprocessors, the driver's compiler and the sanitizer."""
 
+import re
 import shutil
 
 import numpy as np
 import pytest
 
-from harness.build import GPU
+from harness.build import GPU, ROOT, Recipe
 from harness.compare import find_wrong_rows
 from support import conformance, layers
 from support.instance import Call
-from support.layers import on
+from support.layers import Layer, on
 from support.subject import assert_same_bits, report
-from support.tools import moe_run
+from support.tools import moe_run, run
 
 pytestmark = pytest.mark.targets(GPU)
 
@@ -101,3 +102,21 @@ def test_a_graph_gives_the_eager_bits(subject, memory, num_tokens):
         call.inputs["hidden_states"].write(inputs["hidden_states"])
         graph.replay()
         assert_same_bits(call.results(), eager)
+
+
+@on(layers.family("deepseek_v3", "--ptxas=none", suffix="_ptx"))
+def test_the_driver_compiles_embedded_ptx(library_path, subject):
+    assert b".target sm_90a" in library_path.read_bytes()
+    subject.check_token_counts([1, 33, 1000])
+
+
+@on(Layer(Recipe("tiny_layer", ROOT / "examples/tiny_layer.mlir"), route=None, compute=None))
+def test_the_c_example(library_path, tmp_path):
+    folder, program = library_path.parent, tmp_path / "run_layer"
+    sources = [ROOT / "examples/run_layer_cuda.c", library_path]
+    run(require("nvcc"), "-I", folder, *sources, "-Xlinker", f"-rpath={folder}", "-o", program)
+    printed = re.findall(r"token \d: (\S+)", run(program))
+    # Token t has a logit of 1 for expert t, and of 0 for the lowest other expert.
+    own, other = np.array([1, 2, 3, 4]), np.array([2, 1, 1, 1])
+    expected = (np.e * own + other) / (np.e + 1)
+    assert [float(value) for value in printed] == pytest.approx(expected, abs=1e-3)

@@ -19,7 +19,7 @@ class Layer:
     # From inputs and weights by name to a `reference.Routing`; None if it does not route.
     route: Callable | None
     # From those and the routing to outputs by name.
-    compute: Callable
+    compute: Callable | None
     tolerance: float = TOLERANCE["bf16"]
 
     def routing(self, tensors):
