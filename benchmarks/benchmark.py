@@ -103,7 +103,7 @@ def time_layer(label: str, layer: Implementation, work: Workload, profile: bool)
     """Returns the microseconds of one call, or None after saying why there are none."""
     try:
         graph, outputs = measure.capture(lambda: [layer(*step) for step in work.steps])
-    except (LibraryError, torch._dynamo.exc.TorchDynamoException) as error:
+    except (LibraryError, RuntimeError) as error:
         print(f"{label} FAILED: {str(error)[:1500]}")
         return None
     for output in outputs:

@@ -53,7 +53,7 @@ def median_seconds(graph: torch.cuda.CUDAGraph, rest: bool) -> float:
 
 def kernel_seconds(graph: torch.cuda.CUDAGraph, replays: int = 3) -> dict[str, float]:
     """Each kernel's time in one replay, in the order of their first launches."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    with torch.profiler.profile() as profile:
         for _ in range(replays):
             graph.replay()
         gpu.synchronize()
