@@ -50,8 +50,8 @@ func.func @narrow(%x: vector<4xbf16>) -> (vector<4xbf16>, vector<4xbf16>) {
 }
 
 // CHECK-LABEL: func @clamp
-// CHECK-DAG: arith.minimumf
-// CHECK-DAG: arith.maximumf
+// CHECK-NEXT: %[[RAISED:.*]] = arith.maximumf %arg0, %arg1
+// CHECK-NEXT: arith.minimumf %[[RAISED]], %arg2
 func.func @clamp(%x: f32, %low: f32, %high: f32) -> f32 {
   %0 = math.clampf %x to [%low, %high] : f32
   return %0 : f32

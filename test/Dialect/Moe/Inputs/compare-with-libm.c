@@ -6,11 +6,12 @@
 #include <stdio.h>
 #include <string.h>
 
+// clang-format off
 #define UNARY(F)                                                               \
-  F(acos)                                                                      \
-  F(acosh) F(asin) F(asinh) F(atan) F(atanh) F(cbrt) F(cos) F(cosh) F(erf)     \
-      F(erfc) F(exp) F(exp2) F(expm1) F(log) F(log10) F(log1p) F(log2)         \
-          F(round) F(rsqrt) F(sin) F(sinh) F(tan) F(tanh)
+  F(acos) F(acosh) F(asin) F(asinh) F(atan) F(atanh) F(cbrt) F(cos) F(cosh)    \
+  F(erf) F(erfc) F(exp) F(exp2) F(expm1) F(log) F(log10) F(log1p) F(log2)      \
+  F(round) F(rsqrt) F(sin) F(sinh) F(tan) F(tanh)
+// clang-format on
 
 #define DECLARE(name) float expanded_##name(float);
 UNARY(DECLARE)

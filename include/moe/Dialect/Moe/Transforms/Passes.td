@@ -10,9 +10,8 @@ def MoeExpandMath : Pass<"moe-expand-math"> {
   let description = [{
     An emitted library links neither libm nor libdevice. This pass leaves only
     the `math` ops that x86-64-v3 and NVPTX both have instructions for: `absf`,
-    `copysign`, `sqrt`, `fma`, `floor`, `ceil`, `trunc`, `roundeven`, the tests
-    for NaN and infinity, and the integer bit counts. 16-bit ops compute in
-    `f32`.
+    `copysign`, `sqrt`, `fma`, `floor`, `ceil`, `trunc`, `roundeven`, `isnan`,
+    `isfinite` and the integer bit counts. 16-bit ops compute in `f32`.
 
     Over all of `f32`, the relative error is below 1e-6, and below 2e-5 for
     powers. A subnormal result may be flushed to zero.
