@@ -30,14 +30,18 @@ install_python_packages() {
   cp "$root/utils/requirements.txt" "$venv"
 }
 
-# Prints the path of the CUDA Toolkit's ptxas, or else of the one in NVIDIA's Python package.
-find_ptxas() {
-  local packaged=$root/build/nvcc/nvidia/cu13/bin/ptxas
-  PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v ptxas && return
-  if [[ ! -x $packaged ]]; then
-    echo "Installing ptxas in $root/build/nvcc" >&2
+# Prints the path of a file of the CUDA Toolkit or, without one, of these packages of NVIDIA's.
+find_cuda_file() {
+  local file=$1 folder=$root/build/cuda/${1##*/}
+  local installed=${CUDA_HOME:-/usr/local/cuda}/$file packaged=$folder/nvidia/cu13/$file
+  if [[ -e $installed ]]; then
+    echo "$installed"
+    return
+  fi
+  if [[ ! -e $packaged ]]; then
+    echo "Installing ${*:2} in $folder" >&2
     "$venv/bin/pip" install -q --disable-pip-version-check --no-deps --upgrade \
-      --target "$root/build/nvcc" nvidia-cuda-nvcc==13.0.88 >&2 || return
+      --target "$folder" "${@:2}" >&2 || return
   fi
   echo "$packaged"
 }

@@ -20,7 +20,7 @@ static CUcontext pushedOver;
 
 static int getSetting(const char *name, int fallback) {
   const char *text = getenv(name);
-  return text ? atoi(text) : fallback;
+  return text ? static_cast<int>(strtol(text, nullptr, 10)) : fallback;
 }
 
 static CUresult finish(const char *function, bool needsContext = false) {

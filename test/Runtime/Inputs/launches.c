@@ -11,7 +11,8 @@ static MoeStatus report(const char *label, MoeStatus status) {
 }
 
 int main(int argc, char **argv) {
-  MoeContextOptions options = {sizeof options, argc > 1 ? atoi(argv[1]) : 1};
+  int device = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 1;
+  MoeContextOptions options = {sizeof options, device};
   MoeContext *context;
   if (report("create", layer_create(&options, &context)))
     return context != NULL;
