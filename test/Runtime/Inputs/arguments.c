@@ -59,7 +59,7 @@ int main(void) {
   TRY("workspace", call->args.workspace = call->x[1]);
   TRY("shared inputs", call->inputs[LAYER_INPUT_WEIGHTS] = call->x);
 
-  memset(valid->inputs, 0, sizeof valid->inputs);
+  memset((void *)valid->inputs, 0, sizeof valid->inputs);
   valid->outputs[LAYER_OUTPUT_OUTPUT] = NULL;
   valid->args.num_tokens = 0;
   report("empty", layer_forward(context, &valid->args));
