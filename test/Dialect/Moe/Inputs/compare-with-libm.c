@@ -13,13 +13,11 @@
   F(round) F(rsqrt) F(sin) F(sinh) F(tan) F(tanh)
 // clang-format on
 
-// NOLINTBEGIN(readability-identifier-naming): each name ends in its op's.
 #define DECLARE(name) float expanded_##name(float);
 UNARY(DECLARE)
 float expanded_atan2(float, float);
 float expanded_powf(float, float);
 float expanded_fpowi(float, int32_t);
-// NOLINTEND(readability-identifier-naming)
 
 static const double tolerance_of_most = 1e-6;
 // A power multiplies its logarithm's error by up to 128.
