@@ -14,3 +14,4 @@ function(moe_dialect_reference page dialect source)
 endfunction()
 
 moe_dialect_reference(dialect.md moe moe/Dialect/Moe/IR/MoeOps.td)
+moe_dialect_reference(gpu-dialect.md moe_gpu moe/Dialect/MoeGPU/IR/MoeGPUOps.td)

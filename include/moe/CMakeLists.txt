@@ -1,3 +1,5 @@
 add_subdirectory(Conversion)
 add_subdirectory(Dialect/Moe/IR)
 add_subdirectory(Dialect/Moe/Transforms)
+add_subdirectory(Dialect/MoeGPU/IR)
+add_subdirectory(Dialect/MoeGPU/Transforms)

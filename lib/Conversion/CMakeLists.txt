@@ -1,4 +1,7 @@
 add_subdirectory(LinalgToTasks)
 add_subdirectory(LinalgToVector)
+add_subdirectory(MoeGPUToNVVM)
+add_subdirectory(MoeGPUToRuntime)
 add_subdirectory(MoeToLinalg)
+add_subdirectory(MoeToMoeGPU)
 add_subdirectory(TasksToRuntime)

@@ -1,11 +1,17 @@
 moe_add_library(MoePipelines
   CPUPipeline.cpp
+  NVVMPipeline.cpp
   Registration.cpp
+  Stages.cpp
   LINK
   MoeDialect
+  MoeGPUToNVVM
+  MoeGPUToRuntime
+  MoeGPUTransforms
   MoeLinalgToTasks
   MoeLinalgToVector
   MoeTasksToRuntime
   MoeToLinalg
+  MoeToMoeGPU
   MoeTransforms
   )

@@ -22,20 +22,23 @@
 #include "moe/Conversion/Passes.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
+#include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
+#include "moe/Dialect/MoeGPU/Transforms/Passes.h"
 #include "moe/Pipelines/Pipelines.h"
 
 using namespace mlir;
 
 void moe::registerDialects(DialectRegistry &registry) {
-  registry
-      .insert<MoeDialect, affine::AffineDialect, func::FuncDialect,
-              linalg::LinalgDialect, scf::SCFDialect, tensor::TensorDialect>();
+  registry.insert<MoeDialect, moegpu::MoeGPUDialect, affine::AffineDialect,
+                  func::FuncDialect, linalg::LinalgDialect, scf::SCFDialect,
+                  tensor::TensorDialect>();
   affine::registerValueBoundsOpInterfaceExternalModels(registry);
   arith::registerBufferizableOpInterfaceExternalModels(registry);
   arith::registerBufferViewFlowOpInterfaceExternalModels(registry);
   arith::registerValueBoundsOpInterfaceExternalModels(registry);
   linalg::registerAllDialectInterfaceImplementations(registry);
   memref::registerValueBoundsOpInterfaceExternalModels(registry);
+  moegpu::registerBufferizableOpInterfaceExternalModels(registry);
   scf::registerBufferizableOpInterfaceExternalModels(registry);
   scf::registerValueBoundsOpInterfaceExternalModels(registry);
   tensor::registerBufferizableOpInterfaceExternalModels(registry);
@@ -48,7 +51,12 @@ void moe::registerDialects(DialectRegistry &registry) {
 void moe::registerPasses() {
   registerMoeConversionPasses();
   registerMoeTransformsPasses();
+  moegpu::registerMoeGPUPasses();
   PassPipelineRegistration<>("moe-lower-to-cpu",
                              "Lowers a layer to the LLVM dialect, for the CPU",
                              buildLowerToCPUPipeline);
+  PassPipelineRegistration<>(
+      "moe-lower-to-nvvm",
+      "Lowers a layer to the LLVM and NVVM dialects, for sm_90a",
+      buildLowerToNVVMPipeline);
 }

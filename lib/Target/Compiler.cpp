@@ -79,8 +79,7 @@ static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
   } else if (options.target == Target::CPU) {
     buildLowerToCPUPipeline(passes);
   } else {
-    return emitError(loc) << "there is no pipeline for the target "
-                          << getTargetName(options.target);
+    buildLowerToNVVMPipeline(passes);
   }
   if (options.configurePasses && failed(options.configurePasses(passes)))
     return failure();

@@ -61,4 +61,62 @@ def ConvertTasksToRuntime
   ];
 }
 
+def ConvertMoeToMoeGPUPass : Pass<"convert-moe-to-moe-gpu"> {
+  let summary = "Converts each moe op to a kernel op, on tensors";
+  let description = [{
+    A plan becomes the tensors of `moe_gpu.order`. A matmul's operands are
+    padded with zeros where their rows are not aligned to 16 bytes.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::moegpu::MoeGPUDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def ConvertMoeGPUToRuntimePass
+    : Pass<"convert-moe-gpu-to-runtime", "::mlir::ModuleOp"> {
+  let summary = "Converts the host's launches and copies to runtime calls";
+  let description = [{
+    Also defines the table of kernels that the runtime loads.
+  }];
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
+}
+
+def ConvertMoeGPUToNVVMPass
+    : Pass<"convert-moe-gpu-to-nvvm", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Converts tile ops to mbarriers, TMA, cp.async and wgmma";
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::memref::MemRefDialect", "::mlir::NVVM::NVVMDialect",
+    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"
+  ];
+}
+
+def FinalizeMoeGPUToNVVMPass
+    : Pass<"finalize-moe-gpu-to-nvvm", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Converts the kernels' functions, gpu ops and memrefs";
+  let description = [{
+    This is `convert-gpu-to-nvvm`, but for two things. It leaves LLVM's math
+    intrinsics alone, which upstream turns into calls of libdevice. And it gives
+    the tile kernels the attributes that only an `llvm.func` may have.
+  }];
+  let dependentDialects = [
+    "::mlir::LLVM::LLVMDialect", "::mlir::NVVM::NVVMDialect"
+  ];
+}
+
+def ConvertFastMathToNVVMPass
+    : Pass<"convert-fast-math-to-nvvm", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Moves exponentials and divisions to the special function unit";
+  let description = [{
+    In `f32`, `math.exp` becomes `ex2.approx`, and an `arith.divf` that allows
+    reciprocals becomes `div.approx`. Each instruction is within two units in
+    the last place, and takes subnormal values and reciprocals to be zero.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::vector::VectorDialect"
+  ];
+}
+
 #endif // MOE_CONVERSION_PASSES_TD

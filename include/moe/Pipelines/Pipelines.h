@@ -17,6 +17,10 @@ void registerPasses();
 /// Lowers a layer to the LLVM dialect, for x86-64-v3.
 void buildLowerToCPUPipeline(OpPassManager &pm);
 
+/// Lowers a layer to a host program in the LLVM dialect, and one `gpu.module`
+/// of kernels for sm_90a in the LLVM and NVVM dialects.
+void buildLowerToNVVMPipeline(OpPassManager &pm);
+
 } // namespace mlir::moe
 
 #endif // MOE_PIPELINES_PIPELINES_H

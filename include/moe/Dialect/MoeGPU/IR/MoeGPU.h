@@ -1,0 +1,41 @@
+//===- MoeGPU.h - The moe_gpu dialect ---------------------------*- C++ -*-===//
+
+#ifndef MOE_DIALECT_MOEGPU_IR_MOEGPU_H
+#define MOE_DIALECT_MOEGPU_IR_MOEGPU_H
+
+#include "mlir/Interfaces/DestinationStyleOpInterface.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "moe/Dialect/Moe/IR/Moe.h"
+#include "moe/Dialect/MoeGPU/IR/Hardware.h"
+
+namespace mlir::moegpu {
+
+/// The columns of a plan's `tiles`. The width makes an entry one vector.
+enum TileField { kTileExpert, kTileRow, kTileCount, kTileWidth = 4 };
+
+/// No schedule has fewer rows, which bounds the number of tiles.
+constexpr int kMinTileRows = 16;
+
+/// The most blocks that order slots; `scratch` holds a histogram for each.
+constexpr int kMaxOrderBlocks = 128;
+
+/// Two counters for each expert must fit in shared memory.
+constexpr int kMaxExperts = 16384;
+
+using Effects = SmallVectorImpl<MemoryEffects::EffectInstance>;
+
+/// A kernel op reads its input buffers and writes its destinations.
+void getKernelEffects(Operation *op, Effects &effects);
+
+} // namespace mlir::moegpu
+
+#include "moe/Dialect/MoeGPU/IR/MoeGPUDialect.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "moe/Dialect/MoeGPU/IR/MoeGPUAttrs.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "moe/Dialect/MoeGPU/IR/MoeGPUTypes.h.inc"
+#define GET_OP_CLASSES
+#include "moe/Dialect/MoeGPU/IR/MoeGPUOps.h.inc"
+
+#endif // MOE_DIALECT_MOEGPU_IR_MOEGPU_H

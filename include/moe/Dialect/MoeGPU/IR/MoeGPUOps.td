@@ -1,0 +1,4 @@
+//===- MoeGPUOps.td - Every operation of the moe_gpu dialect --------------===//
+
+include "moe/Dialect/MoeGPU/IR/KernelOps.td"
+include "moe/Dialect/MoeGPU/IR/TileOps.td"

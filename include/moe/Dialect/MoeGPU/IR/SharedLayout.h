@@ -1,0 +1,41 @@
+//===- SharedLayout.h - Where a ring's parts lie ----------------*- C++ -*-===//
+
+#ifndef MOE_DIALECT_MOEGPU_IR_SHAREDLAYOUT_H
+#define MOE_DIALECT_MOEGPU_IR_SHAREDLAYOUT_H
+
+#include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
+
+namespace mlir::moegpu {
+
+/// Returns the ring that `op` has under `schedule`.
+RingType getRingType(MatmulOp op, ScheduleAttr schedule);
+
+/// Sizes and offsets in bytes, for schedule selection and lowering alike. The
+/// stages come first. Each holds its weight panels, then its row panels.
+struct SharedLayout {
+  static constexpr int kBarrierBytes = 8;
+
+  explicit SharedLayout(RingType ring);
+
+  int panels;
+  int weightPanelBytes;
+  int rowPanelBytes;
+  int rowsOffset;
+  int stageBytes;
+
+  /// Each consumer has two staging buffers of `stagedRows` rows.
+  int stagingOffset;
+  int stagedRows;
+  int stagingPitch;
+
+  /// A barrier for each stage, a barrier for each stage, and one a consumer.
+  int fullOffset;
+  int emptyOffset;
+  int turnOffset;
+
+  int totalBytes;
+};
+
+} // namespace mlir::moegpu
+
+#endif // MOE_DIALECT_MOEGPU_IR_SHAREDLAYOUT_H

@@ -1,0 +1,68 @@
+//===- Passes.td - Passes on the moe_gpu dialect --------------------------===//
+
+#ifndef MOE_DIALECT_MOEGPU_TRANSFORMS_PASSES_TD
+#define MOE_DIALECT_MOEGPU_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def FusePass : Pass<"moe-gpu-fuse", "func::FuncOp"> {
+  let summary = "Merges kernel ops on tensors";
+  let description = [{
+    Fuses a gather into the matmul that reads it, an activation into the matmul
+    before it, an elementwise op into the combine before it, and routing into
+    ordering. A fused body rounds wherever the separate ops did.
+  }];
+  let dependentDialects = ["arith::ArithDialect"];
+}
+
+def HoistPaddingPass : Pass<"moe-gpu-hoist-padding", "ModuleOp"> {
+  let summary = "Pads weights once, ahead of the calls";
+  let description = [{
+    Moves each copy of a weight out of the `moe.forward` function, into a new
+    `moe.prepare` function. The copies live in the prepared-weights argument.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect"];
+}
+
+def OverlapLaunchesPass : Pass<"moe-gpu-overlap-launches", "func::FuncOp"> {
+  let summary = "Finds the kernels that can start loading early";
+  let description = [{
+    Marks a matmul or a combine as `early` where the kernel just before it
+    writes neither its plan nor its weights.
+  }];
+}
+
+def SelectSchedulesPass : Pass<"moe-gpu-select-schedules", "func::FuncOp"> {
+  let summary = "Gives each matmul a schedule for each range of row counts";
+  let description = [{
+    Replaces a matmul on buffers by a chain of `scf.if` on its row count, with a
+    scheduled copy in each branch, and tells its plan which tiles to cut. The
+    matmuls of a plan keep their schedules if they all have one already.
+  }];
+  let dependentDialects = [
+    "arith::ArithDialect", "memref::MemRefDialect", "scf::SCFDialect"
+  ];
+}
+
+def BuildKernelsPass : Pass<"moe-gpu-build-kernels", "func::FuncOp"> {
+  let summary = "Expands kernel ops into `gpu.launch` ops";
+  let description = [{
+    A matmul becomes a persistent, warp-specialised kernel of tile ops. The
+    other kernels are plain `gpu`, `vector`, `scf` and `arith`.
+  }];
+  let dependentDialects = [
+    "arith::ArithDialect", "gpu::GPUDialect", "math::MathDialect",
+    "memref::MemRefDialect", "scf::SCFDialect", "vector::VectorDialect"
+  ];
+}
+
+def OutlineKernelsPass : Pass<"moe-gpu-outline-kernels", "ModuleOp"> {
+  let summary = "Moves every launch's body into one `gpu.module`";
+  let description = [{
+    Unlike `--gpu-kernel-outlining`, this makes a single module, in which equal
+    kernels appear once.
+  }];
+  let dependentDialects = ["gpu::GPUDialect"];
+}
+
+#endif // MOE_DIALECT_MOEGPU_TRANSFORMS_PASSES_TD

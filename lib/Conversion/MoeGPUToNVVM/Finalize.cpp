@@ -1,0 +1,74 @@
+//===- Finalize.cpp - From gpu.func to llvm.func --------------------------===//
+
+#include "Lowering.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "moe/Conversion/Passes.h"
+
+namespace mlir::moe {
+#define GEN_PASS_DEF_FINALIZEMOEGPUTONVVMPASS
+#include "moe/Conversion/Passes.h.inc"
+} // namespace mlir::moe
+
+using namespace mlir;
+using namespace mlir::moegpu;
+
+/// TMA reads a map straight from the kernel's parameters.
+static void passMapByValue(LLVM::LLVMFuncOp kernel, unsigned index) {
+  Builder b(kernel.getContext());
+  kernel.setArgAttr(
+      index, LLVM::LLVMDialect::getByValAttrName(),
+      TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), kTensorMapBytes)));
+  kernel.setArgAttr(index, LLVM::LLVMDialect::getAlignAttrName(),
+                    b.getI64IntegerAttr(kTensorMapAlignment));
+  kernel.setArgAttr(index, NVVM::NVVMDialect::getGridConstantAttrName(),
+                    b.getUnitAttr());
+}
+
+static void finalizeKernel(LLVM::LLVMFuncOp kernel) {
+  auto cluster =
+      dyn_cast_if_present<IntegerAttr>(kernel->removeAttr(kClusterAttr));
+  if (!cluster)
+    return;
+  kernel.walk([&](NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp copy) {
+    auto map = dyn_cast<BlockArgument>(copy.getTmaDescriptor());
+    if (map && map.getOwner()->isEntryBlock())
+      passMapByValue(kernel, map.getArgNumber());
+  });
+  Builder b(kernel.getContext());
+  // Without a bound on its blocks, ptxas ignores a kernel's setmaxnreg.
+  kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                  b.getI32IntegerAttr(1));
+  if (auto size = static_cast<int32_t>(cluster.getInt()); size > 1)
+    kernel->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(),
+                    b.getDenseI32ArrayAttr({size, 1, 1}));
+}
+
+namespace {
+struct FinalizeMoeGPUToNVVMPass
+    : moe::impl::FinalizeMoeGPUToNVVMPassBase<FinalizeMoeGPUToNVVMPass> {
+  void runOnOperation() override {
+    LLVMTypeConverter converter(&getContext());
+    configureGpuToNVVMTypeConverter(converter);
+    LLVMConversionTarget target(getContext());
+    target.addLegalDialect<NVVM::NVVMDialect>();
+    target.addIllegalDialect<gpu::GPUDialect>();
+    target.addLegalOp<gpu::GPUModuleOp>();
+
+    RewritePatternSet patterns(&getContext());
+    populateGpuToNVVMConversionPatterns(converter, patterns);
+    populateGpuSubgroupReduceOpLoweringPattern(converter, patterns);
+    populateFinalizeMemRefToLLVMConversionPatterns(converter, patterns);
+    cf::populateControlFlowToLLVMConversionPatterns(converter, patterns);
+    if (failed(applyPartialConversion(getOperation(), target,
+                                      std::move(patterns))))
+      return signalPassFailure();
+    for (auto kernel : getOperation().getOps<LLVM::LLVMFuncOp>())
+      finalizeKernel(kernel);
+  }
+};
+} // namespace

@@ -1,0 +1,73 @@
+//===- Lowering.cpp - What the tile ops' lowerings share ------------------===//
+
+#include "Lowering.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+using namespace mlir::moegpu;
+
+Type TileBuilder::pointerType(NVVM::NVVMMemorySpace space) {
+  return getType<LLVM::LLVMPointerType>(static_cast<unsigned>(space));
+}
+
+Value TileBuilder::offset(Value pointer, Int::Operand bytes) {
+  return LLVM::GEPOp::create(*this, pointer.getType(), getI8Type(), pointer,
+                             ValueRange(bytes.get(*this, getI32Type())),
+                             LLVM::GEPNoWrapFlags::inbounds);
+}
+
+std::pair<Value, Int> TileBuilder::addressMatrix(Value matrix) {
+  KernelBuilder &b = *this;
+  auto metadata = memref::ExtractStridedMetadataOp::create(b, matrix);
+  int bytes = cast<MemRefType>(matrix.getType()).getElementTypeBitWidth() / 8;
+  Int address = b(memref::ExtractAlignedPointerAsIndexOp::create(b, matrix)) +
+                b(metadata.getOffset()) * bytes;
+  return {LLVM::IntToPtrOp::create(b,
+                                   pointerType(NVVM::NVVMMemorySpace::Global),
+                                   Value(address.toI64())),
+          (b(metadata.getStrides().front()) * bytes).toI64()};
+}
+
+Value Ring::stage(Int position) {
+  return b.offset(base, position % schedule.getStages() * layout.stageBytes);
+}
+
+Value Ring::weightPanel(Int position, int panel) {
+  return b.offset(stage(position), int64_t{panel} * layout.weightPanelBytes);
+}
+
+Value Ring::rowPanel(Int position, int panel) {
+  return b.offset(stage(position),
+                  layout.rowsOffset + panel * layout.rowPanelBytes);
+}
+
+Value Ring::stagingBuffer(Int consumer, int parity) {
+  Int buffer = consumer * 2 + parity;
+  return b.offset(base, buffer * layout.stagedRows * layout.stagingPitch +
+                            layout.stagingOffset);
+}
+
+Value Ring::barrier(int offset, Int index) {
+  return b.offset(base, index * SharedLayout::kBarrierBytes + offset);
+}
+
+Value Ring::fullBarrier(Int position) {
+  return barrier(layout.fullOffset, position % schedule.getStages());
+}
+
+Value Ring::emptyBarrier(Int position) {
+  return barrier(layout.emptyOffset, position % schedule.getStages());
+}
+
+Value Ring::turnBarrier(Int ordinal) {
+  return barrier(layout.turnOffset, ordinal % schedule.getConsumers());
+}
+
+LLVM::LLVMStructType moegpu::getFragmentsType(AccumulatorType type) {
+  MLIRContext *context = type.getContext();
+  return LLVM::LLVMStructType::getLiteral(
+      context,
+      SmallVector<Type>(kMmaWeightRows * type.getRows() / kWarpgroupSize,
+                        Float32Type::get(context)));
+}

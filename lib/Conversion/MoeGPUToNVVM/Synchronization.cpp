@@ -1,0 +1,184 @@
+//===- Synchronization.cpp - Warp roles and the ring's barriers -----------===//
+//
+// Each stage has two mbarriers. *Full* completes a phase when the stage's
+// weights and rows have arrived, and *empty* when every warp that reads the
+// stage, in the whole cluster, has released it.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Lowering.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+using namespace mlir::moegpu;
+
+/// Spins until the barrier's phase of the given parity has completed. On a new
+/// barrier, parity 1 counts as completed.
+static void wait(TileBuilder &b, Value barrier, Int parity) {
+  scf::WhileOp::create(
+      b, TypeRange(), ValueRange(),
+      [&](OpBuilder &, Location, ValueRange) {
+        Value done = NVVM::MBarrierTryWaitOp::create(b, b.getI1Type(), barrier,
+                                                     parity, /*ticks=*/nullptr);
+        scf::ConditionOp::create(b, b(done) == 0, ValueRange());
+      },
+      [&](OpBuilder &, Location, ValueRange) { scf::YieldOp::create(b); });
+}
+
+static void arrive(TileBuilder &b, Value barrier) {
+  NVVM::MBarrierArriveOp::create(b, Type(), barrier, /*count=*/Value());
+}
+
+static void synchronizeCluster(TileBuilder &b) {
+  NVVM::ClusterArriveOp::create(b, /*aligned=*/UnitAttr());
+  NVVM::ClusterWaitOp::create(b, /*aligned=*/UnitAttr());
+}
+
+static Replacement lowerAwaitInputs(TileBuilder &b, AwaitInputsOp,
+                                    Operands<AwaitInputsOp>) {
+  NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
+  NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::launch_dependents);
+  return {};
+}
+
+static Replacement lowerRing(TileBuilder &b, RingOp op,
+                             Operands<RingOp> operands) {
+  Value base = LLVM::AddressOfOp::create(
+      b, b.pointerType(NVVM::NVVMMemorySpace::Shared), kSharedMemoryName);
+  Ring ring(b, op.getType(), base);
+  ScheduleAttr schedule = ring.schedule;
+  int writers = 1 + (ring.type.getGathers() ? kWarpgroupSize : 1);
+  int readers =
+      kWarpsPerGroup * schedule.getSlabsPerTile() * schedule.getCluster();
+  auto initialize = [&](Value barrier, int arrivals) {
+    NVVM::MBarrierInitOp::create(b, barrier, b.i32(arrivals),
+                                 /*predicate=*/Value());
+  };
+
+  Int thread = b.threadId();
+  b.when(thread < schedule.getStages(), [&] {
+    initialize(ring.fullBarrier(thread), writers);
+    initialize(ring.emptyBarrier(thread), readers);
+    if (schedule.getAlternate())
+      b.when(thread < schedule.getConsumers(),
+             [&] { initialize(ring.turnBarrier(thread), kWarpsPerGroup); });
+    NVVM::FenceMbarrierInitOp::create(b);
+  });
+  b.when(thread == kWarpSize, [&] {
+    for (ValueRange map : operands.getPrefetch())
+      NVVM::PrefetchOp::create(b, /*cacheLevel=*/nullptr,
+                               /*evictPriority=*/nullptr, map.front(),
+                               /*predicate=*/Value(), /*tensormap=*/true);
+  });
+  if (schedule.getCluster() > 1)
+    synchronizeCluster(b);
+  else
+    NVVM::BarrierOp::create(b);
+  return {base};
+}
+
+static Replacement lowerRoles(TileBuilder &b, RolesOp op, Operands<RolesOp>) {
+  RingType ring = op.getRing().getType();
+  ScheduleAttr schedule = ring.getSchedule();
+  auto inlineRole = [&](Region &role, ValueRange arguments) {
+    b.rewriter.inlineBlockBefore(&role.front(), b.getInsertionBlock(),
+                                 b.getInsertionPoint(), arguments);
+  };
+  // Three warpgroups start with 168 registers a thread. The loaders hand on
+  // what they can spare, and a gatherer needs more of its own.
+  bool movesRegisters = schedule.getConsumers() == 2;
+  int loaderRegisters = ring.getGathers() ? 56 : 40;
+  int consumerRegisters = (3 * 168 - loaderRegisters) / 2;
+
+  Int warp = b.warpId();
+  auto loaders = [&] {
+    if (movesRegisters)
+      NVVM::SetMaxRegisterOp::create(b, loaderRegisters,
+                                     NVVM::SetMaxRegisterAction::decrease);
+    if (ring.getGathers())
+      return inlineRole(op.getLoaders().front(), {});
+    for (Region &loader : op.getLoaders())
+      b.when(warp == &loader - op.getLoaders().data(), [&] {
+        b.when(NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()),
+               [&] { inlineRole(loader, {}); });
+      });
+  };
+  b.when(warp < kWarpsPerGroup, loaders, [&] {
+    if (movesRegisters)
+      NVVM::SetMaxRegisterOp::create(b, consumerRegisters,
+                                     NVVM::SetMaxRegisterAction::increase);
+    inlineRole(op.getConsumer(), Value(b.consumerId()));
+  });
+  // No block may leave while another can still signal its barriers.
+  if (schedule.getCluster() > 1)
+    synchronizeCluster(b);
+  return {};
+}
+
+static Replacement lowerAcquire(TileBuilder &b, AcquireOp op,
+                                Operands<AcquireOp> operands) {
+  Ring ring = getRing(b, op, operands);
+  Int position = b(operands.getIndex().front());
+  wait(b, ring.emptyBarrier(position), ring.phase(position) ^ 1);
+  return {};
+}
+
+static Replacement lowerAwait(TileBuilder &b, AwaitOp op,
+                              Operands<AwaitOp> operands) {
+  Ring ring = getRing(b, op, operands);
+  Int position = b(operands.getIndex().front());
+  wait(b, ring.fullBarrier(position), ring.phase(position));
+  // cp.async writes through the generic proxy, but wgmma reads through the
+  // asynchronous one.
+  if (ring.type.getGathers())
+    NVVM::FenceProxyOp::create(
+        b, NVVM::ProxyKind::async_shared,
+        b.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
+  return {};
+}
+
+static Replacement lowerRelease(TileBuilder &b, ReleaseOp op,
+                                Operands<ReleaseOp> operands) {
+  Ring ring = getRing(b, op, operands);
+  Value barrier = ring.emptyBarrier(b(operands.getIndex().front()));
+  Int lane = b.laneId();
+  // Lane n tells block n of the cluster.
+  b.when(lane < ring.schedule.getCluster(), [&] {
+    if (ring.schedule.getCluster() > 1)
+      barrier = NVVM::MapaOp::create(
+          b, b.pointerType(NVVM::NVVMMemorySpace::SharedCluster), barrier,
+          lane);
+    arrive(b, barrier);
+  });
+  return {};
+}
+
+static Replacement lowerTakeTurn(TileBuilder &b, TakeTurnOp op,
+                                 Operands<TakeTurnOp> operands) {
+  Ring ring = getRing(b, op, operands);
+  Int ordinal = b(operands.getIndex().front());
+  // For the first tile this wraps round to parity 1, which passes at once.
+  wait(b, ring.turnBarrier(ordinal),
+       (ordinal - 1) / ring.schedule.getConsumers() % 2);
+  return {};
+}
+
+static Replacement lowerPassTurn(TileBuilder &b, PassTurnOp op,
+                                 Operands<PassTurnOp> operands) {
+  Ring ring = getRing(b, op, operands);
+  Value barrier = ring.turnBarrier(b(operands.getIndex().front()) + 1);
+  b.when(b.laneId() == 0, [&] { arrive(b, barrier); });
+  return {};
+}
+
+void moegpu::populateSynchronizationPatterns(RewritePatternSet &patterns,
+                                             const TypeConverter &converter) {
+  addLowering(patterns, converter, lowerAwaitInputs);
+  addLowering(patterns, converter, lowerRing);
+  addLowering(patterns, converter, lowerRoles);
+  addLowering(patterns, converter, lowerAcquire);
+  addLowering(patterns, converter, lowerAwait);
+  addLowering(patterns, converter, lowerRelease);
+  addLowering(patterns, converter, lowerTakeTurn);
+  addLowering(patterns, converter, lowerPassTurn);
+}

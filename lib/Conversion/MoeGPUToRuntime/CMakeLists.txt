@@ -1,0 +1,3 @@
+moe_add_library(MoeGPUToRuntime
+  MoeGPUToRuntime.cpp
+  LINK MoeGPUDialect)

@@ -1,0 +1,260 @@
+//===- MoeGPUToRuntime.cpp - From launches to runtime calls ---------------===//
+//
+// The functions and tables are those of moe/Runtime/Generated.h.
+//
+//===----------------------------------------------------------------------===//
+
+#include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
+#include "mlir/Conversion/LLVMCommon/Pattern.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "moe/Conversion/Passes.h"
+#include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace mlir::moe {
+#define GEN_PASS_DEF_CONVERTMOEGPUTORUNTIMEPASS
+#include "moe/Conversion/Passes.h.inc"
+} // namespace mlir::moe
+
+using namespace mlir;
+
+namespace {
+struct KernelEntry {
+  int64_t threads;
+  int64_t sharedBytes;
+};
+
+/// The launched kernels by name, in the order of `moeKernels`.
+using KernelTable = llvm::MapVector<StringAttr, KernelEntry>;
+
+class HostBuilder : public ImplicitLocOpBuilder {
+public:
+  HostBuilder(Operation *op, OpBuilder &builder)
+      : ImplicitLocOpBuilder(op->getLoc(), builder), op(op) {}
+
+  Type pointerType() { return getType<LLVM::LLVMPointerType>(); }
+
+  Value integer(unsigned bits, int64_t value) {
+    return LLVM::ConstantOp::create(*this, getIntegerType(bits), value);
+  }
+
+  /// Allocates in the function's entry, so that a loop does not grow the stack.
+  Value allocate(Type type, unsigned alignment = 0) {
+    InsertionGuard guard(*this);
+    setInsertionPointToStart(
+        &op->getParentOfType<FunctionOpInterface>().front());
+    return LLVM::AllocaOp::create(*this, pointerType(), type, integer(64, 1),
+                                  alignment);
+  }
+
+  /// Returns a pointer to an array of `values`.
+  Value spill(ArrayRef<Value> values) {
+    Type type = values.front().getType();
+    Value array = allocate(LLVM::LLVMArrayType::get(type, values.size()));
+    for (auto [index, value] : llvm::enumerate(values))
+      LLVM::StoreOp::create(
+          *this, value,
+          LLVM::GEPOp::create(*this, pointerType(), type, array,
+                              LLVM::GEPArg(static_cast<int32_t>(index))));
+    return array;
+  }
+
+  /// Calls a function of the runtime, and declares it on first use.
+  LLVM::CallOp call(StringRef name, ValueRange arguments, Type result = {}) {
+    auto type = LLVM::LLVMFunctionType::get(
+        result ? result : getType<LLVM::LLVMVoidType>(),
+        llvm::to_vector(arguments.getTypes()));
+    auto module = op->getParentOfType<ModuleOp>();
+    if (!module.lookupSymbol(name)) {
+      InsertionGuard guard(*this);
+      setInsertionPointToStart(module.getBody());
+      LLVM::LLVMFuncOp::create(*this, name, type);
+    }
+    return LLVM::CallOp::create(*this, type, name, arguments);
+  }
+
+private:
+  Operation *op;
+};
+
+struct MultiprocessorsLowering
+    : ConvertOpToLLVMPattern<moegpu::MultiprocessorsOp> {
+  using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
+
+  LogicalResult
+  matchAndRewrite(moegpu::MultiprocessorsOp op, OpAdaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    HostBuilder b(op, rewriter);
+    rewriter.replaceOp(op, b.call("moeGetMultiprocessors", {}, b.getI64Type()));
+    return success();
+  }
+};
+
+struct TensorMapLowering : ConvertOpToLLVMPattern<moegpu::TensorMapOp> {
+  using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
+
+  LogicalResult
+  matchAndRewrite(moegpu::TensorMapOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    HostBuilder b(op, rewriter);
+    MemRefDescriptor source(adaptor.getSource());
+    SmallVector<Value> sizes, strides, box;
+    for (int64_t size : llvm::reverse(op.getSizes()))
+      sizes.push_back(ShapedType::isDynamic(size)
+                          ? source.size(b, b.getLoc(), 0)
+                          : b.integer(64, size));
+    for (int64_t stride : llvm::reverse(op.getStrides().drop_back()))
+      strides.push_back(b.integer(64, stride * moegpu::kElementBytes));
+    for (int64_t size : llvm::reverse(op.getBox()))
+      box.push_back(b.integer(32, size));
+
+    Value map = b.allocate(
+        LLVM::LLVMArrayType::get(b.getI8Type(), moegpu::kTensorMapBytes),
+        moegpu::kTensorMapAlignment);
+    Value base = source.bufferPtr(b, b.getLoc(), *getTypeConverter(),
+                                  op.getSource().getType());
+    b.call("moeEncodeTensorMap",
+           {map, base, b.integer(32, sizes.size()), b.spill(sizes),
+            b.spill(strides), b.spill(box)});
+    rewriter.replaceOp(op, map);
+    return success();
+  }
+};
+
+struct LaunchLowering : ConvertOpToLLVMPattern<gpu::LaunchFuncOp> {
+  LaunchLowering(const LLVMTypeConverter &converter, const KernelTable &kernels)
+      : ConvertOpToLLVMPattern(converter), kernels(kernels) {}
+
+  LogicalResult
+  matchAndRewrite(gpu::LaunchFuncOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    HostBuilder b(op, rewriter);
+    SmallVector<Value> parameters;
+    for (auto [operand, lowered] :
+         llvm::zip(op.getKernelOperands(), adaptor.getKernelOperands())) {
+      // A map is passed by value, and has already been lowered to its address.
+      if (isa<moegpu::TensorMapType>(operand.getType())) {
+        parameters.push_back(lowered);
+        continue;
+      }
+      for (Value field :
+           getTypeConverter()->promoteOperands(b.getLoc(), operand, lowered, b))
+        parameters.push_back(b.spill(field));
+    }
+    int64_t index = kernels.find(op.getKernelName()) - kernels.begin();
+    b.call("moeLaunch",
+           {b.integer(32, index), adaptor.getGridSizeX(), b.spill(parameters)});
+    rewriter.eraseOp(op);
+    return success();
+  }
+
+  const KernelTable &kernels;
+};
+
+struct CopyLowering : ConvertOpToLLVMPattern<memref::CopyOp> {
+  using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
+
+  LogicalResult
+  matchAndRewrite(memref::CopyOp op, OpAdaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const override {
+    auto sourceType = dyn_cast<MemRefType>(op.getSource().getType());
+    auto targetType = dyn_cast<MemRefType>(op.getTarget().getType());
+    for (MemRefType type : {sourceType, targetType})
+      if (!type || !type.areTrailingDimsContiguous(type.getRank()))
+        return rewriter.notifyMatchFailure(op, "the buffers have gaps");
+
+    HostBuilder b(op, rewriter);
+    Location loc = op.getLoc();
+    MemRefDescriptor source(adaptor.getSource()), target(adaptor.getTarget());
+    Value bytes = getSizeInBytes(loc, sourceType.getElementType(), rewriter);
+    for (int64_t dim = 0; dim < sourceType.getRank(); ++dim)
+      bytes = LLVM::MulOp::create(b, bytes, source.size(b, loc, dim));
+    b.call("moeCopy",
+           {target.bufferPtr(b, loc, *getTypeConverter(), targetType),
+            source.bufferPtr(b, loc, *getTypeConverter(), sourceType), bytes});
+    rewriter.eraseOp(op);
+    return success();
+  }
+};
+} // namespace
+
+static FailureOr<KernelTable> collectKernels(ModuleOp module) {
+  KernelTable kernels;
+  WalkResult result = module.walk([&](gpu::LaunchFuncOp launch) -> WalkResult {
+    std::optional<int64_t> threads =
+        getConstantIntValue(launch.getBlockSizeX());
+    Value shared = launch.getDynamicSharedMemorySize();
+    std::optional<int64_t> bytes = shared ? getConstantIntValue(shared) : 0;
+    if (!threads || !bytes || launch.getKernelOperands().empty())
+      return launch.emitOpError() << "needs a constant block size, a constant "
+                                     "size of shared memory and an argument";
+    kernels.insert({launch.getKernelName(), {*threads, *bytes}});
+    return WalkResult::advance();
+  });
+  if (result.wasInterrupted())
+    return failure();
+  return kernels;
+}
+
+static void defineKernelTable(ModuleOp module, const KernelTable &kernels) {
+  auto builder = OpBuilder::atBlockEnd(module.getBody());
+  HostBuilder b(module, builder);
+  auto define = [&](StringRef name, Type type, Attribute value) {
+    return LLVM::GlobalOp::create(b, type, /*isConstant=*/true,
+                                  LLVM::Linkage::External, name, value);
+  };
+  define("moeKernelCount", b.getI32Type(), b.getI32IntegerAttr(kernels.size()));
+
+  auto entryType = LLVM::LLVMStructType::getLiteral(
+      b.getContext(), {b.pointerType(), b.getI32Type(), b.getI32Type()});
+  auto tableType = LLVM::LLVMArrayType::get(entryType, kernels.size());
+  b.createBlock(&define("moeKernels", tableType, {}).getInitializerRegion());
+  Value table = LLVM::ZeroOp::create(b, tableType);
+  for (auto [index, kernel] : llvm::enumerate(kernels)) {
+    auto [name, entry] = kernel;
+    Value text =
+        LLVM::createGlobalString(b.getLoc(), b, "name." + name.str(),
+                                 name.str() + '\0', LLVM::Linkage::Private);
+    SmallVector<Value> fields = {text, b.integer(32, entry.threads),
+                                 b.integer(32, entry.sharedBytes)};
+    for (auto [position, field] : llvm::enumerate(fields))
+      table =
+          LLVM::InsertValueOp::create(b, table, field,
+                                      ArrayRef{static_cast<int64_t>(index),
+                                               static_cast<int64_t>(position)});
+  }
+  LLVM::ReturnOp::create(b, table);
+}
+
+namespace {
+struct ConvertMoeGPUToRuntimePass
+    : moe::impl::ConvertMoeGPUToRuntimePassBase<ConvertMoeGPUToRuntimePass> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    FailureOr<KernelTable> kernels = collectKernels(module);
+    if (failed(kernels))
+      return signalPassFailure();
+
+    LLVMTypeConverter converter(&getContext());
+    converter.addConversion([](moegpu::TensorMapType type) {
+      return LLVM::LLVMPointerType::get(type.getContext());
+    });
+    LLVMConversionTarget target(getContext());
+    target.addIllegalOp<gpu::LaunchFuncOp, memref::CopyOp,
+                        moegpu::MultiprocessorsOp, moegpu::TensorMapOp>();
+    target.addLegalOp<gpu::GPUModuleOp>();
+    target.markOpRecursivelyLegal<gpu::GPUModuleOp>();
+
+    RewritePatternSet patterns(&getContext());
+    patterns.add<CopyLowering, MultiprocessorsLowering, TensorMapLowering>(
+        converter);
+    patterns.add<LaunchLowering>(converter, *kernels);
+    if (failed(applyPartialConversion(module, target, std::move(patterns))))
+      return signalPassFailure();
+    defineKernelTable(module, *kernels);
+  }
+};
+} // namespace

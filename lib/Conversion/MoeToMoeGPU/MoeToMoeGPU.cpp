@@ -1,0 +1,276 @@
+//===- MoeToMoeGPU.cpp - From moe ops to kernel ops -----------------------===//
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Transforms/DialectConversion.h"
+#include "moe/Conversion/Passes.h"
+#include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
+#include "moe/Dialect/MoeGPU/Utils/KernelBuilder.h"
+
+namespace mlir::moe {
+#define GEN_PASS_DEF_CONVERTMOETOMOEGPUPASS
+#include "moe/Conversion/Passes.h.inc"
+} // namespace mlir::moe
+
+using namespace mlir;
+using moegpu::Int;
+using moegpu::KernelBuilder;
+
+namespace {
+/// The tensors that stand for a plan, as `moe_gpu.order` gives them.
+enum PlanPart { kPositions, kSources, kTiles, kCounts, kNumPlanParts };
+} // namespace
+
+static SmallVector<Type> getPlanTypes(moe::PlanType plan) {
+  Type i32 = IntegerType::get(plan.getContext(), 32);
+  int64_t dynamic = ShapedType::kDynamic;
+  return {RankedTensorType::get({dynamic, plan.getTopK()}, i32),
+          RankedTensorType::get(dynamic, i32),
+          RankedTensorType::get({dynamic, moegpu::kTileWidth}, i32),
+          RankedTensorType::get(plan.getNumExperts(), i32)};
+}
+
+/// Asks the destination rather than the result, which fusion may remove.
+static Int getRowCount(KernelBuilder &b, Value tensor) {
+  if (auto kernel = tensor.getDefiningOp<DestinationStyleOpInterface>())
+    tensor = kernel.getTiedOpOperand(cast<OpResult>(tensor))->get();
+  if (auto empty = tensor.getDefiningOp<tensor::EmptyOp>())
+    return b(empty.getDynamicSize(0));
+  return b(tensor::DimOp::create(b, tensor, 0));
+}
+
+static Value createEmpty(KernelBuilder &b, Type type, Int rows) {
+  return tensor::EmptyOp::create(b, type, Value(rows));
+}
+
+/// Returns a destination of `type` with as many rows as `like`.
+static Value createEmptyLike(KernelBuilder &b, Type type, Value like) {
+  if (cast<ShapedType>(type).hasStaticShape())
+    return tensor::EmptyOp::create(b, type, ValueRange());
+  return createEmpty(b, type, getRowCount(b, like));
+}
+
+/// Gives `kernel` the body that multiplies its one argument by `scale`.
+static void addScalingBody(KernelBuilder &b, Operation *kernel, float scale) {
+  OpBuilder::InsertionGuard guard(b);
+  Value value =
+      b.createBlock(&kernel->getRegion(0), {}, b.getF32Type(), b.getLoc())
+          ->getArgument(0);
+  if (scale != 1)
+    value = arith::MulFOp::create(
+        b, value, arith::ConstantOp::create(b, b.getF32FloatAttr(scale)));
+  moe::YieldOp::create(b, value);
+}
+
+/// Appends zero columns until the rows are aligned for the copy engine.
+static Value alignRows(KernelBuilder &b, Value tensor) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  SmallVector<int64_t> shape(type.getShape());
+  shape.back() = llvm::alignTo(shape.back(), moegpu::kVectorElements);
+  if (shape == type.getShape())
+    return tensor;
+  Value padded = createEmptyLike(b, type.clone(shape), tensor);
+  return moegpu::CopyOp::create(b, padded.getType(), tensor, nullptr, padded)
+      .getResult(0);
+}
+
+namespace {
+/// Converts an op by the overload of `convert` for it.
+template <typename OpT>
+struct Conversion : OpConversionPattern<OpT> {
+  using OpConversionPattern<OpT>::OpConversionPattern;
+  using Adaptor = typename OpConversionPattern<OpT>::OneToNOpAdaptor;
+
+  LogicalResult
+  matchAndRewrite(OpT op, Adaptor adaptor,
+                  ConversionPatternRewriter &rewriter) const final {
+    KernelBuilder b(op.getLoc(), rewriter);
+    convert(op, adaptor, b, rewriter);
+    return success();
+  }
+
+  static void convert(OpT op, Adaptor adaptor, KernelBuilder &b,
+                      ConversionPatternRewriter &rewriter);
+};
+} // namespace
+
+template <>
+void Conversion<moe::RouteOp>::convert(moe::RouteOp op, Adaptor adaptor,
+                                       KernelBuilder &b,
+                                       ConversionPatternRewriter &rewriter) {
+  Value logits = adaptor.getLogits().front();
+  Value bias = op.getBias() ? adaptor.getBias().front() : Value();
+  Value ids = createEmptyLike(b, op.getIds().getType(), logits);
+  Value weights = createEmptyLike(b, op.getWeights().getType(), logits);
+  rewriter.replaceOpWithNewOp<moegpu::RouteOp>(
+      op, op.getResultTypes(), logits, bias, ids, weights,
+      b.getAttr<moegpu::RoutingAttr>(op.getScore(), op.getGroupsAttr(),
+                                     op.getRenormalizeAttr()));
+}
+
+template <>
+void Conversion<moe::DispatchOp>::convert(moe::DispatchOp op, Adaptor adaptor,
+                                          KernelBuilder &b,
+                                          ConversionPatternRewriter &rewriter) {
+  moe::PlanType plan = op.getPlan().getType();
+  Value ids = adaptor.getIds().front();
+  Int tokens = getRowCount(b, ids);
+  Int rows = tokens * plan.getTopK();
+  // A ragged tile for each expert, and the entry that counts them.
+  Int tiles = rows / moegpu::kMinTileRows + (plan.getNumExperts() + 1);
+
+  SmallVector<Type> types = getPlanTypes(plan);
+  types.push_back(RankedTensorType::get(
+      {moegpu::kMaxOrderBlocks, plan.getNumExperts() + 1}, b.getI32Type()));
+  SmallVector<Value> operands = {ids,
+                                 createEmpty(b, types[kPositions], tokens),
+                                 createEmpty(b, types[kSources], rows),
+                                 createEmpty(b, types[kTiles], tiles),
+                                 createEmptyLike(b, types[kCounts], ids),
+                                 createEmptyLike(b, types.back(), ids)};
+  ValueRange parts = moegpu::OrderOp::create(b, types, operands)
+                         .getResults()
+                         .take_front(kNumPlanParts);
+
+  Type type = op.getRows().getType();
+  auto copy =
+      moegpu::CopyOp::create(b, type, adaptor.getInput().front(),
+                             parts[kSources], createEmpty(b, type, rows));
+  rewriter.replaceOpWithMultiple(op, {copy.getResults(), parts});
+}
+
+template <>
+void Conversion<moe::ExpertCountsOp>::convert(
+    moe::ExpertCountsOp op, Adaptor adaptor, KernelBuilder &,
+    ConversionPatternRewriter &rewriter) {
+  rewriter.replaceOp(op, adaptor.getPlan()[kCounts]);
+}
+
+template <>
+void Conversion<moe::CombineOp>::convert(moe::CombineOp op, Adaptor adaptor,
+                                         KernelBuilder &b,
+                                         ConversionPatternRewriter &rewriter) {
+  Value positions = adaptor.getPlan()[kPositions];
+  auto combine = moegpu::CombineOp::create(
+      b, op.getType(), adaptor.getRows().front(), positions,
+      adaptor.getWeights().front(), ValueRange(),
+      createEmptyLike(b, op.getType(), positions));
+  addScalingBody(b, combine, op.getScale().convertToFloat());
+  rewriter.replaceOp(op, combine);
+}
+
+static Operation *createMatmul(KernelBuilder &b, Type type, Value input,
+                               Value weights, Value tiles) {
+  input = alignRows(b, input);
+  weights = alignRows(b, weights);
+  auto matmul = moegpu::MatmulOp::create(
+      b, type, input, weights, tiles, /*sources=*/nullptr,
+      createEmptyLike(b, type, input), /*gating=*/nullptr,
+      /*schedule=*/nullptr);
+  addScalingBody(b, matmul, 1);
+  return matmul;
+}
+
+template <>
+void Conversion<moe::MatmulOp>::convert(moe::MatmulOp op, Adaptor adaptor,
+                                        KernelBuilder &b,
+                                        ConversionPatternRewriter &rewriter) {
+  rewriter.replaceOp(op,
+                     createMatmul(b, op.getType(), adaptor.getInput().front(),
+                                  adaptor.getWeights().front(), nullptr));
+}
+
+template <>
+void Conversion<moe::ExpertMatmulOp>::convert(
+    moe::ExpertMatmulOp op, Adaptor adaptor, KernelBuilder &b,
+    ConversionPatternRewriter &rewriter) {
+  rewriter.replaceOp(op,
+                     createMatmul(b, op.getType(), adaptor.getInput().front(),
+                                  adaptor.getWeights().front(),
+                                  adaptor.getPlan()[kTiles]));
+}
+
+static void replaceWithMap(Operation *op, ArrayRef<ValueRange> operands,
+                           moe::GatingAttr gating, KernelBuilder &b,
+                           ConversionPatternRewriter &rewriter) {
+  auto inputs = llvm::map_to_vector(
+      operands, [](ValueRange values) { return values.front(); });
+  Value like = *llvm::find_if(
+      inputs, [](Value input) { return moe::isRowsType(input.getType()); });
+  Type type = op->getResult(0).getType();
+  auto map = moegpu::MapOp::create(b, type, inputs,
+                                   createEmptyLike(b, type, like), gating);
+  rewriter.inlineRegionBefore(op->getRegion(0), map.getBody(),
+                              map.getBody().end());
+  rewriter.replaceOp(op, map);
+}
+
+template <>
+void Conversion<moe::ActivationOp>::convert(
+    moe::ActivationOp op, Adaptor adaptor, KernelBuilder &b,
+    ConversionPatternRewriter &rewriter) {
+  replaceWithMap(op, adaptor.getOperands(), op.getGatingAttr(), b, rewriter);
+}
+
+template <>
+void Conversion<moe::ElementwiseOp>::convert(
+    moe::ElementwiseOp op, Adaptor adaptor, KernelBuilder &b,
+    ConversionPatternRewriter &rewriter) {
+  replaceWithMap(op, adaptor.getOperands(), /*gating=*/nullptr, b, rewriter);
+}
+
+/// Explains what the GPU cannot do, ahead of a conversion that could only say
+/// that it failed.
+static LogicalResult verifySupported(Operation *op) {
+  if (isa<moe::MatmulOp, moe::ExpertMatmulOp>(op) &&
+      getElementTypeOrSelf(op->getOperand(0)).isF32())
+    return op->emitOpError() << "multiplies f32, but sm_90a takes bf16 or f16; "
+                                "f32 layers run on the CPU";
+  int64_t experts = 0;
+  if (auto route = dyn_cast<moe::RouteOp>(op))
+    experts = route.getNumExperts();
+  else if (auto dispatch = dyn_cast<moe::DispatchOp>(op))
+    experts = dispatch.getPlan().getType().getNumExperts();
+  if (experts > moegpu::kMaxExperts)
+    return op->emitOpError() << "has " << experts << " experts, but sm_90a "
+                             << "takes at most " << moegpu::kMaxExperts;
+  return success();
+}
+
+namespace {
+struct ConvertMoeToMoeGPUPass
+    : moe::impl::ConvertMoeToMoeGPUPassBase<ConvertMoeToMoeGPUPass> {
+  void runOnOperation() override {
+    if (getOperation()
+            ->walk(
+                [](Operation *op) { return WalkResult(verifySupported(op)); })
+            .wasInterrupted())
+      return signalPassFailure();
+
+    TypeConverter converter;
+    converter.addConversion([](Type type) { return type; });
+    converter.addConversion(
+        [](moe::PlanType plan, SmallVectorImpl<Type> &types) {
+          types.append(getPlanTypes(plan));
+          return success();
+        });
+
+    ConversionTarget target(getContext());
+    target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
+    target.addIllegalDialect<moe::MoeDialect>();
+    target.addLegalOp<moe::YieldOp>();
+
+    RewritePatternSet patterns(&getContext());
+    patterns
+        .add<Conversion<moe::ActivationOp>, Conversion<moe::CombineOp>,
+             Conversion<moe::DispatchOp>, Conversion<moe::ElementwiseOp>,
+             Conversion<moe::ExpertCountsOp>, Conversion<moe::ExpertMatmulOp>,
+             Conversion<moe::MatmulOp>, Conversion<moe::RouteOp>>(
+            converter, &getContext());
+    if (failed(applyPartialConversion(getOperation(), target,
+                                      std::move(patterns))))
+      signalPassFailure();
+  }
+};
+} // namespace

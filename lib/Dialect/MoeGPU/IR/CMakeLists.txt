@@ -1,0 +1,5 @@
+moe_add_library(MoeGPUDialect
+  MoeGPUDialect.cpp
+  MoeGPUOps.cpp
+  SharedLayout.cpp
+  LINK MoeDialect)

@@ -1,0 +1,44 @@
+//===- SharedLayout.cpp - Where a ring's parts lie ------------------------===//
+
+#include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::moegpu;
+
+RingType moegpu::getRingType(MatmulOp op, ScheduleAttr schedule) {
+  // Staging transposes 16-bit values into whole, aligned vectors.
+  bool staged = !getElementTypeOrSelf(op.getOutput()).isF32() &&
+                moe::getWidth(op.getOutput()) % kVectorElements == 0;
+  int columns = schedule.getSlab() / (op.getGating() ? 2 : 1);
+  return RingType::get(op.getContext(), getElementTypeOrSelf(op.getInput()),
+                       schedule, static_cast<bool>(op.getSources()),
+                       staged ? columns : 0);
+}
+
+SharedLayout::SharedLayout(RingType ring) {
+  ScheduleAttr schedule = ring.getSchedule();
+  panels = schedule.getDepth() / kLineElements;
+  weightPanelBytes = schedule.getWeightRows() * kLineBytes;
+  rowPanelBytes = schedule.getRows() * kLineBytes;
+  rowsOffset = panels * weightPanelBytes;
+  stageBytes = rowsOffset + panels * rowPanelBytes;
+
+  // The padding spreads a column's rows over all banks.
+  int columns = ring.getStagedColumns();
+  stagingPitch = columns ? columns * kElementBytes + kVectorBytes : 0;
+  stagingOffset = schedule.getStages() * stageBytes;
+
+  // More staged rows mean fewer barriers, but are not worth a stage.
+  for (int rows : {32, 16}) {
+    stagedRows = std::min(rows, schedule.getStep());
+    fullOffset =
+        stagingOffset + schedule.getConsumers() * 2 * stagedRows * stagingPitch;
+    emptyOffset = fullOffset + schedule.getStages() * kBarrierBytes;
+    turnOffset = emptyOffset + schedule.getStages() * kBarrierBytes;
+    totalBytes = turnOffset + schedule.getConsumers() * kBarrierBytes;
+    if (totalBytes <= kMaxSharedBytes)
+      break;
+  }
+}

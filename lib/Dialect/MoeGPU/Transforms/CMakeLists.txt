@@ -1,0 +1,14 @@
+moe_add_library(MoeGPUTransforms
+  BufferizableOpInterfaceImpl.cpp
+  BuildKernels.cpp
+  Fuse.cpp
+  HoistPadding.cpp
+  Kernels/Matmul.cpp
+  Kernels/Order.cpp
+  Kernels/Route.cpp
+  Kernels/Rowwise.cpp
+  OutlineKernels.cpp
+  OverlapLaunches.cpp
+  ScheduleRules.cpp
+  SelectSchedules.cpp
+  LINK MoeGPUDialect MoeGPUUtils MoeUtils)

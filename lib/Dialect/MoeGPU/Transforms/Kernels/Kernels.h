@@ -1,0 +1,47 @@
+//===- Kernels.h - The kernel generators ------------------------*- C++ -*-===//
+
+#ifndef MOE_LIB_DIALECT_MOEGPU_TRANSFORMS_KERNELS_KERNELS_H
+#define MOE_LIB_DIALECT_MOEGPU_TRANSFORMS_KERNELS_KERNELS_H
+
+#include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
+#include "moe/Dialect/MoeGPU/Utils/KernelBuilder.h"
+
+namespace mlir::moegpu {
+
+/// Each of these inserts the launches that do what `op` does on its buffers.
+void buildKernel(KernelBuilder &b, CombineOp op);
+void buildKernel(KernelBuilder &b, CopyOp op);
+void buildKernel(KernelBuilder &b, MapOp op);
+void buildKernel(KernelBuilder &b, MatmulOp op);
+void buildKernel(KernelBuilder &b, OrderOp op);
+void buildKernel(KernelBuilder &b, RouteAndOrderOp op);
+void buildKernel(KernelBuilder &b, RouteOp op);
+
+struct Launch {
+  std::string name;
+  /// Zero blocks skip the launch.
+  Int blocks;
+  int threads;
+  int sharedBytes = 0;
+};
+
+/// Inserts a `gpu.launch`, whose `body` may use any value of the host.
+void emitLaunch(KernelBuilder &b, const Launch &launch,
+                function_ref<void()> body);
+
+struct Routing {
+  template <typename OpT>
+  explicit Routing(OpT op)
+      : options(op.getRouting()), logits(op.getLogits()), bias(op.getBias()),
+        ids(op.getIds()), weights(op.getWeights()) {}
+
+  RoutingAttr options;
+  Value logits, bias, ids, weights;
+};
+
+/// Makes the calling warp route one token.
+void emitRouteToken(KernelBuilder &b, const Routing &routing, Int token);
+
+} // namespace mlir::moegpu
+
+#endif // MOE_LIB_DIALECT_MOEGPU_TRANSFORMS_KERNELS_KERNELS_H

@@ -1,0 +1,283 @@
+//===- Order.cpp - Sorting slots by expert --------------------------------===//
+//
+// A counting sort. Each block routes a run of tokens and counts its slots, and
+// a second launch adds up the blocks' counts and places the slots. A lone block
+// has all the counts already, so a small batch takes one launch.
+//
+// Slots without an expert fall into one more bucket, after the last expert's.
+// Shared-memory atomics decide the order within a bucket, which no result
+// depends on.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Kernels.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace mlir::moegpu;
+using Values = KernelBuilder::Values;
+
+namespace {
+class OrderKernels {
+public:
+  template <typename OpT>
+  OrderKernels(KernelBuilder &b, OpT op, std::optional<Routing> routing)
+      : b(b), routing(routing), ids(op.getIds()), positions(op.getPositions()),
+        sources(op.getSources()), tiles(op.getTiles()), counts(op.getCounts()),
+        scratch(op.getScratch()), tileRows(b(op.getTileRows()[0])),
+        tileStep(b(op.getTileRows()[1])), topK(moe::getWidth(ids)),
+        experts(moe::getWidth(counts)), buckets(experts + 1),
+        // Routing many experts needs more registers than 1024 threads have.
+        threads(experts <= 512 ? 1024 : 256) {}
+
+  void build();
+
+private:
+  void setUpBlock();
+  std::pair<Int, Int> getTokens();
+  void forEachSlot(function_ref<void(Int, Int, Int)> body);
+  Int addAtomically(Value counters, Int index, Int amount);
+  SmallVector<Int> sumEarlierThreads(ArrayRef<Int> values);
+
+  void countSlots();
+  void addUpBlocks();
+  Int countTiles(Int bucket, Int rows);
+  void writeTiles(Int expert, Int firstRow, Int rows, Int firstTile);
+  void placeBuckets();
+  void placeSlots();
+
+  KernelBuilder &b;
+  std::optional<Routing> routing;
+  Value ids, positions, sources, tiles, counts, scratch;
+  Int tileRows, tileStep;
+  int64_t topK, experts, buckets;
+  int threads;
+
+  /// In shared memory: each bucket's size; where this block's next slot goes,
+  /// at first within the bucket; and two sums for each warp.
+  Value sizes, cursors, warpSums;
+};
+} // namespace
+
+constexpr int kCounterBytes = 4;
+constexpr int kWarpSums = 2 * kWarpSize;
+
+//===----------------------------------------------------------------------===//
+// Tools
+//===----------------------------------------------------------------------===//
+
+void OrderKernels::setUpBlock() {
+  auto space = b.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
+  auto typeOf = [&](int64_t length, Type element) {
+    return MemRefType::get(length, element, AffineMap(), space);
+  };
+  Value shared = gpu::DynamicSharedMemoryOp::create(
+      b, typeOf(ShapedType::kDynamic, b.getI8Type()));
+  auto view = [&](int64_t first, int64_t length) -> Value {
+    return memref::ViewOp::create(b, typeOf(length, b.getI32Type()), shared,
+                                  b.index(first * kCounterBytes), ValueRange());
+  };
+  sizes = view(0, buckets);
+  cursors = view(buckets, buckets);
+  warpSums = view(2 * buckets, kWarpSums);
+
+  b.forEach(b.threadId(), buckets, threads, [&](Int bucket) {
+    b.store(b.i32(0), sizes, bucket);
+    b.store(b.i32(0), cursors, bucket);
+  });
+  AwaitInputsOp::create(b);
+}
+
+/// Returns the start and the end of this block's tokens.
+std::pair<Int, Int> OrderKernels::getTokens() {
+  Int tokens = b.rowCount(ids).toI32();
+  Int share = tokens.ceilDiv(b.numBlocks());
+  Int first = (b.blockId() * share).min(tokens);
+  return {first, first + share.min(tokens - first)};
+}
+
+/// Shares this block's slots among its threads, as token, slot and bucket.
+void OrderKernels::forEachSlot(function_ref<void(Int, Int, Int)> body) {
+  auto [first, end] = getTokens();
+  b.forEach(first * topK + b.threadId(), end * topK, threads, [&](Int index) {
+    Int token = index / topK, slot = index % topK;
+    // Unsigned, a negative id is as far out of range as a large one.
+    body(token, slot, b(b.load(ids, {token, slot})).min(experts).toI32());
+  });
+}
+
+Int OrderKernels::addAtomically(Value counters, Int index, Int amount) {
+  return b(memref::AtomicRMWOp::create(b, arith::AtomicRMWKind::addi, amount,
+                                       counters, Value(index.toIndex())));
+}
+
+/// Returns, for each of `values`, its sum over the threads before this one.
+SmallVector<Int> OrderKernels::sumEarlierThreads(ArrayRef<Int> values) {
+  Int lane = b.laneId(), warp = b.warpId();
+  SmallVector<Int> sums;
+  for (auto [index, value] : llvm::enumerate(values)) {
+    Int sum = value;
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      auto earlier = gpu::ShuffleOp::create(b, sum, distance, kWarpSize,
+                                            gpu::ShuffleMode::UP);
+      sum = (lane >= distance).select(sum + b(earlier.getShuffleResult()), sum);
+    }
+    Int address = warp + index * kWarpSize;
+    b.when(lane == kWarpSize - 1, [&] { b.store(sum, warpSums, address); });
+    sums.push_back(sum - value);
+  }
+  gpu::BarrierOp::create(b);
+  for (auto [index, sum] : llvm::enumerate(sums)) {
+    Int address = lane + index * kWarpSize;
+    Value earlier = b.whenOr(
+        lane < warp, [&] { return b.load(warpSums, address); }, b.i32(0));
+    sum =
+        sum + b(gpu::SubgroupReduceOp::create(
+                  b, earlier, gpu::AllReduceOperation::ADD, /*uniform=*/true));
+  }
+  return sums;
+}
+
+//===----------------------------------------------------------------------===//
+// Counting
+//===----------------------------------------------------------------------===//
+
+void OrderKernels::countSlots() {
+  if (routing) {
+    auto [first, end] = getTokens();
+    b.forEach(first + b.warpId(), end, threads / kWarpSize,
+              [&](Int token) { emitRouteToken(b, *routing, token); });
+  }
+  gpu::BarrierOp::create(b);
+  forEachSlot(
+      [&](Int, Int, Int bucket) { addAtomically(sizes, bucket, b.i32(1)); });
+  gpu::BarrierOp::create(b);
+}
+
+/// Finds the buckets' sizes, and how much of each goes to earlier blocks.
+void OrderKernels::addUpBlocks() {
+  gpu::BarrierOp::create(b);
+  int64_t threadsPerBucket = std::max<int64_t>(1, threads / buckets);
+  b.forEach(b.threadId(), threadsPerBucket * buckets, threads, [&](Int index) {
+    Int bucket = index % buckets;
+    Values sums = b.fold(
+        index / buckets, b.numBlocks(), threadsPerBucket, {b.i32(0), b.i32(0)},
+        [&](Int block, ValueRange sums) {
+          Int count = b(b.load(scratch, {block, bucket}));
+          return Values{b(sums[0]) + count,
+                        b(sums[1]) + (block < b.blockId()).select(count, 0)};
+        });
+    addAtomically(sizes, bucket, b(sums[0]));
+    addAtomically(cursors, bucket, b(sums[1]));
+  });
+  gpu::BarrierOp::create(b);
+}
+
+//===----------------------------------------------------------------------===//
+// Placing
+//===----------------------------------------------------------------------===//
+
+Int OrderKernels::countTiles(Int bucket, Int rows) {
+  return (bucket < experts).select(rows.ceilDiv(tileRows), 0);
+}
+
+/// Cuts an expert's rows into tiles of nearly equal size: a sliver would load
+/// as many weights as a full tile, and have no arithmetic to hide them behind.
+void OrderKernels::writeTiles(Int expert, Int firstRow, Int rows,
+                              Int firstTile) {
+  Int steps = rows.ceilDiv(tileStep);
+  Int numTiles = countTiles(expert, rows);
+  b.forEach(b.blockId(), numTiles, b.numBlocks(), [&](Int tile) {
+    auto startOf = [&](Int tile) {
+      Int step = tile * (steps / numTiles) + tile.min(steps % numTiles);
+      return (step * tileStep).min(rows);
+    };
+    Values entry(kTileWidth, b.i32(0));
+    entry[kTileExpert] = expert;
+    entry[kTileRow] = firstRow + startOf(tile);
+    entry[kTileCount] = startOf(tile + 1) - startOf(tile);
+    b.storeVector(vector::FromElementsOp::create(
+                      b, VectorType::get(kTileWidth, b.getI32Type()), entry),
+                  tiles, {firstTile + tile + 1, b.i32(0)});
+  });
+}
+
+/// Moves the cursors to their buckets' rows, and writes the tiles and counts.
+void OrderKernels::placeBuckets() {
+  int64_t bucketsPerThread = llvm::divideCeilSigned(buckets, threads);
+  Int first = b.threadId() * bucketsPerThread;
+  Int end = (first + bucketsPerThread).min(buckets);
+  // Runs over this thread's buckets, and counts the rows and tiles passed.
+  auto scan = [&](ArrayRef<Value> start,
+                  function_ref<void(Int, Int, Int, Int)> body) {
+    return b.fold(first, end, 1, start, [&](Int bucket, ValueRange passed) {
+      Int rows = b(b.load(sizes, bucket));
+      if (body)
+        body(bucket, rows, b(passed[0]), b(passed[1]));
+      return Values{b(passed[0]) + rows,
+                    b(passed[1]) + countTiles(bucket, rows)};
+    });
+  };
+
+  Values own = scan({b.i32(0), b.i32(0)}, nullptr);
+  SmallVector<Int> start = sumEarlierThreads({b(own[0]), b(own[1])});
+  scan({start[0], start[1]}, [&](Int bucket, Int rows, Int row, Int tile) {
+    b.store(b(b.load(cursors, bucket)) + row, cursors, bucket);
+    writeTiles(bucket, row, rows, tile);
+    b.when(b.blockId() == 0, [&] {
+      b.when(
+          bucket < experts, [&] { b.store(rows, counts, bucket); },
+          [&] { b.store(tile, tiles, {b.i32(0), b.i32(0)}); });
+    });
+  });
+  gpu::BarrierOp::create(b);
+}
+
+void OrderKernels::placeSlots() {
+  placeBuckets();
+  forEachSlot([&](Int token, Int slot, Int bucket) {
+    Int row = addAtomically(cursors, bucket, b.i32(1));
+    b.store(token, sources, row);
+    b.store((bucket < experts).select(row, -1), positions, {token, slot});
+  });
+}
+
+void OrderKernels::build() {
+  // A warp routes a token in about the time that a thread counts a slot. Even
+  // without tokens, one block has counts to write.
+  int64_t tokensPerBlock =
+      routing ? threads / kWarpSize : llvm::divideCeilSigned(threads, topK);
+  Int blocks =
+      b.rowCount(ids).ceilDiv(tokensPerBlock).max(1).min(kMaxOrderBlocks);
+  int sharedBytes = (2 * buckets + kWarpSums) * kCounterBytes;
+
+  emitLaunch(
+      b, {routing ? "route_and_count" : "count", blocks, threads, sharedBytes},
+      [&] {
+        setUpBlock();
+        countSlots();
+        b.when(
+            b.numBlocks() == 1, [&] { placeSlots(); },
+            [&] {
+              b.forEach(b.threadId(), buckets, threads, [&](Int bucket) {
+                b.store(b.load(sizes, bucket), scratch, {b.blockId(), bucket});
+              });
+            });
+      });
+  emitLaunch(b, {"place", (blocks > 1).select(blocks, 0), threads, sharedBytes},
+             [&] {
+               setUpBlock();
+               addUpBlocks();
+               placeSlots();
+             });
+}
+
+void moegpu::buildKernel(KernelBuilder &b, OrderOp op) {
+  OrderKernels(b, op, std::nullopt).build();
+}
+
+void moegpu::buildKernel(KernelBuilder &b, RouteAndOrderOp op) {
+  OrderKernels(b, op, Routing(op)).build();
+}

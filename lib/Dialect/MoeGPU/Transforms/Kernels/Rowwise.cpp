@@ -1,0 +1,196 @@
+//===- Rowwise.cpp - Copy, map and combine kernels ------------------------===//
+//
+// These are bound by memory. Each thread makes one piece of one output row, as
+// wide as the rows' alignment allows.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Kernels.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "moe/Dialect/Moe/Utils/ScalarMath.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::moegpu;
+using moe::getWidth;
+using Values = KernelBuilder::Values;
+
+namespace {
+struct Piece {
+  Int row;
+  Int column;
+  int64_t length;
+};
+} // namespace
+
+static int64_t getPieceLength(Value buffer) {
+  return std::gcd(getWidth(buffer), int64_t{kVectorElements});
+}
+
+/// Launches a thread for each piece of `output`. `body` must await the inputs.
+static void launchOverPieces(KernelBuilder &b, StringRef name, Value output,
+                             int64_t length,
+                             function_ref<void(const Piece &)> body) {
+  constexpr int kThreads = 256;
+  int64_t piecesPerRow = getWidth(output) / length;
+  Int pieces = b.rowCount(output) * piecesPerRow;
+  emitLaunch(b, {name.str(), pieces.ceilDiv(kThreads), kThreads}, [&] {
+    Int index = b.blockId().toIndex() * kThreads + b.threadId().toIndex();
+    b.when(index < pieces, [&] {
+      body({index / piecesPerRow, index % piecesPerRow * length, length});
+    });
+  });
+}
+
+/// Loads what an elementwise input holds for `piece`, broadcast if need be.
+static Value loadInput(KernelBuilder &b, Value input, const Piece &piece) {
+  if (cast<MemRefType>(input.getType()).getRank() == 1)
+    return b.loadVector(piece.length, input, piece.column);
+  if (getWidth(input) > 1)
+    return b.loadVector(piece.length, input, {piece.row, piece.column});
+  return vector::BroadcastOp::create(
+      b, VectorType::get(piece.length, getElementTypeOrSelf(input)),
+      b.load(input, {piece.row, b.index(0)}));
+}
+
+/// Applies `body` to each element of the vectors, and stores the results.
+static void mapAndStore(KernelBuilder &b, Region &body, ArrayRef<Value> vectors,
+                        Value output, const Piece &piece) {
+  Values results;
+  for (int64_t i = 0; i < piece.length; ++i) {
+    Values arguments = llvm::map_to_vector(vectors, [&](Value vector) {
+      return moe::convertFloat(b, vector::ExtractOp::create(b, vector, i),
+                               b.getF32Type());
+    });
+    results.push_back(moe::cloneScalarBody(b, body, arguments));
+  }
+  Value result = vector::FromElementsOp::create(
+      b, VectorType::get(piece.length, b.getF32Type()), results);
+  b.storeVector(moe::convertFloat(b, result, getElementTypeOrSelf(output)),
+                output, {piece.row, piece.column});
+}
+
+//===----------------------------------------------------------------------===//
+// Copy
+//===----------------------------------------------------------------------===//
+
+/// Views a stack of matrices as one.
+static Value asMatrix(KernelBuilder &b, Value buffer) {
+  if (cast<MemRefType>(buffer.getType()).getRank() == 2)
+    return buffer;
+  return memref::CollapseShapeOp::create(
+      b, buffer, ArrayRef<ReassociationIndices>{{0, 1}, {2}});
+}
+
+void moegpu::buildKernel(KernelBuilder &b, CopyOp op) {
+  Value input = asMatrix(b, op.getInput());
+  Value output = asMatrix(b, op.getOutput());
+  int64_t length = std::min(getPieceLength(input), getPieceLength(output));
+  launchOverPieces(b, "copy", output, length, [&](const Piece &piece) {
+    AwaitInputsOp::create(b);
+    Int row =
+        op.getSources() ? b(b.load(op.getSources(), piece.row)) : piece.row;
+    Value values = b.whenOr(
+        piece.column < getWidth(input),
+        [&] { return b.loadVector(length, input, {row, piece.column}); },
+        b.zero(VectorType::get(length, getElementTypeOrSelf(input))));
+    b.storeVector(values, output, {piece.row, piece.column});
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Map
+//===----------------------------------------------------------------------===//
+
+static Values loadGateAndUp(KernelBuilder &b, Value input, moe::Gating gating,
+                            const Piece &piece) {
+  if (gating == moe::Gating::Stacked)
+    return {b.loadVector(piece.length, input, {piece.row, piece.column}),
+            b.loadVector(piece.length, input,
+                         {piece.row, piece.column + getWidth(input) / 2})};
+  Value pairs =
+      b.loadVector(2 * piece.length, input, {piece.row, piece.column * 2});
+  return vector::DeinterleaveOp::create(b, pairs).getResults();
+}
+
+void moegpu::buildKernel(KernelBuilder &b, MapOp op) {
+  Value output = op.getOutput();
+  auto body = [&](const Piece &piece) {
+    AwaitInputsOp::create(b);
+    Values vectors;
+    for (Value input : op.getInputs()) {
+      if (op.getGating())
+        vectors.append(loadGateAndUp(b, input, *op.getGating(), piece));
+      else
+        vectors.push_back(loadInput(b, input, piece));
+    }
+    mapAndStore(b, op.getBody(), vectors, output, piece);
+  };
+  launchOverPieces(b, "map", output, getPieceLength(output), body);
+}
+
+//===----------------------------------------------------------------------===//
+// Combine
+//===----------------------------------------------------------------------===//
+
+/// Adds `count` slots, from `first` on, to `sum`. All their loads are issued
+/// before any is used.
+static Value addSlots(KernelBuilder &b, CombineOp op, const Piece &piece,
+                      Int first, int64_t count, Value sum) {
+  Type f32 = b.getF32Type();
+  Values positions, weights, rows;
+  for (int64_t i = 0; i < count; ++i) {
+    positions.push_back(b.load(op.getPositions(), {piece.row, first + i}));
+    weights.push_back(b.load(op.getWeights(), {piece.row, first + i}));
+  }
+  if (op.getEarly())
+    AwaitInputsOp::create(b);
+
+  Value noRow =
+      b.zero(VectorType::get(piece.length, getElementTypeOrSelf(op.getRows())));
+  for (Value position : positions)
+    rows.push_back(b.whenOr(
+        b(position) != -1,
+        [&] {
+          return b.loadVector(piece.length, op.getRows(),
+                              {b(position), piece.column});
+        },
+        noRow));
+  for (auto [position, weight, row] : llvm::zip(positions, weights, rows)) {
+    Value factor = arith::SelectOp::create(
+        b, b(position) != -1, moe::convertFloat(b, weight, f32), b.zero(f32));
+    factor = vector::BroadcastOp::create(b, sum.getType(), factor);
+    sum = math::FmaOp::create(b, factor, moe::convertFloat(b, row, f32), sum);
+  }
+  return sum;
+}
+
+void moegpu::buildKernel(KernelBuilder &b, CombineOp op) {
+  constexpr int64_t kSlotsInFlight = 8;
+  int64_t topK = getWidth(op.getPositions());
+  int64_t rest = topK % kSlotsInFlight;
+  Value output = op.getOutput();
+  auto body = [&](const Piece &piece) {
+    if (!op.getEarly())
+      AwaitInputsOp::create(b);
+    Value sum = b.zero(VectorType::get(piece.length, b.getF32Type()));
+    sum = b.fold(b.i32(0), topK - rest, kSlotsInFlight, sum,
+                 [&](Int slot, ValueRange sum) {
+                   return Values{
+                       addSlots(b, op, piece, slot, kSlotsInFlight, sum[0])};
+                 })
+              .front();
+    if (rest != 0)
+      sum = addSlots(b, op, piece, b.i32(topK - rest), rest, sum);
+
+    Values vectors{sum};
+    for (Value input : op.getInputs())
+      vectors.push_back(loadInput(b, input, piece));
+    mapAndStore(b, op.getBody(), vectors, output, piece);
+  };
+  launchOverPieces(b, "combine", output, getPieceLength(output), body);
+}

@@ -1,0 +1,2 @@
+moe_add_library(MoeGPUUtils
+  KernelBuilder.cpp)

@@ -1,0 +1,51 @@
+//===- NVVMPipeline.cpp - From the moe dialect to LLVM, for sm_90a --------===//
+
+#include "Stages.h"
+#include "mlir/Conversion/Passes.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Transforms/Passes.h"
+#include "moe/Conversion/Passes.h"
+#include "moe/Dialect/Moe/Transforms/Passes.h"
+#include "moe/Dialect/MoeGPU/Transforms/Passes.h"
+#include "moe/Pipelines/Pipelines.h"
+
+using namespace mlir;
+
+static void addKernelConversion(OpPassManager &pm) {
+  // Math is expanded while each body still stands once, at its own location.
+  moe::MoeExpandMathOptions math;
+  math.keepExp = true;
+  pm.addPass(moe::createMoeExpandMath(math));
+  pm.addPass(moe::createConvertMoeGPUToNVVMPass());
+  pm.addPass(moe::createConvertFastMathToNVVMPass());
+  pm.addPass(arith::createArithExpandOpsPass());
+  moe::addCleanup(pm);
+
+  moe::addBodyConversionToLLVM(pm);
+  pm.addPass(moe::createFinalizeMoeGPUToNVVMPass());
+  pm.addPass(createConvertNVVMToLLVMPass());
+  pm.addPass(createReconcileUnrealizedCastsPass());
+}
+
+void moe::buildLowerToNVVMPipeline(OpPassManager &pm) {
+  addCleanup(pm);
+  pm.addPass(createConvertMoeToMoeGPUPass());
+  pm.addNestedPass<func::FuncOp>(moegpu::createFusePass());
+  addBufferization(pm);
+  pm.addPass(moegpu::createHoistPaddingPass());
+
+  // Both need to tell buffers apart, which views of one workspace would hide.
+  // Schedules come second, as they put the kernels into branches.
+  pm.addNestedPass<func::FuncOp>(moegpu::createOverlapLaunchesPass());
+  pm.addNestedPass<func::FuncOp>(moegpu::createSelectSchedulesPass());
+  pm.addPass(createPlanWorkspacePass());
+
+  pm.addNestedPass<func::FuncOp>(moegpu::createBuildKernelsPass());
+  pm.addPass(moegpu::createOutlineKernelsPass());
+  addCleanup(pm);
+
+  // The launches go first, while their operands still match the kernels'.
+  pm.addPass(createConvertMoeGPUToRuntimePass());
+  addKernelConversion(pm.nest<gpu::GPUModuleOp>());
+  addHostConversionToLLVM(pm);
+}

@@ -1,0 +1,48 @@
+//===- Stages.cpp - Runs of passes that the targets share -----------------===//
+
+#include "Stages.h"
+
+#include "mlir/Conversion/Passes.h"
+#include "mlir/Dialect/Bufferization/Transforms/Passes.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/Transforms/Passes.h"
+#include "moe/Dialect/Moe/Transforms/Passes.h"
+
+using namespace mlir;
+
+void moe::addCleanup(OpPassManager &pm) {
+  pm.addPass(createCSEPass());
+  pm.addPass(createCanonicalizerPass());
+}
+
+void moe::addBufferization(OpPassManager &pm) {
+  pm.addPass(createExposeBuffersPass());
+  // No CSE yet: it would merge empty tensors, which then need copies.
+  pm.addPass(memref::createResolveShapedTypeResultDimsPass());
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(bufferization::createEmptyTensorEliminationPass());
+  pm.addPass(bufferization::createOneShotBufferizePass());
+  // The first round takes buffers out of loops' results, so that the second
+  // can see which copies are from a buffer to itself.
+  addCleanup(pm);
+  addCleanup(pm);
+}
+
+void moe::addBodyConversionToLLVM(OpPassManager &pm) {
+  pm.addPass(memref::createExpandStridedMetadataPass());
+  pm.addPass(createLowerAffinePass());
+  pm.addPass(createConvertVectorToLLVMPass());
+  pm.addPass(createSCFToControlFlowPass());
+  pm.addPass(createConvertMathToLLVMPass());
+  pm.addPass(createArithToLLVMConversionPass());
+  pm.addPass(createUBToLLVMConversionPass());
+}
+
+void moe::addHostConversionToLLVM(OpPassManager &pm) {
+  pm.addPass(createEmitEntryPointsPass());
+  addBodyConversionToLLVM(pm);
+  pm.addPass(createFinalizeMemRefToLLVMConversionPass());
+  pm.addPass(createConvertFuncToLLVMPass());
+  pm.addPass(createConvertControlFlowToLLVMPass());
+  pm.addPass(createReconcileUnrealizedCastsPass());
+}

@@ -1,0 +1,25 @@
+//===- Stages.h - Runs of passes that the targets share ---------*- C++ -*-===//
+
+#ifndef MOE_LIB_PIPELINES_STAGES_H
+#define MOE_LIB_PIPELINES_STAGES_H
+
+#include "mlir/Pass/PassManager.h"
+
+namespace mlir::moe {
+
+void addCleanup(OpPassManager &pm);
+
+/// Takes a layer in destination-passing style from tensors to its caller's
+/// buffers, and `memref.alloc` ops for the rest.
+void addBufferization(OpPassManager &pm);
+
+/// Converts memrefs, vectors, arithmetic and structured loops to the LLVM
+/// dialect, and leaves functions and branches.
+void addBodyConversionToLLVM(OpPassManager &pm);
+
+/// Adds the entry points, and converts all of the host's code.
+void addHostConversionToLLVM(OpPassManager &pm);
+
+} // namespace mlir::moe
+
+#endif // MOE_LIB_PIPELINES_STAGES_H
