@@ -33,7 +33,9 @@ typedef enum MoeStatus {
   /** The host has no memory or no threads left. */
   MOE_OUT_OF_RESOURCES = 3,
   /** The driver reported an error. */
-  MOE_DEVICE_ERROR = 4
+  MOE_DEVICE_ERROR = 4,
+  /** MPI or NCCL is missing, or reported an error. Other ranks may wait. */
+  MOE_COLLECTIVE_ERROR = 5
 } MoeStatus;
 
 /** The loaded kernels of one GPU, or the worker threads on the CPU. */
@@ -79,6 +81,23 @@ typedef struct MoeForwardArgs {
   void *stream;
   /** GPU: the most multiprocessors that a persistent kernel takes; 0 is all. */
   int64_t max_multiprocessors;
+  /**
+   * Sharded: an ncclComm_t on the GPU, Open MPI's MPI_Comm on the CPU. It has
+   * tp * ep ranks, and rank = ep_index * tp + tp_index. Every rank must make
+   * the same calls in the same order, even one that has no tokens.
+   */
+  void *communicator;
+  /**
+   * Where the ranks hold different tokens: the num_tokens of each rank, on the
+   * host. The workspace must then serve the largest of them.
+   */
+  const int64_t *rank_tokens;
+  /**
+   * GPU, if tp and ep both exceed 1 and the layer sums over one of them alone:
+   * an ncclComm_t of the ranks that differ from this one only in that index.
+   */
+  void *tp_communicator;
+  void *ep_communicator;
 } MoeForwardArgs;
 
 typedef struct MoeLibrary {

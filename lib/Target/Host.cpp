@@ -65,6 +65,8 @@ static void defineConstants(llvm::Module &module,
   define("moeTensors", llvm::ConstantArray::get(type, tensors));
   define("moeTensorCount", builder.getInt32(tensors.size()));
   define("moeMaxTokens", builder.getInt64(signature.maxTokens));
+  llvm::Constant *one = builder.getInt32(1);
+  define("moeMesh", llvm::ConstantStruct::getAnon({one, one, one}));
   defineBytes("moeManifest", printManifest(signature, options));
   if (!kernelImage.empty())
     defineBytes("moeKernelImage", kernelImage);

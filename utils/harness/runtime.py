@@ -16,6 +16,7 @@ class Status(IntEnum):
     UNSUPPORTED_DEVICE = 2
     OUT_OF_RESOURCES = 3
     DEVICE_ERROR = 4
+    COLLECTIVE_ERROR = 5
 
 
 class LibraryError(Exception):

@@ -45,6 +45,17 @@ extern const int32_t moeTensorCount;
 extern const int64_t moeMaxTokens;
 extern const char moeManifest[];
 
+/// There are tp * ep ranks, and rank = ep_index * tp + tp_index.
+struct MoeMesh {
+  int32_t tp;
+  int32_t ep;
+  /// Into how many parts the tokens are split: 1 if every rank has them all, ep
+  /// if the ranks of one ep_index have the same, or tp * ep.
+  int32_t tokenParts;
+};
+
+extern const MoeMesh moeMesh;
+
 struct MoeKernel {
   const char *name;
   int32_t threads;
@@ -87,6 +98,52 @@ void moeLaunch(int32_t kernel, int64_t blocks, void **parameters);
 
 /// GPU: queues a copy within the device.
 void moeCopy(void *target, const void *source, int64_t bytes);
+
+/// Copies from the device once the current stream's work is done, and waits, so
+/// it cannot be captured in a graph. After a failure it writes zeros.
+void moeCopyToHost(void *target, const void *source, int64_t bytes);
+
+//===----------------------------------------------------------------------===//
+// Defined by the runtime, for sharded layers
+//
+// A collective joins the ranks that differ from this one only along `axis`, and
+// each of them must call it, if only with no rows. Arrays of counts are on the
+// host, with an entry for each of those ranks in order. Data is on the device.
+// Its source and target do not overlap, except where that is allowed below. The
+// GPU queues a collective on the current stream; the CPU waits for it, and must
+// be outside any moeParallelFor.
+//===----------------------------------------------------------------------===//
+
+enum class MoeAxis : int32_t { All, TP, EP };
+enum class MoeElement : int32_t { BF16, F16, F32, I32, I64 };
+
+int64_t moeGetRank();
+
+/// The token count of any of the tp * ep ranks, and the largest of these.
+int64_t moeGetRankTokens(int64_t rank);
+int64_t moeGetMostTokens();
+
+/// Sums `count` elements. `target` may be `source`.
+void moeAllReduce(MoeAxis axis, MoeElement element, void *target,
+                  const void *source, int64_t count);
+
+/// Lays the `rows[i]` rows of each rank i end to end. `source` may be this
+/// rank's place in `target`.
+void moeAllGather(MoeAxis axis, void *target, const void *source,
+                  const int64_t *rows, int64_t rowBytes);
+
+/// Sums `source`, which has the rows of all ranks end to end, and gives rank i
+/// its `rows[i]` rows.
+void moeReduceScatter(MoeAxis axis, MoeElement element, void *target,
+                      const void *source, const int64_t *rows,
+                      int64_t rowElements);
+
+/// Sends rank i the `sourceRows[i]` rows from row `sourceOffsets[i]` on, and
+/// puts the `targetRows[i]` rows that it sends at row `targetOffsets[i]`.
+void moeAllToAll(MoeAxis axis, void *target, const int64_t *targetRows,
+                 const int64_t *targetOffsets, const void *source,
+                 const int64_t *sourceRows, const int64_t *sourceOffsets,
+                 int64_t rowBytes);
 }
 
 #endif // MOE_RUNTIME_GENERATED_H
