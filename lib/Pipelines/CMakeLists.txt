@@ -1,5 +1,6 @@
 moe_add_library(MoePipelines
   CPUPipeline.cpp
+  DistributePipeline.cpp
   NVVMPipeline.cpp
   Registration.cpp
   Stages.cpp

@@ -46,8 +46,8 @@ static LogicalResult verifyOptions(Location loc,
 }
 
 /// Leaves one function, whose name cannot be mistaken for one of the runtime's
-/// or the C library's, and returns its signature.
-static FailureOr<LayerSignature> isolateLayer(ModuleOp module) {
+/// or the C library's.
+static LogicalResult isolateLayer(ModuleOp module) {
   FailureOr<func::FuncOp> function = getLayerFunction(module);
   if (failed(function))
     return failure();
@@ -57,14 +57,31 @@ static FailureOr<LayerSignature> isolateLayer(ModuleOp module) {
     if (failed(passes.run(module)))
       return failure();
   }
-  FailureOr<LayerSignature> signature = LayerSignature::get(module);
-  if (failed(signature) || failed(verifyResultsHoldTokens(*function)))
+  if (failed(LayerSignature::get(module)) ||
+      failed(verifyResultsHoldTokens(*function)))
     return failure();
   constexpr StringLiteral kName = "layer";
   if (!module.lookupSymbol(kName) &&
       failed(SymbolTable(module).rename(*function, kName)))
     return failure();
-  return signature;
+  return success();
+}
+
+static LogicalResult run(PassManager &passes, ModuleOp module,
+                         const CompileOptions &options) {
+  if (options.configurePasses && failed(options.configurePasses(passes)))
+    return failure();
+  return passes.run(module);
+}
+
+/// Leaves the layer that one rank runs, and returns its signature.
+static FailureOr<LayerSignature> distribute(ModuleOp module,
+                                            const CompileOptions &options) {
+  auto passes = PassManager::on<ModuleOp>(module.getContext());
+  buildDistributePipeline(passes, options.distribute);
+  if (!passes.empty() && failed(run(passes, module, options)))
+    return failure();
+  return LayerSignature::get(module);
 }
 
 static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
@@ -81,17 +98,16 @@ static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
   } else {
     buildLowerToNVVMPipeline(passes);
   }
-  if (options.configurePasses && failed(options.configurePasses(passes)))
-    return failure();
-  return passes.run(module);
+  return run(passes, module, options);
 }
 
 FailureOr<Artifacts> moe::compile(ModuleOp module,
                                   const CompileOptions &options) {
   Location loc = UnknownLoc::get(module.getContext());
-  if (failed(verifyOptions(loc, options)) || failed(verify(module)))
+  if (failed(verifyOptions(loc, options)) || failed(verify(module)) ||
+      failed(isolateLayer(module)))
     return failure();
-  FailureOr<LayerSignature> signature = isolateLayer(module);
+  FailureOr<LayerSignature> signature = distribute(module, options);
   if (failed(signature) || failed(lower(module, options)))
     return failure();
 

@@ -6,6 +6,9 @@
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Pass/PassManager.h"
 
+#include <cstdint>
+#include <optional>
+
 namespace mlir::moe {
 
 /// Registers the dialects and interface models that the pipelines need.
@@ -13,6 +16,18 @@ void registerDialects(DialectRegistry &registry);
 
 /// Registers the project's passes and pipelines for the command line.
 void registerPasses();
+
+/// How a layer is spread over ranks, and its tokens split into parts.
+struct DistributeOptions {
+  /// The most tokens that are worked on at once.
+  std::optional<int64_t> chunkSize;
+  int64_t microBatches = 1;
+};
+
+/// Comes before either target's lowering, and gives a layer again: the one
+/// that a rank runs.
+void buildDistributePipeline(OpPassManager &pm,
+                             const DistributeOptions &options);
 
 /// Lowers a layer to the LLVM dialect, for x86-64-v3.
 void buildLowerToCPUPipeline(OpPassManager &pm);

@@ -6,9 +6,11 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Pass/PassManager.h"
+#include "moe/Pipelines/Pipelines.h"
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 namespace mlir::moe {
@@ -27,6 +29,11 @@ inline bool hasHeader(OutputKind kind) {
 struct CompileOptions {
   Target target = Target::CPU;
   OutputKind output = OutputKind::Library;
+
+  DistributeOptions distribute;
+
+  /// The most bytes of workspace, at any token count. It picks the chunk size.
+  std::optional<int64_t> workspaceLimit;
 
   /// Begins the name of each exported function. A C identifier.
   std::string prefix = "layer";

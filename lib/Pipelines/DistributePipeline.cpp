@@ -1,0 +1,11 @@
+//===- DistributePipeline.cpp - A layer over ranks, and in parts ----------===//
+
+#include "moe/Dialect/Moe/Transforms/Passes.h"
+#include "moe/Pipelines/Pipelines.h"
+
+using namespace mlir;
+
+// The order is: shard, fold, chunk, micro-batch. The first two reason about
+// straight-line code, and the parts that overlap are those of one chunk.
+void moe::buildDistributePipeline(OpPassManager &pm,
+                                  const DistributeOptions &options) {}
