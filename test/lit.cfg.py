@@ -21,3 +21,8 @@ config.substitutions.append(("%moe_binary_dir", config.moe_binary_dir))
 tensors = os.path.join(config.test_source_root, "Inputs", "tensors.py")
 config.substitutions.append(("%tensors", f'"{sys.executable}" "{tensors}"'))
 config.substitutions.append(("%llvm_lib_dir", config.llvm_lib_dir))
+
+# Containers run as root, and have fewer cores than the tests have ranks.
+config.substitutions.append(
+    ("%mpirun", "mpirun --allow-run-as-root --oversubscribe --bind-to none --timeout 120")
+)

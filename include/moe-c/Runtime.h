@@ -35,7 +35,9 @@ typedef enum MoeStatus {
   /** The driver reported an error. */
   MOE_DEVICE_ERROR = 4,
   /** MPI or NCCL is missing, or reported an error. Other ranks may wait. */
-  MOE_COLLECTIVE_ERROR = 5
+  MOE_COLLECTIVE_ERROR = 5,
+  /** The call has to wait for the device, but its stream is being captured. */
+  MOE_NOT_CAPTURABLE = 6
 } MoeStatus;
 
 /** The loaded kernels of one GPU, or the worker threads on the CPU. */

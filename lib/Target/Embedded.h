@@ -14,6 +14,9 @@ llvm::StringRef getRuntimeHeader();
 llvm::StringRef getLibraryBitcode();
 llvm::StringRef getCPUBitcode();
 llvm::StringRef getCUDABitcode();
+llvm::StringRef getRanksBitcode();
+llvm::StringRef getMPIBitcode();
+llvm::StringRef getNCCLBitcode();
 
 } // namespace mlir::moe
 

@@ -86,10 +86,13 @@ static llvm::StringSet<> getUndefinedSymbols(const llvm::Module &module) {
 static FailureOr<llvm::StringSet<>> linkRuntime(Backend &backend,
                                                 Target target) {
   llvm::StringSet<> called = getUndefinedSymbols(backend.getModule());
-  if (failed(backend.linkBitcode(getLibraryBitcode())) ||
-      failed(backend.linkBitcode(target == Target::CPU ? getCPUBitcode()
-                                                       : getCUDABitcode())))
-    return failure();
+  bool isCPU = target == Target::CPU;
+  for (StringRef part : {getLibraryBitcode(), getRanksBitcode(),
+                         isCPU ? getCPUBitcode() : getCUDABitcode(),
+                         isCPU ? getMPIBitcode() : getNCCLBitcode()}) {
+    if (failed(backend.linkBitcode(part)))
+      return failure();
+  }
   llvm::StringSet<> imports = getUndefinedSymbols(backend.getModule());
   for (StringRef name : imports.keys()) {
     // The second is what the runtime expected the pipeline to define.

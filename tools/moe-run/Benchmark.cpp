@@ -7,7 +7,6 @@
 #include <vector>
 
 using namespace llvm;
-using namespace mlir;
 using namespace mlir::moe;
 
 /// A sample repeats short work, so that the clock's own cost does not count.
@@ -17,13 +16,21 @@ static constexpr double kBudgetSeconds = 0.5;
 static constexpr size_t kMinSamples = 5;
 static constexpr size_t kMaxSamples = 101;
 
+/// All ranks get the same time, and so agree on how often to go on.
+static Expected<double> replay(const Ranks &ranks, Device &device, int count) {
+  Expected<double> seconds = device.replay(count);
+  if (!seconds)
+    return seconds.takeError();
+  return *max_element(ranks.allGather(*seconds));
+}
+
 /// Warms up, and returns how many repeats make a sample.
-static Expected<int> chooseRepeats(Device &device) {
+static Expected<int> chooseRepeats(const Ranks &ranks, Device &device) {
   // The first replay also loads the work onto the device.
   if (Error error = device.replay(1).takeError())
     return error;
   for (int repeats = 1; repeats < kMaxRepeats; repeats *= 2) {
-    Expected<double> seconds = device.replay(repeats);
+    Expected<double> seconds = replay(ranks, device, repeats);
     if (!seconds)
       return seconds.takeError();
     if (*seconds >= kMinSampleSeconds)
@@ -32,10 +39,11 @@ static Expected<int> chooseRepeats(Device &device) {
   return kMaxRepeats;
 }
 
-Expected<double> moe::measureMedian(Device &device, const Work &work) {
+Expected<double> mlir::moe::measureMedian(const Ranks &ranks, Device &device,
+                                          const Work &work) {
   if (Error error = device.record(work))
     return error;
-  Expected<int> repeats = chooseRepeats(device);
+  Expected<int> repeats = chooseRepeats(ranks, device);
   if (!repeats)
     return repeats.takeError();
 
@@ -43,7 +51,7 @@ Expected<double> moe::measureMedian(Device &device, const Work &work) {
   double spent = 0;
   while (samples.size() < kMinSamples ||
          (samples.size() < kMaxSamples && spent < kBudgetSeconds)) {
-    Expected<double> seconds = device.replay(*repeats);
+    Expected<double> seconds = replay(ranks, device, *repeats);
     if (!seconds)
       return seconds.takeError();
     spent += *seconds;

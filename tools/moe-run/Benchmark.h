@@ -8,7 +8,9 @@
 namespace mlir::moe {
 
 /// Records `work`, repeats it, and returns the median of its time in seconds.
-llvm::Expected<double> measureMedian(Device &device, const Work &work);
+/// Every rank calls this, and a sample lasts as long as it does on the slowest.
+llvm::Expected<double> measureMedian(const Ranks &ranks, Device &device,
+                                     const Work &work);
 
 } // namespace mlir::moe
 

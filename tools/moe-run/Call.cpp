@@ -20,20 +20,31 @@ static constexpr size_t kGuardSize = 4096;
 // Setting up
 //===----------------------------------------------------------------------===//
 
-Expected<std::unique_ptr<Call>> Call::create(const Library &library,
-                                             const Operands &operands,
-                                             const MoeContextOptions &options) {
-  std::unique_ptr<Call> call(new Call(library));
-  call->numTokens = operands.numTokens;
-  if (Error error = call->openDevice(options))
+Call::Call(const Library &library, const Ranks &ranks, const Operands &operands)
+    : library(library), ranks(ranks), operands(operands),
+      context(nullptr, library.api->destroy), numTokens(operands.numTokens) {
+  if (ArrayRef<int64_t> counts = operands.rankTokens; !counts.empty()) {
+    firstToken = sum_of(counts.take_front(ranks.getIndex()));
+    numTokens = counts[ranks.getIndex()];
+  }
+}
+
+Error Call::load(const MoeContextOptions &options) {
+  if (Error error = openDevice(options))
     return error;
-  if (Error error = call->allocateResults(operands))
+  if (Error error = allocateResults())
     return error;
-  if (Error error = call->uploadOperands(operands))
+  if (Error error = uploadInputs())
     return error;
-  if (Error error = call->prepareWeights())
+  if (Error error = uploadWeights())
     return error;
-  return call;
+  return prepareWeights();
+}
+
+Error Call::connect() {
+  if (ranks.getCount() == 1)
+    return Error::success();
+  return device->connect(ranks, library.manifest.mesh).moveInto(communicators);
 }
 
 Error Call::openDevice(const MoeContextOptions &options) {
@@ -76,29 +87,57 @@ Expected<const void *> Call::upload(ArrayRef<TensorView> runs,
   return *buffer;
 }
 
-Error Call::uploadOperands(const Operands &operands) {
-  const Manifest &manifest = library.manifest;
-  for (auto [spec, input] : zip_equal(manifest.inputs, operands.inputs))
-    if (Error error =
-            upload(input, *spec.dtype).moveInto(inputs.emplace_back()))
+/// The elements of one token, or of a whole tensor that has no tokens.
+static int64_t countRowElements(const TensorSpec &spec) {
+  return product_of(ArrayRef(spec.shape).drop_front(spec.hasTokens() ? 1 : 0));
+}
+
+Error Call::uploadInputs() {
+  for (auto [spec, all] : zip_equal(library.manifest.inputs, operands.inputs)) {
+    size_t rowBytes = countRowElements(spec) * all.dtype->size;
+    StringRef own =
+        all.bytes.substr(firstToken * rowBytes, numTokens * rowBytes);
+    if (Error error = upload(TensorView{all.dtype, {}, own}, *spec.dtype)
+                          .moveInto(inputs.emplace_back()))
       return error;
-  for (auto [spec, runs] : zip_equal(manifest.weights, operands.weights))
-    if (Error error =
-            upload(runs, *spec.dtype).moveInto(weights.emplace_back()))
-      return error;
+  }
   return Error::success();
 }
 
-Error Call::allocateResults(const Operands &operands) {
-  size_t workspaceSize = 0;
-  if (Error error =
-          library.check(library.api->workspace_size(numTokens, &workspaceSize)))
-    return error;
-  for (auto [spec, shape] :
-       zip_equal(library.manifest.outputs, operands.outputShapes))
-    if (Error error = allocate(outputs.emplace_back(), "'" + spec.name + "'",
-                               product_of(shape) * spec.dtype->size))
+Error Call::uploadWeights() {
+  const Manifest &manifest = library.manifest;
+  ShardOwner owner = {manifest.mesh, ranks.getIndex(), operands.placement};
+  for (auto [spec, runs] : zip_equal(manifest.weights, operands.weights)) {
+    std::string bytes;
+    if (spec.isPlacement)
+      bytes.assign(reinterpret_cast<const char *>(owner.placement.data()),
+                   owner.placement.size() * sizeof(int32_t));
+    else if (!spec.splits.empty())
+      bytes = readShard(spec, runs, owner);
+    TensorView own = {spec.dtype, spec.shape, bytes};
+    if (Error error =
+            upload(bytes.empty() ? ArrayRef(runs) : ArrayRef(own), *spec.dtype)
+                .moveInto(weights.emplace_back()))
       return error;
+  }
+  return Error::success();
+}
+
+Error Call::allocateResults() {
+  int64_t mostTokens = operands.rankTokens.empty()
+                           ? numTokens
+                           : *max_element(operands.rankTokens);
+  size_t workspaceSize = 0;
+  if (Error error = library.check(
+          library.api->workspace_size(mostTokens, &workspaceSize)))
+    return error;
+  for (const TensorSpec &spec : library.manifest.outputs) {
+    int64_t rows = spec.hasTokens() ? numTokens : 1;
+    if (Error error =
+            allocate(outputs.emplace_back(), "'" + spec.name + "'",
+                     rows * countRowElements(spec) * spec.dtype->size))
+      return error;
+  }
   return allocate(workspace, "the workspace", workspaceSize);
 }
 
@@ -194,6 +233,11 @@ Work Call::getForward() {
     args.workspace = workspace.data;
     args.workspace_size = workspace.size;
     args.stream = device->getStream();
+    args.communicator = communicators.all;
+    args.tp_communicator = communicators.tp;
+    args.ep_communicator = communicators.ep;
+    if (!operands.rankTokens.empty())
+      args.rank_tokens = operands.rankTokens.data();
     return library.check(library.api->forward(context.get(), &args));
   };
 }
@@ -209,7 +253,7 @@ Expected<Call::Outputs> Call::run() {
 Expected<double> Call::benchmark(const Outputs &expected) {
   if (Error error = fillResultsWithNan())
     return error;
-  Expected<double> seconds = measureMedian(*device, getForward());
+  Expected<double> seconds = measureMedian(ranks, *device, getForward());
   if (!seconds)
     return seconds.takeError();
   Expected<Outputs> replayed = downloadOutputs();

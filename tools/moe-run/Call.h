@@ -20,16 +20,21 @@ public:
   /// The bytes of each output, in the manifest's order.
   using Outputs = std::vector<std::string>;
 
-  /// Uploads the operands and prepares the weights.
-  static llvm::Expected<std::unique_ptr<Call>>
-  create(const Library &library, const Operands &operands,
-         const MoeContextOptions &options);
+  /// `library`, `ranks` and `operands` must outlive it.
+  Call(const Library &library, const Ranks &ranks, const Operands &operands);
+
+  /// Uploads this rank's share of the operands, and prepares the weights.
+  llvm::Error load(const MoeContextOptions &options);
+
+  /// From here on, every rank must make the same calls.
+  llvm::Error connect();
 
   llvm::Expected<Outputs> run();
 
   /// Returns the median seconds of a call. Fails unless the timed calls also
   /// give `expected`, bit for bit. Called at most once.
   llvm::Expected<double> benchmark(const Outputs &expected);
+  bool isUncaptured() const { return device->isUncaptured(); }
 
 private:
   struct GuardedBuffer {
@@ -38,14 +43,12 @@ private:
     size_t size = 0;
   };
 
-  explicit Call(const Library &library)
-      : library(library), context(nullptr, library.api->destroy) {}
-
   llvm::Error openDevice(const MoeContextOptions &options);
-  llvm::Error uploadOperands(const Operands &operands);
+  llvm::Error uploadInputs();
+  llvm::Error uploadWeights();
   llvm::Expected<const void *> upload(llvm::ArrayRef<TensorView> runs,
                                       const DType &dtype);
-  llvm::Error allocateResults(const Operands &operands);
+  llvm::Error allocateResults();
   llvm::Error prepareWeights();
 
   llvm::Error allocate(GuardedBuffer &buffer, std::string name, size_t size);
@@ -55,8 +58,13 @@ private:
   Work getForward();
 
   const Library &library;
+  const Ranks &ranks;
+  const Operands &operands;
   std::unique_ptr<Device> device;
   std::unique_ptr<MoeContext, void (*)(MoeContext *)> context;
+  Communicators communicators;
+  /// The tokens of this rank.
+  int64_t firstToken = 0;
   int64_t numTokens = 0;
   std::vector<const void *> inputs;
   std::vector<const void *> weights;

@@ -2,10 +2,12 @@
 
 #include "Device.h"
 
+#include "NcclCommunicators.h"
 #include "moe/Runtime/CudaDriver.h"
 #include "llvm/ADT/Twine.h"
 #include "llvm/ADT/bit.h"
 
+#include <optional>
 #include <vector>
 
 using namespace llvm;
@@ -33,10 +35,13 @@ public:
   Error fill(char *target, uint8_t value, size_t size) override;
   Error upload(char *target, StringRef bytes) override;
   Error download(char *target, const char *source, size_t size) override;
+  Expected<Communicators> connect(const Ranks &ranks,
+                                  const MoeMesh &mesh) override;
   void *getStream() const override { return stream; }
   Error run(const Work &work) override;
   Error record(const Work &work) override;
   Expected<double> replay(int count) override;
+  bool isUncaptured() const override { return uncaptured != nullptr; }
 
 private:
   Error check(CUresult result, const Twine &action) const {
@@ -59,6 +64,9 @@ private:
   CUevent end = nullptr;
   CUgraph graph = nullptr;
   CUgraphExec executable = nullptr;
+  /// Recorded work that no graph can hold.
+  Work uncaptured;
+  std::optional<NcclCommunicators> nccl;
   std::vector<CUdeviceptr> buffers;
 };
 } // namespace
@@ -82,6 +90,7 @@ CudaDevice::~CudaDevice() {
     driver.cuGraphExecDestroy(executable);
   if (graph)
     driver.cuGraphDestroy(graph);
+  nccl.reset();
   for (CUevent event : {start, end})
     if (event)
       driver.cuEventDestroy(event);
@@ -130,6 +139,13 @@ Error CudaDevice::download(char *target, const char *source, size_t size) {
   return Error::success();
 }
 
+Expected<Communicators> CudaDevice::connect(const Ranks &ranks,
+                                            const MoeMesh &mesh) {
+  char busId[32] = "";
+  MOE_CUDA_TRY(cuDeviceGetPCIBusId, busId, sizeof(busId), device);
+  return nccl.emplace().connect(ranks, mesh, busId);
+}
+
 Error CudaDevice::run(const Work &work) {
   // Work that fails may have queued some of its kernels.
   Error error = work();
@@ -137,10 +153,17 @@ Error CudaDevice::run(const Work &work) {
 }
 
 Error CudaDevice::record(const Work &work) {
-  MOE_CUDA_TRY(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  // The global mode would also restrict NCCL's threads.
+  MOE_CUDA_TRY(cuStreamBeginCapture, stream,
+               CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
   // The capture must end even if the work fails.
   Error failure = work();
   CUresult ended = driver.cuStreamEndCapture(stream, &graph);
+  if (failure.isA<NotCapturableError>()) {
+    consumeError(std::move(failure));
+    uncaptured = work;
+    return Error::success();
+  }
   if (Error error =
           joinErrors(std::move(failure), check(ended, "cuStreamEndCapture")))
     return error;
@@ -150,8 +173,13 @@ Error CudaDevice::record(const Work &work) {
 
 Expected<double> CudaDevice::replay(int count) {
   MOE_CUDA_TRY(cuEventRecord, start, stream);
-  for (int i = 0; i < count; ++i)
-    MOE_CUDA_TRY(cuGraphLaunch, executable, stream);
+  for (int i = 0; i < count; ++i) {
+    if (Error error = uncaptured
+                          ? uncaptured()
+                          : check(driver.cuGraphLaunch(executable, stream),
+                                  "cuGraphLaunch"))
+      return error;
+  }
   MOE_CUDA_TRY(cuEventRecord, end, stream);
   if (Error error = wait())
     return error;
@@ -165,4 +193,12 @@ Expected<std::unique_ptr<Device>> mlir::moe::createCudaDevice(int ordinal) {
   if (Error error = device->open(ordinal))
     return error;
   return device;
+}
+
+int mlir::moe::countCudaDevices() {
+  Driver driver;
+  int count = 0;
+  if (driver.load() || driver.cuInit(0) || driver.cuDeviceGetCount(&count))
+    return 0;
+  return count;
 }

@@ -3,6 +3,8 @@
 #ifndef MOE_TOOLS_MOE_RUN_DEVICE_H
 #define MOE_TOOLS_MOE_RUN_DEVICE_H
 
+#include "Ranks.h"
+#include "moe/Runtime/Generated.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
 
@@ -14,6 +16,22 @@ namespace mlir::moe {
 
 /// Work that a library is asked to do, on a device's stream.
 using Work = std::function<llvm::Error()>;
+
+/// What MoeForwardArgs takes of a sharded layer's caller.
+struct Communicators {
+  void *all = nullptr;
+  void *tp = nullptr;
+  void *ep = nullptr;
+};
+
+/// The error of work that cannot be recorded, since it waits for the device.
+class NotCapturableError
+    : public llvm::ErrorInfo<NotCapturableError, llvm::StringError> {
+public:
+  using ErrorInfo::ErrorInfo;
+  // NOLINTNEXTLINE(readability-identifier-naming): ErrorInfo looks for it.
+  static inline char ID = 0;
+};
 
 /// Every method has finished on the device when it returns.
 class Device {
@@ -27,6 +45,10 @@ public:
   virtual llvm::Error download(char *target, const char *source,
                                size_t size) = 0;
 
+  /// Every rank calls this once. The result lives as long as the device.
+  virtual llvm::Expected<Communicators> connect(const Ranks &ranks,
+                                                const MoeMesh &mesh) = 0;
+
   virtual void *getStream() const = 0;
   virtual llvm::Error run(const Work &work) = 0;
 
@@ -34,10 +56,16 @@ public:
   virtual llvm::Error record(const Work &work) = 0;
   /// Does the recorded work `count` times, and returns the seconds it all took.
   virtual llvm::Expected<double> replay(int count) = 0;
+  /// Whether a GPU replays by making the call again, since no graph can hold
+  /// it.
+  virtual bool isUncaptured() const { return false; }
 };
 
 std::unique_ptr<Device> createHostDevice();
 llvm::Expected<std::unique_ptr<Device>> createCudaDevice(int ordinal);
+
+/// Returns 0 if there is no working driver.
+int countCudaDevices();
 
 } // namespace mlir::moe
 

@@ -9,7 +9,6 @@
 #include <vector>
 
 using namespace llvm;
-using namespace mlir;
 using namespace mlir::moe;
 
 namespace {
@@ -40,6 +39,11 @@ public:
     return Error::success();
   }
 
+  Expected<Communicators> connect(const Ranks &ranks,
+                                  const MoeMesh &) override {
+    return Communicators{ranks.getCommunicator()};
+  }
+
   void *getStream() const override { return nullptr; }
 
   Error run(const Work &work) override { return work(); }
@@ -64,6 +68,6 @@ private:
 };
 } // namespace
 
-std::unique_ptr<Device> moe::createHostDevice() {
+std::unique_ptr<Device> mlir::moe::createHostDevice() {
   return std::make_unique<HostDevice>();
 }

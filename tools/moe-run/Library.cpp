@@ -2,6 +2,7 @@
 
 #include "Library.h"
 
+#include "Device.h"
 #include "moe/Support/Files.h"
 
 #include <cstring>
@@ -57,5 +58,8 @@ Expected<Library> Library::open(StringRef path) {
 Error Library::check(MoeStatus status) const {
   if (status == MOE_SUCCESS)
     return Error::success();
+  if (status == MOE_NOT_CAPTURABLE)
+    return make_error<NotCapturableError>(path + ": " + api->last_error(),
+                                          inconvertibleErrorCode());
   return makeFileError(path, "{0}", api->last_error());
 }

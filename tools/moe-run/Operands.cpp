@@ -4,6 +4,8 @@
 
 #include "moe/Support/Files.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+#include "llvm/Support/MathExtras.h"
 
 using namespace llvm;
 using namespace mlir::moe;
@@ -46,10 +48,12 @@ Expected<Operands> Operands::find(const Manifest &manifest,
     operands.inputs.push_back(*input);
   }
 
-  for (const TensorSpec &spec : manifest.weights)
-    if (Error error = checkpoint->findWeight(spec, layer)
-                          .moveInto(operands.weights.emplace_back()))
-      return error;
+  for (const TensorSpec &spec : manifest.weights) {
+    std::vector<TensorView> &runs = operands.weights.emplace_back();
+    if (!spec.isPlacement)
+      if (Error error = checkpoint->findWeight(spec, layer).moveInto(runs))
+        return error;
+  }
 
   for (const TensorSpec &spec : manifest.outputs) {
     Shape &shape = operands.outputShapes.emplace_back(spec.shape);
@@ -62,4 +66,36 @@ Expected<Operands> Operands::find(const Manifest &manifest,
                            spec.name, formatShape(shape));
   }
   return operands;
+}
+
+Error Operands::splitTokens(const Manifest &manifest, ArrayRef<int64_t> given) {
+  if (!manifest.splitsTokens()) {
+    if (given.empty())
+      return Error::success();
+    return createStringError("--rank-tokens splits the tokens, but this layer "
+                             "takes all of them on every rank");
+  }
+  int64_t count = manifest.mesh.tokenParts;
+  if (given.empty()) {
+    for (int64_t rank : seq(count))
+      rankTokens.push_back(numTokens / count + (rank < numTokens % count));
+    return Error::success();
+  }
+  if (given.size() != static_cast<size_t>(count))
+    return createStringError(
+        formatv("--rank-tokens has {0} counts, but there are {1} ranks",
+                given.size(), count));
+  uint64_t total = 0;
+  for (int64_t tokens : given) {
+    if (tokens < 0)
+      return createStringError(
+          formatv("--rank-tokens must be at least 0, but one is {0}", tokens));
+    total = SaturatingAdd<uint64_t>(total, tokens);
+  }
+  if (total != static_cast<uint64_t>(numTokens))
+    return createStringError(
+        formatv("--rank-tokens adds up to {0}, but the input has {1} tokens",
+                total, numTokens));
+  rankTokens = given;
+  return Error::success();
 }

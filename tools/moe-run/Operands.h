@@ -6,14 +6,15 @@
 #include "moe/Runtime/Checkpoint/Checkpoint.h"
 #include "moe/Runtime/Checkpoint/Manifest.h"
 #include "moe/Runtime/Checkpoint/Safetensors.h"
+#include "moe/Runtime/Checkpoint/Shard.h"
 
 #include <optional>
 #include <vector>
 
 namespace mlir::moe {
 
-/// What one call is given, in the manifest's order. All of it has been checked
-/// against the manifest; none of it has been read or converted.
+/// What all ranks together are given, in the manifest's order. All of it has
+/// been checked against the manifest; none of it has been read or converted.
 struct Operands {
   /// `checkpoint` may be null if the layer has no weights.
   static llvm::Expected<Operands> find(const Manifest &manifest,
@@ -21,9 +22,17 @@ struct Operands {
                                        Checkpoint *checkpoint,
                                        std::optional<int64_t> layer);
 
+  /// Sets `rankTokens` to `given`, or if that is empty to an even split.
+  llvm::Error splitTokens(const Manifest &manifest,
+                          llvm::ArrayRef<int64_t> given);
+
   int64_t numTokens = 0;
+  /// How many of the tokens each rank takes, in turn. It is empty if every rank
+  /// takes them all.
+  std::vector<int64_t> rankTokens;
+  Placement placement;
   std::vector<TensorView> inputs;
-  /// The runs of elements of each weight.
+  /// The runs of elements of each whole weight. The placement has none.
   std::vector<std::vector<TensorView>> weights;
   /// An output's tokens are laid out like those of the first input.
   std::vector<Shape> outputShapes;

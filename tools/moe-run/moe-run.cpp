@@ -1,15 +1,21 @@
 //===- moe-run.cpp - Runs, checks and times an emitted library ------------===//
 
+#include "Assemble.h"
 #include "Call.h"
 #include "Compare.h"
 #include "Library.h"
 #include "Operands.h"
+#include "Ranks.h"
+#include "moe/Runtime/Group.h"
 #include "moe/Support/Files.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Threading.h"
 
+#include <algorithm>
 #include <cmath>
+#include <unistd.h>
 
 using namespace llvm;
 using namespace mlir::moe;
@@ -44,7 +50,28 @@ struct Flags {
       "threads", cl::cat(category), cl::value_desc("N"),
       cl::desc("CPU: how many threads compute (default: one a core)")};
   cl::opt<int32_t> device{"device", cl::cat(category), cl::value_desc("N"),
-                          cl::desc("GPU: the CUDA device (default: 0)")};
+                          cl::desc("GPU: the CUDA device (default: the host's "
+                                   "in turn, for the ranks on it)")};
+  cl::list<int64_t> rankTokens{
+      "rank-tokens", cl::cat(category), cl::CommaSeparated,
+      cl::value_desc("N,N,..."),
+      cl::desc(
+          "How many of the tokens each rank takes (default: even shares)")};
+  cl::list<int32_t> placement{"placement", cl::cat(category),
+                              cl::CommaSeparated, cl::value_desc("N,N,..."),
+                              cl::desc("The slot of each expert, counted over "
+                                       "all ranks (default: in order)")};
+};
+
+/// The files of a run, opened and checked.
+struct Job {
+  Error open(const Flags &flags, const Ranks &ranks);
+
+  Library library;
+  std::optional<Checkpoint> checkpoint;
+  std::optional<SafetensorsFile> inputs;
+  Operands operands;
+  std::optional<Expectation> expectation;
 };
 } // namespace
 
@@ -80,77 +107,120 @@ static Error checkFlags(const Flags &flags) {
                                checkNotNegative(flags.device)));
 }
 
-/// Makes the call, and does with its outputs what the flags ask.
-static Error runCall(const Flags &flags, const Library &library,
-                     const Operands &operands,
-                     const std::optional<Expectation> &expectation) {
+static Error checkRankCount(const Library &library, const Ranks &ranks) {
+  const MoeMesh &mesh = library.manifest.mesh;
+  int32_t needed = ::moe::countRanks(mesh);
+  if (needed == ranks.getCount())
+    return Error::success();
+  return makeFileError(
+      library.path,
+      "has tp={0} and ep={1}, so start it with `mpirun -n {2}`, "
+      "but the number of ranks is {3}",
+      mesh.tp, mesh.ep, needed, ranks.getCount());
+}
+
+Error Job::open(const Flags &flags, const Ranks &ranks) {
+  if (Error error = checkFlags(flags))
+    return error;
+  if (Error error = Library::open(flags.library).moveInto(library))
+    return error;
+  if (Error error = checkRankCount(library, ranks))
+    return error;
+  const Manifest &manifest = library.manifest;
+
+  if (!manifest.weights.empty()) {
+    if (flags.weights.empty())
+      return makeFileError(library.path, "has weights, so give --weights");
+    if (Error error = Checkpoint::open(flags.weights).moveInto(checkpoint))
+      return error;
+  }
+  if (Error error = SafetensorsFile::open(flags.input).moveInto(inputs))
+    return error;
+  std::optional<int64_t> layer = getIfGiven(flags.layer);
+  if (Error error =
+          Operands::find(manifest, *inputs, checkpoint ? &*checkpoint : nullptr,
+                         layer ? layer : manifest.layer)
+              .moveInto(operands))
+    return error;
+  if (Error error = operands.splitTokens(manifest, flags.rankTokens))
+    return error;
+  if (Error error =
+          getPlacement(manifest, flags.placement).moveInto(operands.placement))
+    return error;
+
+  if (flags.expect.empty())
+    return Error::success();
+  return Expectation::open(flags.expect, manifest, operands,
+                           getIfGiven(flags.tolerance))
+      .moveInto(expectation);
+}
+
+/// By default, the ranks of a host share out its cores or its GPUs.
+static MoeContextOptions getOptions(const Flags &flags, const Job &job,
+                                    const Ranks &ranks) {
   MoeContextOptions options = {};
   options.struct_size = sizeof(options);
   options.device = flags.device;
   options.num_threads = flags.threads;
-  Expected<std::unique_ptr<Call>> call =
-      Call::create(library, operands, options);
-  if (!call)
-    return call.takeError();
-  Expected<Call::Outputs> results = (*call)->run();
-  if (!results)
-    return results.takeError();
+  if (ranks.getLocalCount() == 1)
+    return options;
+  if (job.library.manifest.target != "cpu") {
+    if (!getIfGiven(flags.device))
+      options.device = ranks.getLocalIndex() % std::max(countCudaDevices(), 1);
+  } else if (options.num_threads == 0) {
+    // mpirun may have bound this rank to fewer cores than its share.
+    options.num_threads = std::clamp<int64_t>(
+        sysconf(_SC_NPROCESSORS_ONLN) / ranks.getLocalCount(), 1,
+        hardware_concurrency().compute_thread_count());
+  }
+  return options;
+}
+
+/// Makes the call, and does with its outputs what the flags ask.
+static Error runCall(const Flags &flags, const Job &job, const Ranks &ranks,
+                     Call &call) {
+  if (Error error = call.connect())
+    return error;
+  Expected<Call::Outputs> own = call.run();
+  if (!own)
+    return own.takeError();
+  Expected<Call::Outputs> whole = assembleOutputs(job.library, ranks, *own);
+  if (!whole)
+    return whole.takeError();
+  const Manifest &manifest = job.library.manifest;
   std::vector<NamedTensor> outputs;
-  for (auto [spec, shape, bytes] :
-       zip_equal(library.manifest.outputs, operands.outputShapes, *results))
+  for (auto [bytes, spec, shape] :
+       zip_first(*whole, manifest.outputs, job.operands.outputShapes))
     outputs.push_back({spec.name, {spec.dtype, shape, bytes}});
 
   // A result is checked before it is timed, and a failed run writes nothing.
+  bool reports = ranks.getIndex() == 0;
   raw_ostream &report = flags.output == "-" ? errs() : outs();
-  if (expectation)
-    if (Error error = expectation->compare(outputs, report))
-      return error;
+  ranks.exitOnAnyError(reports && job.expectation
+                           ? job.expectation->compare(outputs, report)
+                           : Error::success());
   if (flags.benchmark) {
-    Expected<double> seconds = (*call)->benchmark(*results);
+    Expected<double> seconds = call.benchmark(*own);
     if (!seconds)
       return seconds.takeError();
-    report << formatv("median time: {0:f1} us for {1} tokens on {2}\n",
-                      *seconds * 1e6, operands.numTokens,
-                      library.manifest.target);
+    ranks.waitForAll();
+    if (reports)
+      report << formatv("median time: {0:f1} us for {1} tokens on {2}{3}\n",
+                        *seconds * 1e6, job.operands.numTokens, manifest.target,
+                        call.isUncaptured() ? ", without a graph" : "");
   }
-  if (flags.output.empty())
+  if (!reports || flags.output.empty())
     return Error::success();
   return writeSafetensors(flags.output, outputs);
 }
 
 /// Opens and checks every file before any memory or device is taken.
-static Error run(const Flags &flags) {
-  if (Error error = checkFlags(flags))
-    return error;
-  Expected<Library> library = Library::open(flags.library);
-  if (!library)
-    return library.takeError();
-  const Manifest &manifest = library->manifest;
-
-  std::optional<Checkpoint> checkpoint;
-  if (!manifest.weights.empty()) {
-    if (flags.weights.empty())
-      return makeFileError(library->path, "has weights, so give --weights");
-    if (Error error = Checkpoint::open(flags.weights).moveInto(checkpoint))
-      return error;
-  }
-  Expected<SafetensorsFile> inputs = SafetensorsFile::open(flags.input);
-  if (!inputs)
-    return inputs.takeError();
-  std::optional<int64_t> layer = getIfGiven(flags.layer);
-  Expected<Operands> operands =
-      Operands::find(manifest, *inputs, checkpoint ? &*checkpoint : nullptr,
-                     layer ? layer : manifest.layer);
-  if (!operands)
-    return operands.takeError();
-
-  std::optional<Expectation> expectation;
-  if (!flags.expect.empty())
-    if (Error error = Expectation::open(flags.expect, manifest, *operands,
-                                        getIfGiven(flags.tolerance))
-                          .moveInto(expectation))
-      return error;
-  return runCall(flags, *library, *operands, expectation);
+static void run(const Flags &flags, const Ranks &ranks) {
+  Job job;
+  ranks.exitOnAnyError(job.open(flags, ranks));
+  Call call(job.library, ranks, job.operands);
+  ranks.exitOnAnyError(call.load(getOptions(flags, job, ranks)));
+  ranks.exitOnError(runCall(flags, job, ranks, call));
 }
 
 int main(int argc, char **argv) {
@@ -159,10 +229,9 @@ int main(int argc, char **argv) {
   cl::HideUnrelatedOptions(flags.category);
   cl::ParseCommandLineOptions(argc, argv,
                               "Runs a library that moe-compile has emitted\n");
-  Error error = run(flags);
-  outs().flush();
-  if (!error)
-    return 0;
-  errs() << "moe-run: error: " << toString(std::move(error)) << "\n";
-  return 1;
+  Ranks ranks;
+  ranks.exitOnError(ranks.start());
+  run(flags, ranks);
+  ranks.finish();
+  return 0;
 }

@@ -17,6 +17,7 @@ class Status(IntEnum):
     OUT_OF_RESOURCES = 3
     DEVICE_ERROR = 4
     COLLECTIVE_ERROR = 5
+    NOT_CAPTURABLE = 6
 
 
 class LibraryError(Exception):

@@ -41,7 +41,8 @@ enum CUdevice_attribute : int {
 
 enum CUevent_flags : unsigned { CU_EVENT_DEFAULT = 0 };
 enum CUstream_flags : unsigned { CU_STREAM_NON_BLOCKING = 1 };
-enum CUstreamCaptureMode : int { CU_STREAM_CAPTURE_MODE_GLOBAL = 0 };
+enum CUstreamCaptureMode : int { CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1 };
+enum CUstreamCaptureStatus : int { CU_STREAM_CAPTURE_STATUS_NONE = 0 };
 
 enum CUfunction_attribute : int {
   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
@@ -94,6 +95,7 @@ enum CUtensorMapFloatOOBfill : int { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 };
   X(cuDeviceGetName, "", char *name, int size, CUdevice device)                \
   X(cuDeviceGetAttribute, "", int *value, CUdevice_attribute attribute,        \
     CUdevice device)                                                           \
+  X(cuDeviceGetPCIBusId, "", char *id, int size, CUdevice device)              \
   X(cuDevicePrimaryCtxRetain, "", CUcontext *context, CUdevice device)         \
   X(cuDevicePrimaryCtxRelease, "_v2", CUdevice device)                         \
   X(cuCtxGetCurrent, "", CUcontext *context)                                   \
@@ -109,6 +111,8 @@ enum CUtensorMapFloatOOBfill : int { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 };
   X(cuStreamDestroy, "_v2", CUstream stream)                                   \
   X(cuStreamBeginCapture, "_v2", CUstream stream, CUstreamCaptureMode mode)    \
   X(cuStreamEndCapture, "", CUstream stream, CUgraph *graph)                   \
+  X(cuStreamIsCapturing, "", CUstream stream, CUstreamCaptureStatus *status)   \
+  X(cuStreamSynchronize, "", CUstream stream)                                  \
   X(cuGraphInstantiateWithFlags, "", CUgraphExec *executable, CUgraph graph,   \
     unsigned long long flags)                                                  \
   X(cuGraphLaunch, "", CUgraphExec executable, CUstream stream)                \
@@ -127,6 +131,8 @@ enum CUtensorMapFloatOOBfill : int { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 };
     CUfunction_attribute attribute, int value)                                 \
   X(cuMemcpyDtoDAsync, "_v2", CUdeviceptr target, CUdeviceptr source,          \
     size_t bytes, CUstream stream)                                             \
+  X(cuMemcpyDtoHAsync, "_v2", void *target, CUdeviceptr source, size_t bytes,  \
+    CUstream stream)                                                           \
   X(cuLaunchKernelEx, "", const CUlaunchConfig *config, CUfunction function,   \
     void **parameters, void **extra)                                           \
   X(cuTensorMapEncodeTiled, "", CUtensorMap *map, CUtensorMapDataType type,    \

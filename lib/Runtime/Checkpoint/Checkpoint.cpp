@@ -169,7 +169,7 @@ Checkpoint::findWeight(const TensorSpec &weight, std::optional<int64_t> layer) {
     names.push_back(substitute(name, kLayerField, layer.value_or(0)));
   }
 
-  Shape shape = weight.shape;
+  Shape shape = weight.fullShape;
   bool isPerExpert = !shape.empty() && any_of(names, [](StringRef name) {
     return name.contains(kExpertField);
   });
@@ -184,7 +184,8 @@ Checkpoint::findWeight(const TensorSpec &weight, std::optional<int64_t> layer) {
       return makeFileError(origin,
                            "weight '{0}' has the shape {1}, which {2} tensors "
                            "of equal shape cannot fill",
-                           weight.name, formatShape(weight.shape), numParts);
+                           weight.name, formatShape(weight.fullShape),
+                           numParts);
     *rows /= numParts;
   }
 

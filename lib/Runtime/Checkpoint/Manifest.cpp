@@ -2,23 +2,54 @@
 
 #include "moe/Runtime/Checkpoint/Manifest.h"
 
+#include "moe/Runtime/Group.h"
 #include "moe/Support/Files.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringSwitch.h"
+#include "llvm/Support/MathExtras.h"
 
 using namespace llvm;
 using namespace mlir::moe;
 
 namespace mlir::moe {
-/// Found by argument-dependent lookup, from `json::ObjectMapper`.
+// These are found by argument-dependent lookup, from `json::ObjectMapper`.
+
+static bool fromJSON(const json::Value &value, Split &split, json::Path path) {
+  std::string name;
+  json::ObjectMapper mapper(value, path);
+  if (!mapper || !mapper.map("dim", split.dim) || !mapper.map("axis", name) ||
+      !mapper.mapOptional("parts", split.parts))
+    return false;
+  auto axis = StringSwitch<std::optional<MoeAxis>>(name)
+                  .Case("all", MoeAxis::All)
+                  .Case("tp", MoeAxis::TP)
+                  .Case("ep", MoeAxis::EP)
+                  .Default(std::nullopt);
+  if (!axis) {
+    path.field("axis").report("unknown axis");
+    return false;
+  }
+  split.axis = *axis;
+  return true;
+}
+
 static bool fromJSON(const json::Value &value, TensorSpec &spec,
                      json::Path path) {
   std::string dtype;
+  std::string role;
   std::vector<int64_t> shape;
   json::ObjectMapper mapper(value, path);
   if (!mapper || !mapper.map("name", spec.name) ||
       !mapper.map("dtype", dtype) || !mapper.map("shape", shape) ||
-      !mapper.mapOptional("checkpoint", spec.checkpoint))
+      !mapper.mapOptional("checkpoint", spec.checkpoint) ||
+      !mapper.mapOptional("shard", spec.splits) ||
+      !mapper.mapOptional("role", role))
     return false;
+  std::vector<int64_t> fullShape = shape;
+  if (!mapper.mapOptional("full_shape", fullShape))
+    return false;
+  spec.fullShape.assign(fullShape.begin(), fullShape.end());
+  spec.isPlacement = role == "expert_placement";
   if (spec.checkpoint.empty())
     spec.checkpoint = {spec.name};
   spec.dtype = DType::lookup(dtype);
@@ -37,6 +68,48 @@ static bool fromJSON(const json::Value &value, TensorSpec &spec,
 }
 } // namespace mlir::moe
 
+/// Reads the mesh, if there is one.
+static bool readMesh(const json::Object &object, Manifest &manifest,
+                     json::Path path) {
+  constexpr int kMaxRanks = 1 << 15;
+  const json::Value *value = object.get("mesh");
+  if (!value)
+    return true;
+  MoeMesh &mesh = manifest.mesh;
+  std::string dispatch;
+  std::string result;
+  json::ObjectMapper mapper(*value, path);
+  if (!mapper || !mapper.map("tp", mesh.tp) || !mapper.map("ep", mesh.ep) ||
+      !mapper.map("dispatch", dispatch) ||
+      !mapper.mapOptional("result", result))
+    return false;
+  if (mesh.tp < 1 || mesh.ep < 1 || mesh.tp > kMaxRanks / mesh.ep) {
+    path.report("impossible size");
+    return false;
+  }
+  mesh.tokenParts = dispatch == "replicated" ? 1 : ::moe::countRanks(mesh);
+  for (TensorSpec &output : manifest.outputs)
+    output.isPartial = result == "partial" && &output == &manifest.outputs[0];
+  return true;
+}
+
+/// Whether the splits of `weight` cut its full shape down to its shape.
+static bool isShardConsistent(const TensorSpec &weight, const MoeMesh &mesh) {
+  if (weight.isPlacement)
+    return weight.shape.size() == 1 && weight.dtype->name == "i32";
+  if (countBytes(weight.fullShape, *weight.dtype).value_or(0) == 0)
+    return false;
+  Shape shape = weight.fullShape;
+  for (auto [dim, axis, parts] : weight.splits) {
+    if (static_cast<size_t>(dim) >= shape.size() || parts < 1 ||
+        shape[dim] != weight.fullShape[dim] || shape[dim] % parts != 0)
+      return false;
+    int64_t ranks = ::moe::Group::get(mesh, axis, /*rank=*/0).size;
+    shape[dim] = divideCeilSigned(shape[dim] / parts, ranks) * parts;
+  }
+  return shape == weight.shape;
+}
+
 Expected<Manifest> Manifest::parse(StringRef text, StringRef origin) {
   Expected<json::Object> object =
       parseJsonObject(text, (origin + " (manifest)").str());
@@ -50,7 +123,8 @@ Expected<Manifest> Manifest::parse(StringRef text, StringRef origin) {
       !mapper.map("layer", manifest.layer) ||
       !mapper.map("inputs", manifest.inputs) ||
       !mapper.map("weights", manifest.weights) ||
-      !mapper.map("outputs", manifest.outputs))
+      !mapper.map("outputs", manifest.outputs) ||
+      !readMesh(*value.getAsObject(), manifest, json::Path(root).field("mesh")))
     return makeFileError(origin, "{0}", toString(root.getError()));
 
   auto hasTokens = [](const TensorSpec &spec) { return spec.hasTokens(); };
@@ -60,5 +134,12 @@ Expected<Manifest> Manifest::parse(StringRef text, StringRef origin) {
       any_of(manifest.weights, hasTokens))
     return makeFileError(origin, "in the manifest, every input and no weight "
                                  "must begin with the token count");
+  for (const TensorSpec &weight : manifest.weights)
+    if (!isShardConsistent(weight, manifest.mesh))
+      return makeFileError(origin,
+                           "in the manifest, weight '{0}' has the shape {1}, "
+                           "which is no shard of {2}",
+                           weight.name, formatShape(weight.shape),
+                           formatShape(weight.fullShape));
   return manifest;
 }

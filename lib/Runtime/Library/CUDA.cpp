@@ -224,6 +224,10 @@ MoeStatus moe::library::runOnDevice(Device &device, const Call &call) {
   });
 }
 
+MoeStatus &moe::library::getCallStatus() { return activeCall->status; }
+
+void *moe::library::getCurrentStream() { return activeCall->stream; }
+
 int64_t moeGetMultiprocessors() { return activeCall->multiprocessors; }
 
 void moeEncodeTensorMap(void *map, void *base, int32_t rank,
@@ -285,4 +289,34 @@ void moeCopy(void *target, const void *source, int64_t bytes) {
       reinterpret_cast<CUdeviceptr>(target),
       reinterpret_cast<CUdeviceptr>(source), bytes, call.stream);
   call.status = call.device.check(result, "queue a copy");
+}
+
+static MoeStatus copyToHost(const ActiveCall &call, void *target,
+                            const void *source, int64_t bytes) {
+  const Device &device = call.device;
+  const Driver &driver = device.driver;
+  // Waiting would spoil the capture, and the driver would not say why.
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  MOE_RETURN_IF_FAILED(device.check(
+      driver.cuStreamIsCapturing(call.stream, &capture), "query the stream"));
+  if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
+    return fail(MOE_NOT_CAPTURABLE,
+                "a call with this many tokens waits for the device, so it "
+                "cannot be captured in a graph");
+  MOE_RETURN_IF_FAILED(device.check(
+      driver.cuMemcpyDtoHAsync(target, reinterpret_cast<CUdeviceptr>(source),
+                               bytes, call.stream),
+      "queue a copy to the host"));
+  return device.check(driver.cuStreamSynchronize(call.stream),
+                      "wait for the stream");
+}
+
+void moeCopyToHost(void *target, const void *source, int64_t bytes) {
+  ActiveCall &call = *activeCall;
+  if (bytes == 0)
+    return;
+  if (call.status == MOE_SUCCESS)
+    call.status = copyToHost(call, target, source, bytes);
+  if (call.status != MOE_SUCCESS)
+    memset(target, 0, bytes);
 }

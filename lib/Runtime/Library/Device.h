@@ -44,6 +44,11 @@ void destroyDevice(Device *device);
 /// Several threads may be in here at once.
 MoeStatus runOnDevice(Device &device, const Call &call);
 
+/// GPU: of the call that this thread is in, its first failure and the stream
+/// that takes its next work.
+MoeStatus &getCallStatus();
+void *getCurrentStream();
+
 } // namespace moe::library
 
 #endif // MOE_LIB_RUNTIME_LIBRARY_DEVICE_H

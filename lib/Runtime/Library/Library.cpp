@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Device.h"
+#include "Ranks.h"
 #include "moe/Runtime/Generated.h"
 
 #include <alloca.h>
@@ -20,6 +21,8 @@ struct MoeContext {
   /// Tells this library's contexts from another's, so it must stay first.
   const void *owner;
   Device *device;
+  /// Null unless the layer is sharded.
+  Transport *transport;
 };
 
 /// Only its address matters. Were it constant, a linker could merge it.
@@ -146,8 +149,9 @@ static MoeStatus checkBuffer(const Buffer *buffers, int32_t index) {
   return MOE_SUCCESS;
 }
 
+/// Only a forward call has a `rank`.
 static MoeStatus checkAndRun(MoeContext &context, const Buffer *buffers,
-                             Call call) {
+                             Call call, const Rank *rank = nullptr) {
   auto *pointers =
       static_cast<void **>(alloca(getBufferCount() * sizeof(void *)));
   for (int32_t i = 0; i < getBufferCount(); ++i) {
@@ -155,7 +159,8 @@ static MoeStatus checkAndRun(MoeContext &context, const Buffer *buffers,
     pointers[i] = const_cast<void *>(buffers[i].data);
   }
   call.buffers = pointers;
-  return runOnDevice(*context.device, call);
+  return rank ? runAsRank(*rank, *context.device, call)
+              : runOnDevice(*context.device, call);
 }
 
 //===----------------------------------------------------------------------===//
@@ -181,7 +186,12 @@ MoeStatus moe_prefix_create(const MoeContextOptions *given,
   auto *context = static_cast<MoeContext *>(calloc(1, sizeof(MoeContext)));
   if (!context)
     return fail(MOE_OUT_OF_RESOURCES, "out of host memory");
-  if (MoeStatus status = createDevice(options, context->device)) {
+  MoeStatus status =
+      isSharded() ? createTransport(context->transport) : MOE_SUCCESS;
+  if (status == MOE_SUCCESS)
+    status = createDevice(options, context->device);
+  if (status != MOE_SUCCESS) {
+    free(context->transport);
     free(context);
     return status;
   }
@@ -194,6 +204,7 @@ void moe_prefix_destroy(MoeContext *context) {
   if (!context || checkContext(context) != MOE_SUCCESS)
     return;
   destroyDevice(context->device);
+  free(context->transport);
   free(context);
 }
 
@@ -242,11 +253,14 @@ MoeStatus moe_prefix_forward(MoeContext *context, const MoeForwardArgs *given) {
   if (args.max_multiprocessors < 0)
     return REFUSE("max_multiprocessors is %" PRId64 ", but must be at least 0",
                   args.max_multiprocessors);
-  size_t workspaceSize = moeLayerWorkspaceSize(tokens);
+  Rank rank = {context->transport, &args, /*mostTokens=*/tokens, /*index=*/0};
+  if (isSharded())
+    MOE_RETURN_IF_FAILED(findMostTokens(args, rank.mostTokens));
+  size_t workspaceSize = moeLayerWorkspaceSize(rank.mostTokens);
   if (args.workspace_size < workspaceSize)
     return REFUSE("workspace_size is %zu, but %" PRId64
                   " tokens need %zu bytes",
-                  args.workspace_size, tokens, workspaceSize);
+                  args.workspace_size, rank.mostTokens, workspaceSize);
 
   auto *buffers =
       static_cast<Buffer *>(alloca(getBufferCount() * sizeof(Buffer)));
@@ -267,7 +281,7 @@ MoeStatus moe_prefix_forward(MoeContext *context, const MoeForwardArgs *given) {
   call.numTokens = tokens;
   call.stream = args.stream;
   call.maxMultiprocessors = args.max_multiprocessors;
-  return checkAndRun(*context, buffers, call);
+  return checkAndRun(*context, buffers, call, &rank);
 }
 
 const MoeLibrary *moe_prefix_get_library() {

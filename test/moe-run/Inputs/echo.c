@@ -12,6 +12,9 @@
 #ifndef VERSION
 #define VERSION MOE_FORMAT_VERSION
 #endif
+#ifndef MESH
+#define MESH
+#endif
 #define QUOTE(...) #__VA_ARGS__
 #define EXPAND_AND_QUOTE(...) QUOTE(__VA_ARGS__)
 #define FLOAT_NAME EXPAND_AND_QUOTE(FLOAT)
@@ -31,7 +34,7 @@ enum { kWorkspaceSize = 24, kStackSize = 16, kBiasSize = 4 };
 static const char *manifest(void) {
   // clang-format off
   return EXPAND_AND_QUOTE({
-    "format_version": 1, "target": TARGET, "prefix": "echo", "layer": 1,
+    "format_version": 1, "target": TARGET, "prefix": "echo", "layer": 1, MESH
     "inputs": [
       {"name": "hidden_states", "dtype": FLOAT_NAME, "shape": [-1, 2]},
       {"name": "ids", "dtype": "i32", "shape": [-1, 1]}],

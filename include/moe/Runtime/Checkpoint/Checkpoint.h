@@ -21,9 +21,9 @@ public:
   /// `model` is a folder, its config.json, an index or one safetensors file.
   static llvm::Expected<Checkpoint> open(llvm::StringRef model);
 
-  /// Returns the runs of elements that make up a weight when they are laid end
-  /// to end. Each can be converted to the weight's type, and lives as long as
-  /// the checkpoint. Their data is not read.
+  /// Returns the runs of elements that make up a whole weight when they are
+  /// laid end to end. Each can be converted to the weight's type, and lives as
+  /// long as the checkpoint. Their data is not read.
   llvm::Expected<std::vector<TensorView>>
   findWeight(const TensorSpec &weight, std::optional<int64_t> layer);
 

@@ -4,6 +4,7 @@
 #define MOE_RUNTIME_CHECKPOINT_MANIFEST_H
 
 #include "moe/Runtime/Checkpoint/Tensor.h"
+#include "moe/Runtime/Generated.h"
 #include "llvm/Support/Error.h"
 
 #include <optional>
@@ -11,6 +12,14 @@
 #include <vector>
 
 namespace mlir::moe {
+
+/// How one dimension of a weight is shared out: it is taken as `parts` equal
+/// runs, and each of those is cut into a share for each rank of `axis`.
+struct Split {
+  int64_t dim = 0;
+  MoeAxis axis = MoeAxis::All;
+  int64_t parts = 1;
+};
 
 /// An input, weight or output of a layer.
 struct TensorSpec {
@@ -22,6 +31,13 @@ struct TensorSpec {
   Shape shape;
   /// A weight's `moe.checkpoint`, or else its name.
   std::vector<std::string> checkpoint;
+  /// The shape of the whole weight, of which `splits` leave one rank `shape`.
+  Shape fullShape;
+  std::vector<Split> splits;
+  /// Whether this weight is the map from experts to ranks.
+  bool isPlacement = false;
+  /// Whether this output has yet to be summed over the ranks.
+  bool isPartial = false;
 
   bool hasTokens() const { return !shape.empty() && shape.front() == kTokens; }
 };
@@ -31,7 +47,10 @@ struct Manifest {
   static llvm::Expected<Manifest> parse(llvm::StringRef text,
                                         llvm::StringRef origin);
 
+  bool splitsTokens() const { return mesh.tokenParts > 1; }
+
   std::string target;
+  MoeMesh mesh = {1, 1, 1};
   std::optional<int64_t> layer;
   /// There is at least one input, and each has tokens. No weight does.
   std::vector<TensorSpec> inputs;

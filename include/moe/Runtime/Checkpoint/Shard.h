@@ -1,0 +1,36 @@
+//===- Shard.h - One rank's part of a weight --------------------*- C++ -*-===//
+
+#ifndef MOE_RUNTIME_CHECKPOINT_SHARD_H
+#define MOE_RUNTIME_CHECKPOINT_SHARD_H
+
+#include "moe/Runtime/Checkpoint/Manifest.h"
+#include "llvm/Support/Error.h"
+
+#include <string>
+#include <vector>
+
+namespace mlir::moe {
+
+/// For each expert, its ep_index * experts a rank + its slot on that rank.
+using Placement = std::vector<int32_t>;
+
+/// Returns `given` once it is checked, or if it is empty the experts in order.
+/// The result is empty for a layer that places no experts.
+llvm::Expected<Placement> getPlacement(const Manifest &manifest,
+                                       llvm::ArrayRef<int32_t> given);
+
+/// Says which shard to take.
+struct ShardOwner {
+  MoeMesh mesh;
+  int32_t rank;
+  llvm::ArrayRef<int32_t> placement;
+};
+
+/// Returns the bytes of a shard of `weight`, in the weight's type. `runs` make
+/// up the whole weight, and only the shard's elements of them are read.
+std::string readShard(const TensorSpec &weight, llvm::ArrayRef<TensorView> runs,
+                      const ShardOwner &owner);
+
+} // namespace mlir::moe
+
+#endif // MOE_RUNTIME_CHECKPOINT_SHARD_H
