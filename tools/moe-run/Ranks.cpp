@@ -82,6 +82,8 @@ void Ranks::print(Error error) const {
 }
 
 void Ranks::exitOnAnyError(Error error) const {
+  // What has been reported must outlive a later failure of another rank.
+  outs().flush();
   std::vector<char> failures = allGather<char>(static_cast<bool>(error));
   auto first = find(failures, true);
   if (first == failures.end())

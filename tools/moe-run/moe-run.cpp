@@ -204,10 +204,12 @@ static Error runCall(const Flags &flags, const Job &job, const Ranks &ranks,
     if (!seconds)
       return seconds.takeError();
     ranks.waitForAll();
+    // One write, so that no other rank's output splits the line.
     if (reports)
       report << formatv("median time: {0:f1} us for {1} tokens on {2}{3}\n",
                         *seconds * 1e6, job.operands.numTokens, manifest.target,
-                        call.isUncaptured() ? ", without a graph" : "");
+                        call.isUncaptured() ? ", without a graph" : "")
+                    .str();
   }
   if (!reports || flags.output.empty())
     return Error::success();

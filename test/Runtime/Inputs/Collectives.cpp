@@ -12,6 +12,7 @@
 #include <mpi.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <numeric>
 #include <vector>
 
@@ -135,6 +136,20 @@ static void checkRounding() {
   expect(sum(MoeElement::I64, 1L << 40, -1L) == (1L << 40) - 5, "i64");
 }
 
+/// Rank 1 sends rank 0 more bytes than an int can count.
+static void checkLongTransfer() {
+  constexpr int64_t kMiB = 1 << 20;
+  int64_t rows[] = {0, rank < 2 ? 2049 : 0};
+  auto *data = static_cast<char *>(std::calloc(rows[1] + 1, kMiB));
+  auto getEnd = [&](int64_t row) { return data + (row + 1) * kMiB - 1; };
+  for (int64_t row = 0; rank == 1 && row < rows[1]; row += 512)
+    *getEnd(row) = 1 + row / 512;
+  moeAllGather(MoeAxis::TP, data, data, rows, kMiB);
+  for (int64_t row = 0; row < rows[1]; row += 512)
+    expect(*getEnd(row) == 1 + row / 512, "a long transfer");
+  std::free(data);
+}
+
 /// Ranks 0 and 1 each expect another size than the other sends.
 static void disagree() {
   Counts rows = {rank == 1 ? 1 : 2, rank == 1 ? 1 : 2};
@@ -200,6 +215,8 @@ int main(int argc, char **argv) {
   call("MPI_COMM_NULL", [](auto &args) { args.communicator = MPI_COMM_NULL; });
   body = checkRounding;
   expect(call("rounding", asItIs) == MOE_SUCCESS, library.last_error());
+  body = checkLongTransfer;
+  expect(call("long", asItIs) == MOE_SUCCESS, library.last_error());
   body = disagree;
   expect(call("disagree", asItIs) == (rank < 2 ? MOE_COLLECTIVE_ERROR : 0),
          "the status after a failure");

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { kOutOfMemory = 2, kMaxCopies = 16 };
+enum { kOutOfMemory = 2, kMaxCopies = 1024 };
 static const uintptr_t kDeviceBit = (uintptr_t)1 << 62;
 
 typedef struct {
@@ -57,6 +57,14 @@ int cuGetErrorString(int error, const char **text) {
 }
 int cuDeviceGet(int *device, int ordinal) {
   *device = ordinal;
+  return 0;
+}
+int cuDeviceGetCount(int *count) {
+  *count = 3;
+  return 0;
+}
+int cuDeviceGetPCIBusId(char *id, int size, int device) {
+  snprintf(id, size, "0000:%02x:00.0", device);
   return 0;
 }
 int cuDevicePrimaryCtxRetain(void **context, int device) {

@@ -3,6 +3,7 @@
 
 #include "moe-c/Runtime.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -86,6 +87,10 @@ static MoeStatus forward(MoeContext *context, const MoeForwardArgs *args) {
   int isRepeat = calls++ > 0;
   if (hasFault("status"))
     return MOE_INVALID_ARGUMENT;
+  if (hasFault("dies"))
+    raise(SIGKILL);
+  if (hasFault("not-capturable") && calls == 2)
+    return MOE_NOT_CAPTURABLE;
 
   size_t floatSize = strcmp(FLOAT_NAME, "f32") == 0 ? 4 : 2;
   size_t tokens = args->num_tokens;
