@@ -68,7 +68,8 @@ def measure_ceilings() -> Ceilings:
     """A copy of 1 GiB, counting reads and writes, and a product of 8192 x 8192 bf16 matrices."""
     source = torch.randn(2**28, device="cuda")
     target = torch.empty_like(source)
-    copy, _ = capture(lambda: target.copy_(source))
+    # A plain copy would become a graph's copy node, which is slower than a kernel.
+    copy, _ = capture(lambda: torch.neg(source, out=target))
     a, b = torch.randn(2, 8192, 8192, device="cuda", dtype=torch.bfloat16)
     product, _ = capture(lambda: a @ b.T)
     return Ceilings(

@@ -59,9 +59,15 @@ static Replacement lowerLoadWeights(TileBuilder &b, LoadWeightsOp op,
     if (ring.schedule.getStreaming())
       copy.cachePolicy = b.constant(b.getI64Type(), kEvictFirst);
 
+    Int half = b.i32(0);
+    if (ring.schedule.getPaired()) {
+      half = b.clusterRank() * (ring.layout.weightPanelBytes / 2);
+      copy.multicastMask = b.constant(b.getI16Type(), 0b11);
+    }
+
     expectBytes(b, copy.barrier, b.i32(ring.layout.rowsOffset));
     for (int panel = 0; panel < ring.layout.panels; ++panel) {
-      copy.destination = ring.weightPanel(position, panel);
+      copy.destination = b.offset(ring.weightPanel(position, panel), half);
       copyBox(b, copy);
       copy.coordinates.back() = b(copy.coordinates.back()) + kLineElements;
     }
@@ -77,7 +83,8 @@ static Replacement lowerLoadRows(TileBuilder &b, LoadRowsOp op,
                                  Operands<LoadRowsOp> operands) {
   Ring ring = getRing(b, op, operands);
   Int position = b(operands.getPosition().front());
-  int step = ring.schedule.getStep(), cluster = ring.schedule.getCluster();
+  int step = ring.schedule.getStep(),
+      cluster = ring.schedule.getColumnTilesPerCluster();
   Int rows = b(operands.getCount().front()).ceilDiv(step) * step;
 
   BoxCopy copy;

@@ -64,6 +64,10 @@ Value Ring::turnBarrier(Int ordinal) {
   return barrier(layout.turnOffset, ordinal % schedule.getConsumers());
 }
 
+Value Ring::queueEntry(Int ordinal) {
+  return barrier(layout.queueOffset, ordinal % layout.queueLength);
+}
+
 LLVM::LLVMStructType moegpu::getFragmentsType(AccumulatorType type) {
   MLIRContext *context = type.getContext();
   return LLVM::LLVMStructType::getLiteral(

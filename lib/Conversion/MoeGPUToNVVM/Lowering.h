@@ -56,6 +56,7 @@ public:
   Value fullBarrier(Int position);
   Value emptyBarrier(Int position);
   Value turnBarrier(Int ordinal);
+  Value queueEntry(Int ordinal);
 
   /// The parity of the number of laps before `position`.
   Int phase(Int position) { return position / schedule.getStages() % 2; }

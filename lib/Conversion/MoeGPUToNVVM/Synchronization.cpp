@@ -29,6 +29,12 @@ static void arrive(TileBuilder &b, Value barrier) {
   NVVM::MBarrierArriveOp::create(b, Type(), barrier, /*count=*/Value());
 }
 
+/// Returns the same place in the shared memory of another block of the cluster.
+static Value inBlock(TileBuilder &b, Value pointer, Int rank) {
+  return NVVM::MapaOp::create(
+      b, b.pointerType(NVVM::NVVMMemorySpace::SharedCluster), pointer, rank);
+}
+
 static void synchronizeCluster(TileBuilder &b) {
   NVVM::ClusterArriveOp::create(b, /*aligned=*/UnitAttr());
   NVVM::ClusterWaitOp::create(b, /*aligned=*/UnitAttr());
@@ -63,6 +69,9 @@ static Replacement lowerRing(TileBuilder &b, RingOp op,
       b.when(thread < schedule.getConsumers(),
              [&] { initialize(ring.turnBarrier(thread), kWarpsPerGroup); });
     NVVM::FenceMbarrierInitOp::create(b);
+  });
+  b.when(thread < ring.layout.queueLength, [&] {
+    LLVM::StoreOp::create(b, b.zero(b.getI64Type()), ring.queueEntry(thread));
   });
   b.when(thread == kWarpSize, [&] {
     for (ValueRange map : operands.getPrefetch())
@@ -145,9 +154,7 @@ static Replacement lowerRelease(TileBuilder &b, ReleaseOp op,
   // Lane n tells block n of the cluster.
   b.when(lane < ring.schedule.getCluster(), [&] {
     if (ring.schedule.getCluster() > 1)
-      barrier = NVVM::MapaOp::create(
-          b, b.pointerType(NVVM::NVVMMemorySpace::SharedCluster), barrier,
-          lane);
+      barrier = inBlock(b, barrier, lane);
     arrive(b, barrier);
   });
   return {};
@@ -171,6 +178,45 @@ static Replacement lowerPassTurn(TileBuilder &b, PassTurnOp op,
   return {};
 }
 
+/// An entry of the queue holds an ordinal above its tile. Being one word, it
+/// needs no barrier and no fence.
+constexpr int64_t kOrdinalUnit = int64_t{1} << 32;
+
+static Replacement lowerAnnounceTile(TileBuilder &b, AnnounceTileOp op,
+                                     Operands<AnnounceTileOp> operands) {
+  Ring ring = getRing(b, op, operands);
+  Int ordinal = b(operands.getOrdinal().front());
+  Int entry =
+      ordinal.toI64() * kOrdinalUnit + b(operands.getTile().front()).toI64();
+  int cluster = ring.schedule.getCluster();
+  for (int rank = 0; rank < cluster; ++rank) {
+    Value address = ring.queueEntry(ordinal);
+    if (cluster > 1)
+      address = inBlock(b, address, b.i32(rank));
+    LLVM::StoreOp::create(b, entry, address, SharedLayout::kBarrierBytes,
+                          /*isVolatile=*/true);
+  }
+  return {};
+}
+
+static Replacement lowerNextTile(TileBuilder &b, NextTileOp op,
+                                 Operands<NextTileOp> operands) {
+  Ring ring = getRing(b, op, operands);
+  Int ordinal = b(operands.getIndex().front());
+  Value address = ring.queueEntry(ordinal);
+  auto loop = scf::WhileOp::create(
+      b, b.getI32Type(), ValueRange(),
+      [&](OpBuilder &, Location, ValueRange) {
+        Int entry = b(LLVM::LoadOp::create(b, b.getI64Type(), address,
+                                           SharedLayout::kBarrierBytes,
+                                           /*isVolatile=*/true));
+        Int isStale = (entry / kOrdinalUnit).toI32() != ordinal;
+        scf::ConditionOp::create(b, isStale, Value(entry.toI32()));
+      },
+      [&](OpBuilder &, Location, ValueRange) { scf::YieldOp::create(b); });
+  return {loop.getResult(0)};
+}
+
 void moegpu::populateSynchronizationPatterns(RewritePatternSet &patterns,
                                              const TypeConverter &converter) {
   addLowering(patterns, converter, lowerAwaitInputs);
@@ -181,4 +227,6 @@ void moegpu::populateSynchronizationPatterns(RewritePatternSet &patterns,
   addLowering(patterns, converter, lowerRelease);
   addLowering(patterns, converter, lowerTakeTurn);
   addLowering(patterns, converter, lowerPassTurn);
+  addLowering(patterns, converter, lowerAnnounceTile);
+  addLowering(patterns, converter, lowerNextTile);
 }

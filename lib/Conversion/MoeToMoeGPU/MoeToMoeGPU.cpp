@@ -117,8 +117,8 @@ void Conversion<moe::DispatchOp>::convert(moe::DispatchOp op, Adaptor adaptor,
   Value ids = adaptor.getIds().front();
   Int tokens = getRowCount(b, ids);
   Int rows = tokens * plan.getTopK();
-  // A ragged tile for each expert, and the entry that counts them.
-  Int tiles = rows / moegpu::kMinTileRows + (plan.getNumExperts() + 1);
+  // A ragged pair of tiles for each expert, and the entry that counts them.
+  Int tiles = rows / moegpu::kMinTileRows + (2 * plan.getNumExperts() + 1);
 
   SmallVector<Type> types = getPlanTypes(plan);
   types.push_back(RankedTensorType::get(
@@ -167,7 +167,7 @@ static Operation *createMatmul(KernelBuilder &b, Type type, Value input,
   auto matmul = moegpu::MatmulOp::create(
       b, type, input, weights, tiles, /*sources=*/nullptr,
       createEmptyLike(b, type, input), /*gating=*/nullptr,
-      /*schedule=*/nullptr);
+      /*schedule=*/nullptr, /*early=*/false, /*counter=*/nullptr);
   addScalingBody(b, matmul, 1);
   return matmul;
 }

@@ -48,7 +48,8 @@ void MoeGPUDialect::initialize() {
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                    int rows, int step, int slab, int depth,
                                    int stages, int consumers, bool alternate,
-                                   int cluster, int blocks, int band, bool) {
+                                   bool paired, bool twin, int blocks, int band,
+                                   bool) {
   struct Range {
     StringRef name;
     int value, unit, least, most;
@@ -60,8 +61,7 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
         Range{"depth", depth, kLineElements, kLineElements, 8 * kLineElements},
         Range{"stages", stages, 1, 2, 32},
         Range{"consumers", consumers, 1, alternate ? 2 : 1, 2},
-        Range{"cluster", cluster, 1, 1, 2}, Range{"blocks", blocks, 1, 1, 4},
-        Range{"band", band, 1, 1, 256}}) {
+        Range{"blocks", blocks, 1, 1, 4}, Range{"band", band, 1, 1, 256}}) {
     if (value < least || value > most)
       return emitError() << name << " is " << value << ", but must be from "
                          << least << " to " << most;
@@ -69,6 +69,8 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
       return emitError() << name << " is " << value
                          << ", but must be a multiple of " << unit;
   }
+  if (paired && twin)
+    return emitError() << "a block is either paired or a twin, not both";
   constexpr int kMaxSumsPerThread = 192;
   if (int sums = rows * slab / kWarpgroupSize; sums > kMaxSumsPerThread)
     return emitError() << "a tile's sums take " << sums

@@ -60,9 +60,9 @@ LogicalResult MatmulOp::verify() {
   ScheduleAttr schedule = getScheduleAttr();
   if (!schedule)
     return success();
-  if (getSources() && schedule.getCluster() > 1)
-    return emitOpError() << "gathers its rows, so cannot share them in a "
-                         << "cluster of " << schedule.getCluster();
+  if (getSources() && schedule.getTwin())
+    return emitOpError()
+           << "gathers its rows, so cannot share them with a twin";
   if (int bytes = SharedLayout(getRingType(*this, schedule)).totalBytes;
       bytes > kMaxSharedBytes)
     return emitOpError() << "the schedule takes " << bytes

@@ -4,6 +4,8 @@
 
 #include "mlir/IR/TypeUtilities.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::moegpu;
 
@@ -30,14 +32,19 @@ SharedLayout::SharedLayout(RingType ring) {
   stagingPitch = columns ? columns * kElementBytes + kVectorBytes : 0;
   stagingOffset = schedule.getStages() * stageBytes;
 
+  // A loader is at most a ring ahead of the slowest reader, even if each tile
+  // is one stage, and announces at most two tiles further.
+  queueLength = schedule.getStages() + 4;
+
   // More staged rows mean fewer barriers, but are not worth a stage.
   for (int rows : {32, 16}) {
-    stagedRows = std::min(rows, schedule.getStep());
+    stagedRows = std::gcd(rows, schedule.getRows());
     fullOffset =
         stagingOffset + schedule.getConsumers() * 2 * stagedRows * stagingPitch;
     emptyOffset = fullOffset + schedule.getStages() * kBarrierBytes;
     turnOffset = emptyOffset + schedule.getStages() * kBarrierBytes;
-    totalBytes = turnOffset + schedule.getConsumers() * kBarrierBytes;
+    queueOffset = turnOffset + schedule.getConsumers() * kBarrierBytes;
+    totalBytes = queueOffset + queueLength * kBarrierBytes;
     if (totalBytes <= kMaxSharedBytes)
       break;
   }

@@ -38,7 +38,7 @@ static LogicalResult verifyReady(DestinationStyleOpInterface op) {
       TypeSwitch<Operation *, bool>(op)
           .Case([](MatmulOp op) { return op.getSchedule().has_value(); })
           .Case<OrderOp, RouteAndOrderOp>(
-              [](auto op) { return op.getTileRows().size() == 2; })
+              [](auto op) { return op.getTileRows().size() == 3; })
           .Default(true);
   if (!scheduled)
     return op.emitOpError()

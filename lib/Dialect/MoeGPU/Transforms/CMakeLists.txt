@@ -7,6 +7,7 @@ moe_add_library(MoeGPUTransforms
   Kernels/Order.cpp
   Kernels/Route.cpp
   Kernels/Rowwise.cpp
+  Kernels/TileWalk.cpp
   OutlineKernels.cpp
   OverlapLaunches.cpp
   ScheduleRules.cpp

@@ -70,7 +70,8 @@ static LogicalResult fuseMapIntoMatmul(MapOp map, PatternRewriter &rewriter) {
   auto fused = MatmulOp::create(
       rewriter, matmul.getLoc(), map.getResultTypes(), matmul.getInput(),
       matmul.getWeights(), matmul.getTiles(), matmul.getSources(),
-      map.getOutput(), gating, matmul.getScheduleAttr());
+      map.getOutput(), gating, matmul.getScheduleAttr(), /*early=*/false,
+      /*counter=*/nullptr);
   buildFusedBody(fused, gating ? 2 : 1, map, rewriter,
                  [&](ImplicitLocOpBuilder &b, ValueRange sums) {
                    if (!map.getGating())
@@ -143,6 +144,7 @@ namespace {
 struct FusePass : moegpu::impl::FusePassBase<FusePass> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
+
     patterns.add(fuseGatherIntoMatmul);
     patterns.add(fuseMapIntoMatmul);
     patterns.add(fuseMapIntoCombine);

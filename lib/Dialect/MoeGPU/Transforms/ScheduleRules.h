@@ -19,6 +19,10 @@ struct Regime {
 /// The regimes come in increasing order.
 SmallVector<Regime> chooseRegimes(ArrayRef<MatmulOp> matmuls);
 
+/// Returns true if a scheduled matmul that gathers its rows would be faster
+/// after a kernel that only gathers them.
+bool prefersCopiedRows(MatmulOp op);
+
 } // namespace mlir::moegpu
 
 #endif // MOE_LIB_DIALECT_MOEGPU_TRANSFORMS_SCHEDULERULES_H

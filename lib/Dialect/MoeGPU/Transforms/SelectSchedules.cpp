@@ -14,12 +14,25 @@ namespace mlir::moegpu {
 using namespace mlir;
 using namespace mlir::moegpu;
 
+static void copyRowsFirst(MatmulOp op) {
+  KernelBuilder b(op.getLoc(), op);
+  ShapedType input = op.getInput().getType();
+  Value count = b.rowCount(op.getSources());
+  auto rows = memref::AllocOp::create(
+      b, MemRefType::get(input.getShape(), input.getElementType()), count);
+  CopyOp::create(b, TypeRange(), op.getInput(), op.getSources(), rows);
+  op.getInputMutable().assign(rows);
+  op.getSourcesMutable().clear();
+}
+
 /// Inserts a copy of `op`, the `index`-th matmul, for each regime.
 static void emitVersions(KernelBuilder &b, MatmulOp op, size_t index,
                          ArrayRef<Regime> regimes) {
   auto emitFirst = [&] {
-    cast<MatmulOp>(b.clone(*op))
-        .setScheduleAttr(regimes.front().schedules[index]);
+    auto version = cast<MatmulOp>(b.clone(*op));
+    version.setScheduleAttr(regimes.front().schedules[index]);
+    if (prefersCopiedRows(version))
+      copyRowsFirst(version);
   };
   if (regimes.size() == 1)
     return emitFirst();
@@ -52,11 +65,18 @@ static LogicalResult schedulePlan(OpT op) {
   });
   KernelBuilder b(op.getLoc(), op);
   if (matmuls.empty()) {
-    op.getTileRowsMutable().assign({b.i32(kMmaMaxRows), b.i32(kMinTileRows)});
+    op.getTileRowsMutable().assign(
+        {b.i32(kMmaMaxRows), b.i32(kMinTileRows), b.i32(1)});
     return success();
   }
 
-  Value rows, step;
+  // A counter serves one launch, so not a matmul that a loop may repeat.
+  int counter = 1;
+  for (MatmulOp matmul : matmuls)
+    if (matmul->getBlock() == op->getBlock() && counter < kTileWidth)
+      matmul.setCounter(counter++);
+
+  Value rows, step, multiple;
   SmallVector<Regime> regimes = schedule(matmuls);
   for (const Regime &regime : llvm::reverse(regimes)) {
     ScheduleAttr first = regime.schedules.front();
@@ -72,8 +92,12 @@ static LogicalResult schedulePlan(OpT op) {
     };
     rows = choose(first.getRows(), rows);
     step = choose(first.getStep(), step);
+    bool paired = llvm::any_of(regime.schedules, [](ScheduleAttr schedule) {
+      return schedule.getPaired();
+    });
+    multiple = choose(paired ? 2 : 1, multiple);
   }
-  op.getTileRowsMutable().assign({rows, step});
+  op.getTileRowsMutable().assign({rows, step, multiple});
   return success();
 }
 

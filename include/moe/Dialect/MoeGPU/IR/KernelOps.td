@@ -59,11 +59,13 @@ def MoeGPU_OrderOp : MoeGPU_KernelOp<"order", 5> {
     - `positions`: the row of each slot of each token, or -1 for no expert.
     - `sources`: the token of each row.
     - `tiles`: the runs of rows that the matmuls work through. Entry 0 holds
-      their number, and each later one an expert, a first row and a row count.
+      their number and three zeroed counters. Each later one holds an expert, a
+      first row and a row count.
     - `counts`: the rows of each expert.
 
-    Schedule selection adds `tile_rows`: the most rows in a tile, and the step
-    in which an expert's rows are shared out evenly among its tiles.
+    Schedule selection adds `tile_rows`: the most rows in a tile, the step in
+    which an expert's rows are shared out evenly among its tiles, and the number
+    that its tiles must be a multiple of. A tile may then be empty.
   }];
   let arguments = !con(
     (ins MoeGPU_Data:$ids, Variadic<I32>:$tile_rows), MoeGPU_PlanOutputs);
@@ -136,13 +138,15 @@ def MoeGPU_MatmulOp
     With a plan's `tiles` it is `moe.expert_matmul`, and without `moe.matmul`.
     With `sources` it gathers its input's rows as it loads them. `gating` and
     the body are those of `moe.activation`. With `early`, `tiles` and `weights`
-    may be read while the kernel before is still running.
+    may be read while the kernel before is still running. With `counter`, blocks
+    claim their tiles from that one of the plan's counters, which must be zero.
   }];
   let arguments = (ins
     MoeGPU_Data:$input, MoeGPU_Data:$weights, Optional<MoeGPU_Data>:$tiles,
     Optional<MoeGPU_Data>:$sources, MoeGPU_Data:$output,
     OptionalAttr<Moe_Gating>:$gating,
-    OptionalAttr<MoeGPU_ScheduleAttr>:$schedule, UnitAttr:$early);
+    OptionalAttr<MoeGPU_ScheduleAttr>:$schedule, UnitAttr:$early,
+    OptionalAttr<I32Attr>:$counter);
   let assemblyFormat = [{
     ($gating^)? $input (`gather` $sources^)? `,` $weights (`by` $tiles^)?
     `into` $output attr-dict `:` functional-type(operands, results) $body

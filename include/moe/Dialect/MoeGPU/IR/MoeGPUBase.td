@@ -54,12 +54,14 @@ def MoeGPU_ScheduleAttr : AttrDef<MoeGPU_Dialect, "Schedule"> {
                            "the warpgroups that multiply">:$consumers,
     DefaultValuedParameter<"bool", "false", "consumers take tiles in turn, so "
         "that one's stores hide behind the other's mma">:$alternate,
-    DefaultValuedParameter<"int", "1",
-        "the blocks that share activation rows by multicast">:$cluster,
+    DefaultValuedParameter<"bool", "false", "two blocks take tiles of the same "
+        "expert and columns, and each loads half the weights for both">:$paired,
+    DefaultValuedParameter<"bool", "false", "two blocks take tiles of the same "
+        "rows, and each loads half the rows for both">:$twin,
     DefaultValuedParameter<"int", "1",
         "the blocks launched for each multiprocessor">:$blocks,
-    DefaultValuedParameter<"int", "16", "the row tiles that pass over the "
-        "weights together, to meet them in L2">:$band,
+    DefaultValuedParameter<"int", "16", "the row tiles, or pairs of them, that "
+        "pass over the weights together, to meet them in L2">:$band,
     DefaultValuedParameter<"bool", "false",
         "weights are read once, so L2 evicts them first">:$streaming);
   let assemblyFormat = "`<` struct(params) `>`";
@@ -68,6 +70,11 @@ def MoeGPU_ScheduleAttr : AttrDef<MoeGPU_Dialect, "Schedule"> {
     /// The number of consumers that work on one tile.
     int getSlabsPerTile() const { return getAlternate() ? 1 : getConsumers(); }
     int getWeightRows() const { return getSlab() * getSlabsPerTile(); }
+    int getCluster() const {
+      return getRowTilesPerCluster() * getColumnTilesPerCluster();
+    }
+    int getColumnTilesPerCluster() const { return getTwin() ? 2 : 1; }
+    int getRowTilesPerCluster() const { return getPaired() ? 2 : 1; }
     /// One warpgroup loads, and comes first.
     int getThreads() const { return (1 + getConsumers()) * kWarpgroupSize; }
   }];

@@ -33,6 +33,10 @@ struct SharedLayout {
   int emptyOffset;
   int turnOffset;
 
+  /// A queue of announced tiles, as long as a barrier each.
+  int queueOffset;
+  int queueLength;
+
   int totalBytes;
 };
 

@@ -94,6 +94,18 @@ def MoeGPU_TakeTurnOp : MoeGPU_RingIndexOp<"take_turn",
 def MoeGPU_PassTurnOp : MoeGPU_RingIndexOp<"pass_turn",
     "A consumer has issued the last mma of the block's n-th tile">;
 
+def MoeGPU_AnnounceTileOp : MoeGPU_Op<"announce_tile"> {
+  let summary = "A loader tells its whole cluster which is its n-th tile";
+  let arguments = (ins MoeGPU_RingType:$ring, I32:$ordinal, I32:$tile);
+  let assemblyFormat =
+      "$tile `as` $ring `[` $ordinal `]` attr-dict `:` qualified(type($ring))";
+}
+
+def MoeGPU_NextTileOp : MoeGPU_RingIndexOp<"next_tile",
+    "Waits until the block's n-th tile has been announced; n is at least 1"> {
+  let results = (outs I32:$tile);
+}
+
 //===----------------------------------------------------------------------===//
 // Loading
 //===----------------------------------------------------------------------===//

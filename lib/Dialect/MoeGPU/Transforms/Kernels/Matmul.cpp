@@ -1,13 +1,13 @@
 //===- Matmul.cpp - The dense and grouped matmul kernel -------------------===//
 //
-// The kernel is persistent: each block works through every n-th tile. Loaders
-// and consumers walk the same tiles on their own, and meet only at the ring.
+// The kernel is persistent. Loaders and consumers each walk the block's tiles,
+// and meet only at the ring.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Kernels.h"
+#include "TileWalk.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/IRMapping.h"
 #include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -16,16 +16,6 @@ using namespace mlir;
 using namespace mlir::moegpu;
 
 namespace {
-struct Tile {
-  /// How many tiles the block has had before this one.
-  Int ordinal;
-  Int expert;
-  Int row;
-  Int count;
-  /// The first column of the result.
-  Int column;
-};
-
 class MatmulKernel {
 public:
   MatmulKernel(KernelBuilder &b, MatmulOp op);
@@ -33,13 +23,12 @@ public:
 
 private:
   // On the host.
-  Int countBlocks();
+
   Value mapWeights();
   Value mapRows();
 
   // On the device.
-  void forEachTile(Int first, int stride,
-                   function_ref<void(const Tile &)> body);
+
   void forEachStage(const Tile &tile, function_ref<void(Int, Int)> body);
   void loadWeights(const Tile &tile, Int position, Int k);
   void emitGatherer();
@@ -53,11 +42,8 @@ private:
   MatmulOp op;
   ScheduleAttr schedule;
   RingType ringType;
+  TileWalk tiles;
   int64_t experts, depth, width;
-  /// The result columns of a slab, and of a tile.
-  int slabColumns, tileColumns;
-  /// The tiles that a cluster's blocks take side by side count as one.
-  int64_t columnTiles;
   int64_t stagesPerTile;
   Value weightMap, rowMap, ring;
 };
@@ -65,32 +51,18 @@ private:
 
 MatmulKernel::MatmulKernel(KernelBuilder &b, MatmulOp op)
     : b(b), op(op), schedule(op.getScheduleAttr()),
-      ringType(getRingType(op, schedule)),
+      ringType(getRingType(op, schedule)), tiles(b, op),
       experts(op.getTiles() ? op.getWeights().getType().getDimSize(0) : 1),
       depth(moe::getWidth(op.getInput())), width(moe::getWidth(op.getOutput())),
-      slabColumns(schedule.getSlab() / (op.getGating() ? 2 : 1)),
-      tileColumns(slabColumns * schedule.getSlabsPerTile()),
-      columnTiles(
-          llvm::divideCeilSigned(width, tileColumns * schedule.getCluster())),
       stagesPerTile(llvm::divideCeilSigned(depth, schedule.getDepth())) {}
 
 //===----------------------------------------------------------------------===//
 // The host's part
 //===----------------------------------------------------------------------===//
 
-Int MatmulKernel::countBlocks() {
-  Int rows = b.rowCount(op.getOutput());
-  // Only the device knows the tiles; at worst each expert has a ragged one.
-  Int rowTiles = op.getTiles() ? (rows / schedule.getRows() + experts).min(rows)
-                               : rows.ceilDiv(schedule.getRows());
-  Int resident = b(MultiprocessorsOp::create(b)) * schedule.getBlocks();
-  Int clusters = (resident / schedule.getCluster()).max(1);
-  return clusters.min(rowTiles * columnTiles) * schedule.getCluster();
-}
-
 Value MatmulKernel::mapWeights() {
   using Sizes = SmallVector<int64_t>;
-  int64_t rows = schedule.getWeightRows();
+  int64_t rows = schedule.getWeightRows() / schedule.getRowTilesPerCluster();
   if (!op.getGating())
     return TensorMapOp::create(b, op.getWeights(), Sizes{experts, width, depth},
                                Sizes{width * depth, depth, 1},
@@ -105,7 +77,7 @@ Value MatmulKernel::mapWeights() {
       b, op.getWeights(),
       Sizes{experts, width / kFragmentSize, 2, kFragmentSize, depth},
       Sizes{2 * width * depth, kFragmentSize * nextRow, gateToUp, nextRow, 1},
-      Sizes{1, tileColumns / kFragmentSize, 2, kFragmentSize, kLineElements});
+      Sizes{1, rows / 2 / kFragmentSize, 2, kFragmentSize, kLineElements});
 }
 
 Value MatmulKernel::mapRows() {
@@ -116,48 +88,8 @@ Value MatmulKernel::mapRows() {
 }
 
 //===----------------------------------------------------------------------===//
-// Walking the tiles
+// Loaders
 //===----------------------------------------------------------------------===//
-
-/// Visits every `stride`-th tile of this block, from its `first` on.
-void MatmulKernel::forEachTile(Int first, int stride,
-                               function_ref<void(const Tile &)> body) {
-  Int zero = b.i32(0);
-  Int rows = b.rowCount(op.getOutput()).toI32();
-  Int rowTiles = op.getTiles() ? b(b.load(op.getTiles(), {zero, zero}))
-                               : rows.ceilDiv(schedule.getRows());
-  Int cluster = b.blockId() / schedule.getCluster();
-  Int clusters = b.numBlocks() / schedule.getCluster();
-  Int rank = b.blockId() % schedule.getCluster();
-
-  auto visit = [&](Int index, Int ordinal) {
-    // Rows go fastest within a band, so that the tiles in flight share both
-    // weights and rows.
-    int64_t bandTiles = schedule.getBand() * columnTiles;
-    Int top = index / bandTiles * schedule.getBand();
-    Int height = (rowTiles - top).min(schedule.getBand());
-    Int inBand = index % bandTiles;
-    Int rowTile = top + inBand % height;
-    Int column = (inBand / height * schedule.getCluster() + rank) * tileColumns;
-
-    if (!op.getTiles()) {
-      Int row = rowTile * schedule.getRows();
-      return body(
-          {ordinal, zero, row, (rows - row).min(schedule.getRows()), column});
-    }
-    Value entry = b.loadVector(kTileWidth, op.getTiles(), {rowTile + 1, zero});
-    auto field = [&](TileField field) {
-      return b(vector::ExtractOp::create(b, entry, field));
-    };
-    body({ordinal, field(kTileExpert), field(kTileRow), field(kTileCount),
-          column});
-  };
-  b.fold(cluster + first * clusters, rowTiles * columnTiles, clusters * stride,
-         {first}, [&](Int index, ValueRange ordinal) {
-           visit(index, b(ordinal[0]));
-           return KernelBuilder::Values{b(ordinal[0]) + stride};
-         });
-}
 
 /// Acquires each stage of `tile`, and passes its position and its start in K.
 void MatmulKernel::forEachStage(const Tile &tile,
@@ -170,15 +102,13 @@ void MatmulKernel::forEachStage(const Tile &tile,
   });
 }
 
-//===----------------------------------------------------------------------===//
-// Loaders
-//===----------------------------------------------------------------------===//
-
 void MatmulKernel::loadWeights(const Tile &tile, Int position, Int k) {
-  SmallVector<Value> coordinates{tile.expert, tile.column, k};
+  Int column = tile.column;
+  if (schedule.getPaired())
+    column = column + b.blockId() % 2 * (tiles.tileColumns / 2);
+  SmallVector<Value> coordinates{tile.expert, column, k};
   if (op.getGating())
-    coordinates = {tile.expert, tile.column / kFragmentSize, b.i32(0), b.i32(0),
-                   k};
+    coordinates = {tile.expert, column / kFragmentSize, b.i32(0), b.i32(0), k};
   LoadWeightsOp::create(b, ring, position, weightMap, coordinates);
 }
 
@@ -186,7 +116,7 @@ void MatmulKernel::emitGatherer() {
   AwaitInputsOp::create(b);
   auto type =
       VectorType::get(schedule.getRows() / kRowsPerGather, b.getI32Type());
-  forEachTile(b.i32(0), 1, [&](const Tile &tile) {
+  tiles.lead(ring, [&](const Tile &tile) {
     Value rows =
         LookupRowsOp::create(b, type, op.getSources(), tile.row, tile.count);
     forEachStage(tile, [&](Int position, Int k) {
@@ -199,7 +129,7 @@ void MatmulKernel::emitGatherer() {
 void MatmulKernel::emitWeightLoader() {
   if (!op.getEarly())
     AwaitInputsOp::create(b);
-  forEachTile(b.i32(0), 1, [&](const Tile &tile) {
+  tiles.lead(ring, [&](const Tile &tile) {
     forEachStage(tile,
                  [&](Int position, Int k) { loadWeights(tile, position, k); });
   });
@@ -207,7 +137,7 @@ void MatmulKernel::emitWeightLoader() {
 
 void MatmulKernel::emitRowLoader() {
   AwaitInputsOp::create(b);
-  forEachTile(b.i32(0), 1, [&](const Tile &tile) {
+  tiles.follow(ring, [&](const Tile &tile) {
     forEachStage(tile, [&](Int position, Int k) {
       LoadRowsOp::create(b, ring, position, rowMap, tile.row, k, tile.count);
     });
@@ -249,7 +179,7 @@ Value MatmulKernel::multiplyRagged(const Tile &tile, Int slab) {
   auto type =
       b.getType<AccumulatorType>(schedule.getSlab(), schedule.getRows());
   auto choice = scf::IndexSwitchOp::create(
-      b, type, tile.count.ceilDiv(schedule.getStep()).toIndex(),
+      b, type, tile.count.ceilDiv(schedule.getStep()).max(1).toIndex(),
       llvm::to_vector(llvm::seq<int64_t>(1, shapes)), shapes - 1);
   OpBuilder::InsertionGuard guard(b);
   for (auto [index, region] : llvm::enumerate(choice.getCaseRegions())) {
@@ -267,15 +197,14 @@ void MatmulKernel::emitConsumer(Int consumer) {
   if (!op.getEarly())
     AwaitInputsOp::create(b);
   bool alternate = schedule.getAlternate();
-  Int first = alternate ? consumer : b.i32(0);
   Int slab = alternate ? b.i32(0) : consumer;
-  int stride = alternate ? schedule.getConsumers() : 1;
-  forEachTile(first, stride, [&](const Tile &tile) {
+  tiles.consume(ring, consumer, [&](const Tile &tile) {
     if (alternate)
       TakeTurnOp::create(b, ring, tile.ordinal);
     Value sums = multiplyRagged(tile, slab);
-    auto store = StoreOp::create(b, ring, sums, op.getOutput(), tile.row,
-                                 tile.column + slab * slabColumns, tile.count);
+    auto store =
+        StoreOp::create(b, ring, sums, op.getOutput(), tile.row,
+                        tile.column + slab * tiles.slabColumns, tile.count);
     IRMapping mapping;
     op.getBody().cloneInto(&store.getBody(), mapping);
   });
@@ -294,7 +223,7 @@ void MatmulKernel::build() {
   std::string name = llvm::formatv(
       "{0}_k{1}_n{2}_{3}x{4}", op.getTiles() ? "expert_matmul" : "matmul",
       depth, width, schedule.getRows(), schedule.getWeightRows());
-  Launch launch{name, countBlocks(), schedule.getThreads(),
+  Launch launch{name, tiles.countBlocks(), schedule.getThreads(),
                 SharedLayout(ringType).totalBytes};
   emitLaunch(b, launch, [&] {
     ring = RingOp::create(b, ringType, maps);

@@ -27,8 +27,9 @@ public:
       : b(b), routing(routing), ids(op.getIds()), positions(op.getPositions()),
         sources(op.getSources()), tiles(op.getTiles()), counts(op.getCounts()),
         scratch(op.getScratch()), tileRows(b(op.getTileRows()[0])),
-        tileStep(b(op.getTileRows()[1])), topK(moe::getWidth(ids)),
-        experts(moe::getWidth(counts)), buckets(experts + 1),
+        tileStep(b(op.getTileRows()[1])), tileMultiple(b(op.getTileRows()[2])),
+        topK(moe::getWidth(ids)), experts(moe::getWidth(counts)),
+        buckets(experts + 1),
         // Routing many experts needs more registers than 1024 threads have.
         threads(experts <= 512 ? 1024 : 256) {}
 
@@ -44,6 +45,7 @@ private:
   void countSlots();
   void addUpBlocks();
   Int countTiles(Int bucket, Int rows);
+  void storeEntry(Int index, Values fields);
   void writeTiles(Int expert, Int firstRow, Int rows, Int firstTile);
   void placeBuckets();
   void placeSlots();
@@ -51,7 +53,7 @@ private:
   KernelBuilder &b;
   std::optional<Routing> routing;
   Value ids, positions, sources, tiles, counts, scratch;
-  Int tileRows, tileStep;
+  Int tileRows, tileStep, tileMultiple;
   int64_t topK, experts, buckets;
   int threads;
 
@@ -180,7 +182,16 @@ void OrderKernels::addUpBlocks() {
 //===----------------------------------------------------------------------===//
 
 Int OrderKernels::countTiles(Int bucket, Int rows) {
-  return (bucket < experts).select(rows.ceilDiv(tileRows), 0);
+  return (bucket < experts)
+      .select(rows.ceilDiv(tileRows * tileMultiple) * tileMultiple, 0);
+}
+
+/// Writes an entry of `tiles`, and fills it up with zeros.
+void OrderKernels::storeEntry(Int index, Values fields) {
+  fields.resize(kTileWidth, b.i32(0));
+  b.storeVector(vector::FromElementsOp::create(
+                    b, VectorType::get(kTileWidth, b.getI32Type()), fields),
+                tiles, {index, b.i32(0)});
 }
 
 /// Cuts an expert's rows into tiles of nearly equal size: a sliver would load
@@ -194,13 +205,8 @@ void OrderKernels::writeTiles(Int expert, Int firstRow, Int rows,
       Int step = tile * (steps / numTiles) + tile.min(steps % numTiles);
       return (step * tileStep).min(rows);
     };
-    Values entry(kTileWidth, b.i32(0));
-    entry[kTileExpert] = expert;
-    entry[kTileRow] = firstRow + startOf(tile);
-    entry[kTileCount] = startOf(tile + 1) - startOf(tile);
-    b.storeVector(vector::FromElementsOp::create(
-                      b, VectorType::get(kTileWidth, b.getI32Type()), entry),
-                  tiles, {firstTile + tile + 1, b.i32(0)});
+    storeEntry(firstTile + tile + 1, {expert, firstRow + startOf(tile),
+                                      startOf(tile + 1) - startOf(tile)});
   });
 }
 
@@ -229,7 +235,7 @@ void OrderKernels::placeBuckets() {
     b.when(b.blockId() == 0, [&] {
       b.when(
           bucket < experts, [&] { b.store(rows, counts, bucket); },
-          [&] { b.store(tile, tiles, {b.i32(0), b.i32(0)}); });
+          [&] { storeEntry(b.i32(0), {tile}); });
     });
   });
   gpu::BarrierOp::create(b);
