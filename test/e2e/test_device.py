@@ -28,7 +28,7 @@ def hold_stream(memory):
 
 @on(layers.FAMILIES["deepseek_v3"], layers.FAMILIES["qwen2_moe"])
 @pytest.mark.parametrize("tool", ["memcheck", "synccheck"])
-@pytest.mark.parametrize("num_tokens", [3, 1100])
+@pytest.mark.parametrize("num_tokens", [3, 200, 1100])
 def test_sanitizer_finds_nothing(layer, library_path, tool, num_tokens, tmp_path):
     sanitizer = [require("compute-sanitizer"), f"--tool={tool}", "--error-exitcode=9"]
     case = conformance.Case(layer.recipe.name)
@@ -36,6 +36,16 @@ def test_sanitizer_finds_nothing(layer, library_path, tool, num_tokens, tmp_path
     output = moe_run(library_path, case, inputs, tmp_path, sanitizer, timeout=50)
     expected = layer.expected(case.weights() | inputs)["output"]
     report({"output": find_wrong_rows(output, expected, case.tolerance)})
+
+
+@on(layers.WIDE_SHARED)
+def test_every_dense_schedule_gives_the_same_bits(subject):
+    # An odd number of row tiles leaves the last pair of blocks an empty one.
+    inputs = subject.draw_inputs(5500)
+    whole = subject.check(inputs)["output"]
+    for count in 5, 1000:
+        part = subject.run({name: rows[:count] for name, rows in inputs.items()})
+        assert_same_bits(part, {"output": whole[:count]})
 
 
 @on(layers.WIDE, layers.FAMILIES["deepseek_v3"])

@@ -92,6 +92,8 @@ GROUPED_LOGITS = imported(
 IDS = imported("ids", _deepseek(Shape(128, 64, 8, 6), scale=2.5), "--routing=ids")
 # Several tiles along every dimension, and a ragged last one.
 WIDE = imported("wide", Shape(640, 448, 8, 2).config())
+# Wide enough for the dense matmuls to reach their largest tiles, with a long and a short K.
+WIDE_SHARED = imported("wide_shared", _qwen2(Shape(2056, 32, 4, 2), shared=1000))
 ODD = imported("odd_sizes", _qwen2(Shape(67, 37, 5, 3), shared=45))
 TOP_1 = imported(
     "top_1_hidden_72_f16", _deepseek(Shape(72, 40, 3, 1), scale=1.5, renormalize=False), dtype="f16"

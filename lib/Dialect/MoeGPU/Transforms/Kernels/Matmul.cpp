@@ -172,23 +172,31 @@ Value MatmulKernel::multiply(const Tile &tile, Int slab, int rows) {
 
 /// An mma's shape is part of the instruction, so there is a loop for each.
 Value MatmulKernel::multiplyRagged(const Tile &tile, Int slab) {
-  int shapes = schedule.getRows() / schedule.getStep();
-  if (shapes == 1)
-    return multiply(tile, slab, schedule.getRows());
+  // A tile that is at most half full waits for its weights anyway, so fewer
+  // shapes do there, and compile sooner.
+  int rows = schedule.getRows(), step = schedule.getStep();
+  SmallVector<int> shapes;
+  for (int shape = step; shape < rows; shape += step)
+    if (2 * shape > rows || shape % (2 * step) == 0)
+      shapes.push_back(shape);
+  if (shapes.empty())
+    return multiply(tile, slab, rows);
 
-  auto type =
-      b.getType<AccumulatorType>(schedule.getSlab(), schedule.getRows());
+  Int tooSmall = b.i32(0);
+  for (int shape : shapes)
+    tooSmall = tooSmall + (tile.count > shape).toI32();
+  auto type = b.getType<AccumulatorType>(schedule.getSlab(), rows);
   auto choice = scf::IndexSwitchOp::create(
-      b, type, tile.count.ceilDiv(schedule.getStep()).max(1).toIndex(),
-      llvm::to_vector(llvm::seq<int64_t>(1, shapes)), shapes - 1);
+      b, type, tooSmall.toIndex(),
+      llvm::to_vector(llvm::seq<int64_t>(shapes.size())), shapes.size());
   OpBuilder::InsertionGuard guard(b);
-  for (auto [index, region] : llvm::enumerate(choice.getCaseRegions())) {
+  for (auto [shape, region] : llvm::zip(shapes, choice.getCaseRegions())) {
     b.createBlock(&region);
-    Value sums = multiply(tile, slab, (index + 1) * schedule.getStep());
+    Value sums = multiply(tile, slab, shape);
     scf::YieldOp::create(b, WidenOp::create(b, type, sums).getResult());
   }
   b.createBlock(&choice.getDefaultRegion());
-  scf::YieldOp::create(b, multiply(tile, slab, schedule.getRows()));
+  scf::YieldOp::create(b, multiply(tile, slab, rows));
   return choice.getResult(0);
 }
 
