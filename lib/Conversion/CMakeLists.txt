@@ -1,3 +1,4 @@
+add_subdirectory(CollectivesToRuntime)
 add_subdirectory(LinalgToTasks)
 add_subdirectory(LinalgToVector)
 add_subdirectory(MoeGPUToNVVM)

@@ -5,6 +5,7 @@ moe_add_library(MoePipelines
   Registration.cpp
   Stages.cpp
   LINK
+  MoeCollectivesToRuntime
   MoeDialect
   MoeGPUToNVVM
   MoeGPUToRuntime

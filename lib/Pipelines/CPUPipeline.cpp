@@ -37,6 +37,7 @@ static void addArithmeticExpansion(OpPassManager &pm) {
 }
 
 void moe::buildLowerToCPUPipeline(OpPassManager &pm) {
+  pm.addPass(createExpandShardingPass());
   pm.addPass(createConvertMoeToLinalg());
   addBufferization(pm);
   pm.addPass(createPlanWorkspacePass());

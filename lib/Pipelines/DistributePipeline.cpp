@@ -8,4 +8,12 @@ using namespace mlir;
 // The order is: shard, fold, chunk, micro-batch. The first two reason about
 // straight-line code, and the parts that overlap are those of one chunk.
 void moe::buildDistributePipeline(OpPassManager &pm,
-                                  const DistributeOptions &options) {}
+                                  const DistributeOptions &options) {
+  if (options.divideScale)
+    pm.addPass(createDivideScalePass());
+  pm.addPass(createShardPass(options.shard));
+  if (options.foldSharedReduction)
+    pm.addPass(createFoldSharedReductionPass());
+  if (options.leavePartial)
+    pm.addPass(createLeavePartialPass());
+}

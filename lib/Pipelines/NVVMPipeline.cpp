@@ -29,6 +29,7 @@ static void addKernelConversion(OpPassManager &pm) {
 
 void moe::buildLowerToNVVMPipeline(OpPassManager &pm) {
   addCleanup(pm);
+  pm.addPass(createExpandShardingPass());
   pm.addPass(createConvertMoeToMoeGPUPass());
   pm.addNestedPass<func::FuncOp>(moegpu::createFusePass());
   addBufferization(pm);

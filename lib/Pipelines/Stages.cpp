@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
+#include "moe/Conversion/Passes.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
 
 using namespace mlir;
@@ -39,6 +40,7 @@ void moe::addBodyConversionToLLVM(OpPassManager &pm) {
 }
 
 void moe::addHostConversionToLLVM(OpPassManager &pm) {
+  pm.addPass(createConvertCollectivesToRuntimePass());
   pm.addPass(createEmitEntryPointsPass());
   addBodyConversionToLLVM(pm);
   pm.addPass(createFinalizeMemRefToLLVMConversionPass());

@@ -65,8 +65,14 @@ static void defineConstants(llvm::Module &module,
   define("moeTensors", llvm::ConstantArray::get(type, tensors));
   define("moeTensorCount", builder.getInt32(tensors.size()));
   define("moeMaxTokens", builder.getInt64(signature.maxTokens));
-  llvm::Constant *one = builder.getInt32(1);
-  define("moeMesh", llvm::ConstantStruct::getAnon({one, one, one}));
+  MeshAttr mesh = signature.mesh;
+  auto countRanks = [&](Axis axis) {
+    return builder.getInt32(mesh ? mesh.getSize(axis) : 1);
+  };
+  define("moeMesh", llvm::ConstantStruct::getAnon(
+                        {countRanks(Axis::TP), countRanks(Axis::EP),
+                         mesh && mesh.splitsTokens() ? countRanks(Axis::All)
+                                                     : builder.getInt32(1)}));
   defineBytes("moeManifest", printManifest(signature, options));
   if (!kernelImage.empty())
     defineBytes("moeKernelImage", kernelImage);

@@ -6,6 +6,7 @@
 #include "moe-c/Runtime.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
+#include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 
@@ -30,9 +31,39 @@ static std::string getDType(const LayerTensor &tensor) {
   return llvm::formatv("{0}", tensor.type.getElementType());
 }
 
+static const LayerTensor &getOutput(const LayerSignature &signature) {
+  return *signature.getTensors(MoeRole::Output).begin();
+}
+
 //===----------------------------------------------------------------------===//
 // The manifest
 //===----------------------------------------------------------------------===//
+
+static void printShard(llvm::json::OStream &json, const LayerTensor &tensor) {
+  SmallVector<int64_t> fullShape(tensor.type.getShape());
+  json.attributeArray("shard", [&] {
+    for (SplitAttr split : tensor.splits) {
+      fullShape[split.getDim()] = split.getSize();
+      json.object([&] {
+        json.attribute("dim", split.getDim());
+        json.attribute("axis", stringifyAxis(split.getAxis()));
+        if (split.getParts() > 1)
+          json.attribute("parts", split.getParts());
+      });
+    }
+  });
+  json.attribute("full_shape", llvm::json::Array(fullShape));
+}
+
+static void printMesh(llvm::json::OStream &json,
+                      const LayerSignature &signature) {
+  json.attribute("tp", signature.mesh.getTp());
+  json.attribute("ep", signature.mesh.getEp());
+  json.attribute("dispatch",
+                 stringifyDispatchMode(signature.mesh.getDispatch()));
+  json.attribute("result",
+                 getOutput(signature).isPartial ? "partial" : "complete");
+}
 
 static void printTensor(llvm::json::OStream &json, const LayerTensor &tensor) {
   json.attribute("name", tensor.name);
@@ -43,6 +74,10 @@ static void printTensor(llvm::json::OStream &json, const LayerTensor &tensor) {
   });
   if (!tensor.checkpoint.empty())
     json.attribute("checkpoint", llvm::json::Array(tensor.checkpoint));
+  if (!tensor.splits.empty())
+    printShard(json, tensor);
+  if (tensor.isPlacement)
+    json.attribute("role", "expert_placement");
 }
 
 std::string moe::printManifest(const LayerSignature &signature,
@@ -57,6 +92,10 @@ std::string moe::printManifest(const LayerSignature &signature,
     if (signature.layer)
       json.attribute("layer", *signature.layer);
     json.attribute("max_tokens", signature.maxTokens);
+    if (signature.mesh)
+      json.attributeObject("mesh", [&] { printMesh(json, signature); });
+    if (std::optional<float> divisor = getOutput(signature).divisor)
+      json.attribute("output_divisor", *divisor);
     for (const RoleName &role : kRoles) {
       json.attributeArray(role.plural, [&] {
         for (const LayerTensor &tensor : signature.getTensors(role.role))
@@ -109,7 +148,16 @@ static void printEnum(raw_ostream &stream, const LayerSignature &signature,
     llvm::interleaveComma(tensor.type.getShape(), stream, [&](int64_t size) {
       stream << (ShapedType::isDynamic(size) ? "num_tokens" : Twine(size));
     });
-    stream << "] */\n";
+    stream << "]";
+    for (SplitAttr split : tensor.splits) {
+      stream << ", dimension " << split.getDim() << " cut from "
+             << split.getSize() << " over " << split.getAxis();
+      if (split.getParts() > 1)
+        stream << " in " << split.getParts() << " parts";
+    }
+    if (tensor.isPartial)
+      stream << ", yet to be summed over all ranks";
+    stream << " */\n";
 
     std::string name = StringRef(toIdentifierCharacters(tensor.name)).upper();
     while (!taken.insert(name).second)
@@ -119,6 +167,22 @@ static void printEnum(raw_ostream &stream, const LayerSignature &signature,
   }
   stream << llvm::formatv("  {0}_NUM_{1} = {2}\n};\n", prefix,
                           role.plural.upper(), count);
+}
+
+static void printConventions(raw_ostream &stream,
+                             const LayerSignature &signature,
+                             StringRef prefix) {
+  if (MeshAttr mesh = signature.mesh)
+    stream << llvm::formatv(
+        "\n/** The ranks. Dispatch is {0}, so they are given {1} tokens. */\n"
+        "enum {{ {2}_TP = {3}, {2}_EP = {4} };\n",
+        stringifyDispatchMode(mesh.getDispatch()),
+        mesh.splitsTokens() ? "different" : "the same", prefix, mesh.getTp(),
+        mesh.getEp());
+  if (std::optional<float> divisor = getOutput(signature).divisor)
+    stream << "\n/** The output is the layer's result divided by this. */\n"
+           << "#define " << prefix << "_OUTPUT_DIVISOR ("
+           << llvm::format("%#.9g", *divisor) << "F)\n";
 }
 
 constexpr const char *kPrototypes = R"(
@@ -156,6 +220,7 @@ std::string moe::printHeader(const LayerSignature &signature,
          << getRuntimeHeader() << "\n/** The most tokens of one call. */\n"
          << "enum { " << upper << "_MAX_TOKENS = " << signature.maxTokens
          << " };\n";
+  printConventions(stream, signature, upper);
   for (const RoleName &role : kRoles)
     printEnum(stream, signature, role, upper);
   stream << llvm::formatv(kPrototypes, options.prefix) << "\n#endif /* "

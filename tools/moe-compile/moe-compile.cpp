@@ -6,6 +6,7 @@
 #include "mlir/Parser/Parser.h"
 #include "mlir/Support/Timing.h"
 #include "mlir/Transforms/Passes.h"
+#include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Import/Import.h"
 #include "moe/Pipelines/Pipelines.h"
 #include "moe/Support/Files.h"
@@ -22,6 +23,9 @@ namespace cl = llvm::cl;
 namespace path = llvm::sys::path;
 
 namespace {
+enum class ResultKind : uint8_t { Complete, Partial };
+enum class ScaleConvention : uint8_t { Plain, Divided };
+
 struct Flags {
   cl::OptionCategory category{"moe-compile options"};
   cl::opt<std::string> input{
@@ -45,6 +49,41 @@ struct Flags {
                  clEnumValN(OutputKind::PTX, "ptx", "The GPU's kernels"),
                  clEnumValN(OutputKind::LLVM, "llvm", "The host's LLVM IR"),
                  clEnumValN(OutputKind::MLIR, "mlir", "The lowered module"))};
+  cl::opt<int64_t> tp{"tp", cl::init(1), cl::cat(category), cl::value_desc("N"),
+                      cl::desc("The ranks that share each expert")};
+  cl::opt<int64_t> ep{"ep", cl::init(1), cl::cat(category), cl::value_desc("N"),
+                      cl::desc("The groups that share out the experts")};
+  cl::opt<DispatchMode> dispatch{
+      "dispatch", cl::init(DispatchMode::Replicated), cl::cat(category),
+      cl::desc("How tokens reach their experts' ranks"),
+      cl::values(clEnumValN(DispatchMode::Replicated, "replicated",
+                            "Every rank has all the tokens (default)"),
+                 clEnumValN(DispatchMode::AllGather, "all-gather",
+                            "Each has its own, and gathers the others'"),
+                 clEnumValN(DispatchMode::AllToAll, "all-to-all",
+                            "Each has its own, and sends them where needed"))};
+  cl::opt<int64_t> fixedCapacity{
+      "fixed-capacity", cl::init(ShardPassOptions().fixedCapacity),
+      cl::cat(category), cl::value_desc("tokens"),
+      cl::desc("Up to this many tokens a rank, all-to-all never waits for the "
+               "host (default: 256)")};
+  cl::opt<bool> foldSharedReduction{
+      "fold-shared-reduction", cl::init(true), cl::cat(category),
+      cl::desc("Reduce routed and shared experts together (default: true)")};
+  cl::opt<ResultKind> result{
+      "result", cl::init(ResultKind::Complete), cl::cat(category),
+      cl::desc("What a rank returns"),
+      cl::values(clEnumValN(ResultKind::Complete, "complete",
+                            "The layer's output (default)"),
+                 clEnumValN(ResultKind::Partial, "partial",
+                            "Its term of it, for the caller to all-reduce"))};
+  cl::opt<ScaleConvention> scaleConvention{
+      "scale-convention", cl::init(ScaleConvention::Plain), cl::cat(category),
+      cl::desc("Where the routed scale s goes"),
+      cl::values(clEnumValN(ScaleConvention::Plain, "plain",
+                            "s * routed + shared (default)"),
+                 clEnumValN(ScaleConvention::Divided, "divided",
+                            "routed + shared / s"))};
   cl::opt<std::string> prefix{
       "prefix", cl::cat(category), cl::value_desc("name"),
       cl::desc("Begins the exported names (default: the output's stem)")};
@@ -64,6 +103,13 @@ static CompileOptions getOptions(const Flags &flags) {
   CompileOptions options;
   options.target = flags.target;
   options.output = flags.emit;
+  options.distribute.shard = {flags.tp, flags.ep,
+                              stringifyDispatchMode(flags.dispatch).str(),
+                              flags.fixedCapacity};
+  options.distribute.foldSharedReduction = flags.foldSharedReduction;
+  options.distribute.leavePartial = flags.result == ResultKind::Partial;
+  options.distribute.divideScale =
+      flags.scaleConvention == ScaleConvention::Divided;
   if (flags.prefix.getNumOccurrences() > 0)
     options.prefix = flags.prefix;
   else if (flags.output != "-")

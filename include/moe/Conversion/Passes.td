@@ -61,6 +61,16 @@ def ConvertTasksToRuntime
   ];
 }
 
+def ConvertCollectivesToRuntimePass
+    : Pass<"convert-collectives-to-runtime", "::mlir::ModuleOp"> {
+  let summary = "Converts collectives on buffers to runtime calls";
+  let description = [{
+    The calls are the same on every target: the runtime passes them on to MPI or
+    to NCCL.
+  }];
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
+}
+
 def ConvertMoeToMoeGPUPass : Pass<"convert-moe-to-moe-gpu"> {
   let summary = "Converts each moe op to a kernel op, on tensors";
   let description = [{

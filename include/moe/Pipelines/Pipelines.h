@@ -5,6 +5,7 @@
 
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Pass/PassManager.h"
+#include "moe/Dialect/Moe/Transforms/Passes.h"
 
 #include <cstdint>
 #include <optional>
@@ -19,6 +20,13 @@ void registerPasses();
 
 /// How a layer is spread over ranks, and its tokens split into parts.
 struct DistributeOptions {
+  ShardPassOptions shard;
+  bool foldSharedReduction = true;
+  /// Whether the caller sums the output over the ranks.
+  bool leavePartial = false;
+  /// Whether the output is divided by the routed scale.
+  bool divideScale = false;
+
   /// The most tokens that are worked on at once.
   std::optional<int64_t> chunkSize;
   int64_t microBatches = 1;

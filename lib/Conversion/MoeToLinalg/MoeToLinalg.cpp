@@ -37,24 +37,33 @@ static Replacements convert(ImplicitLocOpBuilder &b, RouteOp op) {
   return {{results[0]}, {results[1]}};
 }
 
-static Replacements convert(ImplicitLocOpBuilder &b, DispatchOp op) {
-  PlanType planType = op.getPlan().getType();
-  Plan plan = Plan::create(b, op.getIds(), planType);
-  Value numTokens = createRowCount(b, op.getIds());
-  Value numRows =
-      arith::MulIOp::create(b, numTokens, createIndex(b, planType.getTopK()));
-  Value rows = createForall(
-      b, {numTokens, b.getIndexAttr(planType.getTopK())},
-      tensor::EmptyOp::create(b, op.getRows().getType(), numRows),
+/// Copies each of `tokens` into the rows of its slots.
+static Value copyToRows(ImplicitLocOpBuilder &b, Value tokens,
+                        const Plan &plan) {
+  int64_t topK = getWidth(plan.rowOfSlot);
+  Value numTokens = createRowCount(b, tokens);
+  Value numRows = arith::MulIOp::create(b, numTokens, createIndex(b, topK));
+  return createForall(
+      b, {numTokens, b.getIndexAttr(topK)},
+      tensor::EmptyOp::create(b, tokens.getType(), numRows),
       [&](Value all, ValueRange slot) {
         Value row = tensor::ExtractOp::create(b, plan.rowOfSlot, slot);
         return Slice::at(all, row);
       },
       [&](Value row, ValueRange slot) {
-        Value token = Slice::at(op.getInput(), slot.front()).extract(b);
+        Value token = Slice::at(tokens, slot.front()).extract(b);
         return linalg::CopyOp::create(b, token, row).getResult(0);
       });
-  return {{rows}, plan.getValues()};
+}
+
+static Replacements convert(ImplicitLocOpBuilder &b, DispatchOp op) {
+  Plan plan = Plan::create(b, op.getIds(), op.getPlan().getType());
+  return {{copyToRows(b, op.getInput(), plan)}, plan.getValues()};
+}
+
+static Replacements convert(ImplicitLocOpBuilder &b, ReorderOp op,
+                            const Plan &plan) {
+  return {{copyToRows(b, op.getInput(), plan)}};
 }
 
 static Replacements convert(ImplicitLocOpBuilder &b, ExpertCountsOp op,
@@ -232,7 +241,7 @@ struct Convert : OpConversionPattern<OpT> {
                   ConversionPatternRewriter &rewriter) const override {
     ImplicitLocOpBuilder b(op.getLoc(), rewriter);
     if constexpr (llvm::is_one_of<OpT, CombineOp, ExpertCountsOp,
-                                  ExpertMatmulOp>::value)
+                                  ExpertMatmulOp, ReorderOp>::value)
       rewriter.replaceOpWithMultiple(
           op, convert(b, op, Plan::fromValues(adaptor.getPlan())));
     else
@@ -253,6 +262,7 @@ struct ConvertMoeToLinalg
 
     ConversionTarget target(getContext());
     target.addIllegalDialect<MoeDialect>();
+    target.addLegalOp<CommunicateOp, RankOp, RankTokensOp, ReadCountsOp>();
     target.markUnknownOpDynamicallyLegal([&](Operation *op) {
       if (auto function = dyn_cast<func::FuncOp>(op))
         return types.isSignatureLegal(function.getFunctionType());
@@ -262,8 +272,8 @@ struct ConvertMoeToLinalg
     RewritePatternSet patterns(&getContext());
     patterns.add<Convert<ActivationOp>, Convert<CombineOp>, Convert<DispatchOp>,
                  Convert<ElementwiseOp>, Convert<ExpertCountsOp>,
-                 Convert<ExpertMatmulOp>, Convert<MatmulOp>, Convert<RouteOp>>(
-        types, &getContext());
+                 Convert<ExpertMatmulOp>, Convert<MatmulOp>, Convert<ReorderOp>,
+                 Convert<RouteOp>>(types, &getContext());
     // A plan may pass through loops and calls.
     scf::populateSCFStructuralTypeConversions(types, patterns);
     populateFunctionOpInterfaceTypeConversionPattern<func::FuncOp>(patterns,

@@ -141,6 +141,16 @@ void Conversion<moe::DispatchOp>::convert(moe::DispatchOp op, Adaptor adaptor,
 }
 
 template <>
+void Conversion<moe::ReorderOp>::convert(moe::ReorderOp op, Adaptor adaptor,
+                                         KernelBuilder &b,
+                                         ConversionPatternRewriter &rewriter) {
+  Value sources = adaptor.getPlan()[kSources];
+  rewriter.replaceOpWithNewOp<moegpu::CopyOp>(
+      op, op.getType(), adaptor.getInput().front(), sources,
+      createEmptyLike(b, op.getType(), sources));
+}
+
+template <>
 void Conversion<moe::ExpertCountsOp>::convert(
     moe::ExpertCountsOp op, Adaptor adaptor, KernelBuilder &,
     ConversionPatternRewriter &rewriter) {
@@ -259,15 +269,16 @@ struct ConvertMoeToMoeGPUPass
     ConversionTarget target(getContext());
     target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
     target.addIllegalDialect<moe::MoeDialect>();
-    target.addLegalOp<moe::YieldOp>();
+    target.addLegalOp<moe::CommunicateOp, moe::RankOp, moe::RankTokensOp,
+                      moe::ReadCountsOp, moe::YieldOp>();
 
     RewritePatternSet patterns(&getContext());
-    patterns
-        .add<Conversion<moe::ActivationOp>, Conversion<moe::CombineOp>,
-             Conversion<moe::DispatchOp>, Conversion<moe::ElementwiseOp>,
-             Conversion<moe::ExpertCountsOp>, Conversion<moe::ExpertMatmulOp>,
-             Conversion<moe::MatmulOp>, Conversion<moe::RouteOp>>(
-            converter, &getContext());
+    patterns.add<Conversion<moe::ActivationOp>, Conversion<moe::CombineOp>,
+                 Conversion<moe::DispatchOp>, Conversion<moe::ElementwiseOp>,
+                 Conversion<moe::ExpertCountsOp>,
+                 Conversion<moe::ExpertMatmulOp>, Conversion<moe::MatmulOp>,
+                 Conversion<moe::ReorderOp>, Conversion<moe::RouteOp>>(
+        converter, &getContext());
     if (failed(applyPartialConversion(getOperation(), target,
                                       std::move(patterns))))
       signalPassFailure();

@@ -5,6 +5,7 @@
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Transforms/InliningUtils.h"
+#include "moe/Dialect/Moe/IR/Distribution.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -79,6 +80,29 @@ LogicalResult GroupsAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   return success();
 }
 
+LogicalResult MeshAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                               int64_t tp, int64_t ep, DispatchMode) {
+  if (tp < 1 || ep < 1 || tp > kMaxRanks / ep || tp * ep == 1)
+    return emitError() << "a mesh has 2 to " << kMaxRanks
+                       << " ranks, but tp is " << tp << " and ep is " << ep;
+  return success();
+}
+
+MeshAttr MeshAttr::lookup(Operation *op) {
+  if (!isa<FunctionOpInterface>(op))
+    op = op->getParentOfType<FunctionOpInterface>();
+  return op ? op->getAttrOfType<MeshAttr>(MoeDialect::kMeshAttr) : nullptr;
+}
+
+LogicalResult SplitAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                int64_t dim, int64_t size, Axis,
+                                int64_t parts) {
+  if (dim < 0 || size < 1 || parts < 1 || size % parts != 0)
+    return emitError() << "cannot take dimension " << dim << " of size " << size
+                       << " as " << parts << " equal parts";
+  return success();
+}
+
 //===----------------------------------------------------------------------===//
 // Attributes on other dialects' ops
 //===----------------------------------------------------------------------===//
@@ -123,6 +147,14 @@ LogicalResult MoeDialect::verifyOperationAttribute(Operation *op,
   if (attr.getName() == kLayerAttr)
     return value < 0 ? emitBadAttribute(op, attr, "a layer's index")
                      : success();
+  if (attr.getName() == kMeshAttr) {
+    auto function = dyn_cast<FunctionOpInterface>(op);
+    if (!function)
+      return emitUnknownAttribute(op, attr, "anything but a function");
+    if (!isa<MeshAttr>(attr.getValue()))
+      return emitBadAttribute(op, attr, "a #moe.mesh");
+    return op->hasAttr(kForwardAttr) ? success() : verifyDistribution(function);
+  }
   if (attr.getName() == kForwardAttr || attr.getName() == kPrepareAttr) {
     if (!isa<FunctionOpInterface>(op))
       return emitUnknownAttribute(op, attr, "anything but a function");
@@ -139,9 +171,50 @@ static LogicalResult verifyName(Operation *op, NamedAttribute attr) {
   return success();
 }
 
+static LogicalResult verifyHasMesh(Operation *op, NamedAttribute attr) {
+  if (!isa<FunctionOpInterface>(op) || !MeshAttr::lookup(op))
+    return emitUnknownAttribute(op, attr, "a function without a mesh");
+  return success();
+}
+
+static LogicalResult verifyMeshMark(Operation *op, NamedAttribute attr) {
+  if (!isa<UnitAttr>(attr.getValue()))
+    return emitBadAttribute(op, attr, "a unit attribute");
+  return verifyHasMesh(op, attr);
+}
+
+static LogicalResult verifyShard(Operation *op, Type argument,
+                                 NamedAttribute attr) {
+  auto splits = dyn_cast<ArrayAttr>(attr.getValue());
+  if (!splits || !llvm::all_of(splits, llvm::IsaPred<SplitAttr>))
+    return emitBadAttribute(op, attr, "a list of #moe.split");
+  auto type = dyn_cast<RankedTensorType>(argument);
+  if (!type || !isWeightsType(type, type.getRank()))
+    return emitUnknownAttribute(op, attr, "anything but a weight");
+  int64_t lastDim = -1;
+  for (SplitAttr split : splits.getAsRange<SplitAttr>()) {
+    if (split.getDim() <= lastDim || split.getDim() >= type.getRank())
+      return emitBadAttribute(op, attr, "in the order of the dimensions");
+    lastDim = split.getDim();
+    int64_t size = type.getDimSize(lastDim);
+    if (size % split.getParts() != 0 ||
+        size < MeshAttr::lookup(op).getShare(split.getSize(), split.getAxis()))
+      return op->emitError() << type << " is no shard by " << split;
+  }
+  return success();
+}
+
 LogicalResult MoeDialect::verifyRegionArgAttribute(Operation *op, unsigned,
-                                                   unsigned,
+                                                   unsigned index,
                                                    NamedAttribute attr) {
+  if (attr.getName() == kPlacementAttr)
+    return verifyMeshMark(op, attr);
+  if (attr.getName() == kShardAttr) {
+    if (failed(verifyHasMesh(op, attr)))
+      return failure();
+    return verifyShard(
+        op, cast<FunctionOpInterface>(op).getArgumentTypes()[index], attr);
+  }
   if (attr.getName() == kNameAttr)
     return verifyName(op, attr);
   if (attr.getName() != kCheckpointAttr)
@@ -155,6 +228,15 @@ LogicalResult MoeDialect::verifyRegionArgAttribute(Operation *op, unsigned,
 LogicalResult MoeDialect::verifyRegionResultAttribute(Operation *op, unsigned,
                                                       unsigned,
                                                       NamedAttribute attr) {
+  if (attr.getName() == kPartialAttr)
+    return verifyMeshMark(op, attr);
+  if (attr.getName() == kDivisorAttr) {
+    auto divisor = dyn_cast<FloatAttr>(attr.getValue());
+    if (!divisor || !divisor.getType().isF32() ||
+        !divisor.getValue().isFiniteNonZero())
+      return emitBadAttribute(op, attr, "a finite f32 other than 0");
+    return success();
+  }
   if (attr.getName() != kNameAttr)
     return emitUnknownAttribute(op, attr, "a result");
   return verifyName(op, attr);

@@ -24,13 +24,14 @@ std::optional<RowSpace> moe::getRowSpace(Value value) {
       return std::nullopt;
     if (isa<DispatchOp>(op))
       return findPlan(op->getResults());
-    if (isa<ExpertMatmulOp>(op))
+    if (isa<ExpertMatmulOp, ReorderOp>(op))
       return findPlan(op->getOperands());
-    if (isa<RouteOp, CombineOp>(op))
+    if (isa<RouteOp, CombineOp, AllGatherOp, ReduceScatterOp>(op))
       return RowSpace::tokens();
     if (auto elementwise = dyn_cast<ElementwiseOp>(op))
       value = elementwise.getFirstRowsInput();
-    else if (isa<MatmulOp, ActivationOp>(op))
+    else if (isa<MatmulOp, ActivationOp, AllReduceOp, LocalIdsOp,
+                 DestinationsOp>(op))
       value = op->getOperand(0);
     else
       value = nullptr;

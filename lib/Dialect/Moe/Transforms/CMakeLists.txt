@@ -1,4 +1,5 @@
 moe_add_library(MoeTransforms
+  DivideScale.cpp
   EmitEntryPoints.cpp
   EntryPoints.cpp
   ExpandMath.cpp
@@ -6,6 +7,13 @@ moe_add_library(MoeTransforms
   LayerSignature.cpp
   MathExpansions.cpp
   PlanWorkspace.cpp
+  Sharding/Bufferization.cpp
+  Sharding/ExpandSharding.cpp
+  Sharding/FoldSharedReduction.cpp
+  Sharding/Shard.cpp
+  Sharding/TokenExchange.cpp
+  Sharding/TokenGatherer.cpp
+  Sharding/Weights.cpp
   SizeBounds.cpp
   LINK
   MoeDialect

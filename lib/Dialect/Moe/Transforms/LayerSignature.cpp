@@ -189,6 +189,12 @@ static LogicalResult addTensor(LayerSignature &signature, const Port &port) {
     for (StringRef name : names.getAsValueRange<StringAttr>())
       tensor.checkpoint.push_back(name.str());
   }
+  if (auto splits = attrs.getAs<ArrayAttr>(MoeDialect::kShardAttr))
+    llvm::append_range(tensor.splits, splits.getAsRange<SplitAttr>());
+  tensor.isPlacement = attrs.contains(MoeDialect::kPlacementAttr);
+  tensor.isPartial = attrs.contains(MoeDialect::kPartialAttr);
+  if (auto divisor = attrs.getAs<FloatAttr>(MoeDialect::kDivisorAttr))
+    tensor.divisor = divisor.getValue().convertToFloat();
   if (!isText(tensor.name) || !llvm::all_of(tensor.checkpoint, isText))
     return emitError(port.loc)
            << "the names of " << place << " must be UTF-8 without zero bytes";
@@ -241,6 +247,10 @@ FailureOr<LayerSignature> LayerSignature::get(ModuleOp module) {
           (*function)->getAttrOfType<IntegerAttr>(MoeDialect::kLayerAttr))
     signature.layer = layer.getInt();
   signature.maxTokens = kMaxExpertRows / getMaxTopK(module);
+  signature.mesh = MeshAttr::lookup(*function);
+  // One rank's experts may get the tokens of all.
+  if (signature.mesh && signature.mesh.splitsTokens())
+    signature.maxTokens /= signature.mesh.getSize(Axis::All);
   return signature;
 }
 

@@ -18,6 +18,7 @@
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
+#include "moe/Dialect/Moe/Utils/RankCounts.h"
 
 namespace mlir::moe {
 #define GEN_PASS_DEF_PLANWORKSPACEPASS
@@ -272,7 +273,11 @@ void Planner::replaceAllocations() {
 
   ImplicitLocOpBuilder builder(function.getLoc(), function.getContext());
   builder.setInsertionPointAfterValue(tokenCount);
-  Layout layout = buildLayout(builder, tokenCount);
+  Value tokens = tokenCount;
+  if (MeshAttr mesh = MeshAttr::lookup(function); mesh && mesh.splitsTokens())
+    tokens = reduceCounts<arith::MaxSIOp>(
+        builder, RankTokensOp::create(builder, mesh, Axis::All).getCounts());
+  Layout layout = buildLayout(builder, tokens);
 
   IRRewriter rewriter(function.getContext());
   for (auto [buffer, offset] : llvm::zip_equal(buffers, layout.offsets)) {

@@ -13,6 +13,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Interfaces/DataLayoutInterfaces.h"
+#include "moe/Dialect/Moe/IR/Moe.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -29,8 +30,9 @@ struct Interval {
 
 class IntervalBuilder {
 public:
-  IntervalBuilder(ImplicitLocOpBuilder &builder, Value tokenCount, Value limit)
-      : builder(builder) {
+  IntervalBuilder(ImplicitLocOpBuilder &builder, Value tokenCount, Value limit,
+                  Value rankLimit)
+      : builder(builder), rankLimit(rankLimit) {
     known[tokenCount] = {getConstant(0).low, limit};
   }
 
@@ -121,6 +123,8 @@ private:
   Interval compute(Value value);
 
   ImplicitLocOpBuilder &builder;
+  /// The most tokens that any rank has.
+  Value rankLimit;
   DenseMap<Value, Interval> known;
 };
 
@@ -224,6 +228,17 @@ Interval IntervalBuilder::compute(Value value) {
         Interval chosen = get(select.getTrueValue());
         return join(chosen, get(select.getFalseValue()));
       })
+      .Case([&](scf::IfOp branch) {
+        unsigned index = cast<OpResult>(value).getResultNumber();
+        Interval taken = get(branch.thenYield().getOperand(index));
+        return join(taken, get(branch.elseYield().getOperand(index)));
+      })
+      .Case([&](moe::RankTokensOp) {
+        return Interval{getConstant(0).low, rankLimit};
+      })
+      .Case([&](moe::ReadCountsOp) {
+        return Interval{getConstant(0).low, getConstant(UINT32_MAX).high};
+      })
       // Sizes are taken to fit the types that they are computed in.
       .Case<arith::IndexCastOp, arith::IndexCastUIOp, arith::ExtSIOp,
             arith::ExtUIOp, arith::TruncIOp>(
@@ -257,6 +272,7 @@ static std::optional<int64_t> getTokenCap(Region *region, Value tokenCount) {
 FailureOr<Value> moe::buildMaxBytes(ImplicitLocOpBuilder &builder,
                                     memref::AllocOp alloc, Value tokenCount,
                                     Value limit) {
+  Value rankLimit = limit;
   for (Region *region = alloc->getParentRegion(); region;
        region = region->getParentRegion()) {
     if (std::optional<int64_t> cap = getTokenCap(region, tokenCount))
@@ -264,7 +280,7 @@ FailureOr<Value> moe::buildMaxBytes(ImplicitLocOpBuilder &builder,
           limit, arith::ConstantIndexOp::create(builder, *cap));
   }
 
-  IntervalBuilder intervals(builder, tokenCount, limit);
+  IntervalBuilder intervals(builder, tokenCount, limit, rankLimit);
   MemRefType type = alloc.getType();
   DataLayout layout = DataLayout::closest(alloc);
   Interval bytes = intervals.getConstant(

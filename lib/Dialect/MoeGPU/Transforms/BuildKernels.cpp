@@ -67,6 +67,13 @@ struct BuildKernelsPass : moegpu::impl::BuildKernelsPassBase<BuildKernelsPass> {
             KernelBuilder b(op.getLoc(), op);
             buildKernel(b, op);
             op.erase();
+          })
+          .Case([](linalg::GenericOp op) {
+            if (!isTable(op))
+              return;
+            KernelBuilder b(op.getLoc(), op);
+            buildTableKernel(b, op);
+            op.erase();
           });
     });
   }

@@ -31,12 +31,23 @@ def Moe_Dialect : Dialect {
     | `moe.layer` | function | The index of the layer in its model. |
     | `moe.name` | argument, result | Its name in the header and in files. |
     | `moe.checkpoint` | argument | The checkpoint tensors that fill a weight. |
+    | `moe.mesh` | function | The ranks that run it together. |
+    | `moe.shard` | argument | The `#moe.split`s that make it a shard of a weight. |
+    | `moe.placement` | argument | It is the map from experts to ranks. |
+    | `moe.partial` | result | The caller has yet to sum it over all ranks. |
+    | `moe.divisor` | result | It is the layer's result divided by this. |
     | `moe.forward` | function | The layer, once it works on buffers. |
     | `moe.prepare` | function | What fills the prepared weights. |
 
     `moe.checkpoint` lists tensors of equal shape, whose rows are concatenated.
     In their names, `{layer}` stands for the layer's index and `{expert}` for
     each index of the weight's first dimension.
+
+    In a function with a mesh, a value is *partial* over an axis if only its sum
+    over that axis means anything, and otherwise *complete*. The verifier works
+    this out from the weights' shards. It refuses to reduce a complete value, to
+    add a partial one to a complete one, to apply a non-linear op to a partial
+    one, and to return one that is not declared.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::math::MathDialect"
@@ -52,6 +63,11 @@ def Moe_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kLayerAttr = "moe.layer";
     static constexpr ::llvm::StringLiteral kNameAttr = "moe.name";
     static constexpr ::llvm::StringLiteral kCheckpointAttr = "moe.checkpoint";
+    static constexpr ::llvm::StringLiteral kMeshAttr = "moe.mesh";
+    static constexpr ::llvm::StringLiteral kShardAttr = "moe.shard";
+    static constexpr ::llvm::StringLiteral kPlacementAttr = "moe.placement";
+    static constexpr ::llvm::StringLiteral kPartialAttr = "moe.partial";
+    static constexpr ::llvm::StringLiteral kDivisorAttr = "moe.divisor";
     static constexpr ::llvm::StringLiteral kForwardAttr = "moe.forward";
     static constexpr ::llvm::StringLiteral kPrepareAttr = "moe.prepare";
   }];
@@ -112,6 +128,78 @@ def Moe_GroupsAttr : AttrDef<Moe_Dialect, "Groups"> {
   }];
   let parameters = (ins "int64_t":$keep, "int64_t":$count, "int64_t":$top);
   let assemblyFormat = "`<` `keep` $keep `of` $count `by` `top` $top `>`";
+  let genVerifyDecl = 1;
+}
+
+def Moe_Axis : I32EnumAttr<"Axis", "the ranks that take part", [
+  I32EnumAttrCase<"TP", 1, "tp">,
+  I32EnumAttrCase<"EP", 2, "ep">,
+  I32EnumAttrCase<"All", 3, "all">
+]> {
+  let cppNamespace = "::mlir::moe";
+}
+
+def Moe_DispatchMode : I32EnumAttr<"DispatchMode", "how tokens reach experts", [
+  I32EnumAttrCase<"Replicated", 0, "replicated">,
+  I32EnumAttrCase<"AllGather", 1, "all-gather">,
+  I32EnumAttrCase<"AllToAll", 2, "all-to-all">
+]> {
+  let cppNamespace = "::mlir::moe";
+}
+
+def Moe_Collective : I32EnumAttr<"Collective", "a kind of collective", [
+  I32EnumAttrCase<"AllReduce", 0, "all_reduce">,
+  I32EnumAttrCase<"AllGather", 1, "all_gather">,
+  I32EnumAttrCase<"ReduceScatter", 2, "reduce_scatter">,
+  I32EnumAttrCase<"AllToAll", 3, "all_to_all">
+]> {
+  let cppNamespace = "::mlir::moe";
+}
+
+def Moe_MeshAttr : AttrDef<Moe_Dialect, "Mesh"> {
+  let mnemonic = "mesh";
+  let summary = "the ranks of a sharded layer";
+  let description = [{
+    There are `tp * ep` ranks, numbered `ep_index * tp + tp_index`. Under
+    `replicated` dispatch all are given the same tokens, and otherwise each its
+    own.
+  }];
+  let parameters = (ins
+    "int64_t":$tp, "int64_t":$ep, EnumParameter<Moe_DispatchMode>:$dispatch);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    static constexpr int64_t kMaxRanks = 1024;
+
+    /// Returns the mesh of the function that is or holds `op`, or null.
+    static MeshAttr lookup(::mlir::Operation *op);
+
+    int64_t getSize(Axis axis) const {
+      return (axis == Axis::EP ? 1 : getTp()) * (axis == Axis::TP ? 1 : getEp());
+    }
+    /// Returns what each rank of `axis` has room for, of `size` things.
+    int64_t getShare(int64_t size, Axis axis) const {
+      return (size - 1) / getSize(axis) + 1;
+    }
+    bool splitsTokens() const {
+      return getDispatch() != DispatchMode::Replicated;
+    }
+  }];
+}
+
+def Moe_SplitAttr : AttrDef<Moe_Dialect, "Split"> {
+  let mnemonic = "split";
+  let summary = "how one dimension of a weight is shared out";
+  let description = [{
+    `<dim 1 of 1536 over tp parts 2>` takes dimension 1 of the whole weight,
+    which is 1536 long, as 2 equal runs. It cuts each run into shards of one
+    size, one for each rank of `tp`, and pads the last with zeros.
+  }];
+  let parameters = (ins
+    "int64_t":$dim, "int64_t":$size, EnumParameter<Moe_Axis>:$axis,
+    DefaultValuedParameter<"int64_t", "1">:$parts);
+  let assemblyFormat =
+      "`<` `dim` $dim `of` $size `over` $axis (`parts` $parts^)? `>`";
   let genVerifyDecl = 1;
 }
 

@@ -7,6 +7,7 @@ include "mlir/IR/OpAsmInterface.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 include "moe/Dialect/Moe/IR/MoeBase.td"
+include "moe/Dialect/Moe/IR/ShardingOps.td"
 
 class Moe_Op<string mnemonic, list<Trait> traits = []>
     : Op<Moe_Dialect, mnemonic, traits # [Pure]> {

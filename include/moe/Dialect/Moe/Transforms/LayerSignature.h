@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/BuiltinTypes.h"
+#include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Runtime/Generated.h"
 
 #include <optional>
@@ -21,6 +22,13 @@ struct LayerTensor {
   RankedTensorType type;
   /// The checkpoint tensors that fill a weight.
   SmallVector<std::string> checkpoint;
+  /// How a weight is cut from the whole. `type` is that of the shard.
+  SmallVector<SplitAttr> splits;
+  bool isPlacement = false;
+  /// Whether the caller has yet to sum a result over all ranks.
+  bool isPartial = false;
+  /// What a result has been divided by, under the divided convention.
+  std::optional<float> divisor;
 
   bool hasTokens() const { return !type.hasStaticShape(); }
 
@@ -44,6 +52,8 @@ struct LayerSignature {
   SmallVector<LayerTensor, 0> tensors;
   /// The index of the layer in its model.
   std::optional<int64_t> layer;
+  /// Null for one rank.
+  MeshAttr mesh;
   /// Up to this count, 32 bits index the expert rows, even once padded.
   int64_t maxTokens;
 };

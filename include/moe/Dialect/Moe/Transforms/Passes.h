@@ -11,6 +11,9 @@ namespace mlir::moe {
 #define GEN_PASS_REGISTRATION
 #include "moe/Dialect/Moe/Transforms/Passes.h.inc"
 
+/// Lets `moe.communicate` and `moe.read_counts` be bufferized.
+void registerCollectiveBufferizationModels(DialectRegistry &registry);
+
 } // namespace mlir::moe
 
 #endif // MOE_DIALECT_MOE_TRANSFORMS_PASSES_H

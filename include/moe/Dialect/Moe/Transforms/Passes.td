@@ -30,6 +30,71 @@ def MoeExpandMath : Pass<"moe-expand-math"> {
   ];
 }
 
+def DivideScalePass : Pass<"moe-divide-scale", "::mlir::ModuleOp"> {
+  let summary = "Returns routed + shared / s in place of s * routed + shared";
+  let description = [{
+    This is the `divided` convention, which keeps large sums within `f16`. The
+    result's `moe.divisor` becomes `s`. A layer without a shared expert still
+    returns `s * routed`, and its divisor is 1.
+  }];
+  let dependentDialects = ["::mlir::moe::MoeDialect"];
+}
+
+def ShardPass : Pass<"moe-shard", "::mlir::ModuleOp"> {
+  let summary = "Splits a layer's weights over ranks, and adds collectives";
+  let description = [{
+    The experts are shared out over `ep`, by a new argument `expert_placement`,
+    and each expert's intermediate columns over `tp`. Shared experts are split
+    by their intermediate columns too. Each partial sum is completed where it
+    arises; `moe-fold-shared-reduction` merges those collectives. One rank
+    leaves the layer as it is.
+  }];
+  let options = [
+    Option<"tp", "tp", "int64_t", "1", "The ranks that share each expert">,
+    Option<"ep", "ep", "int64_t", "1", "The groups that share out the experts">,
+    Option<"dispatch", "dispatch", "std::string", [{"replicated"}],
+           "replicated, all-gather or all-to-all">,
+    Option<"fixedCapacity", "fixed-capacity", "int64_t", "256",
+           "While no rank has more tokens than this, all-to-all sends buffers "
+           "of fixed capacity and does not wait for the host">
+  ];
+  let dependentDialects = [
+    "::mlir::moe::MoeDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def FoldSharedReductionPass
+    : Pass<"moe-fold-shared-reduction", "::mlir::ModuleOp"> {
+  let summary = "Reduces a sum once, in place of each of its terms";
+  let description = [{
+    Where `moe.elementwise` ops are linear in the results of several
+    all-reduces, or of several reduce-scatters, over one axis, they are applied
+    to the partial values and one collective follows. Scales and gates are
+    linear. A term that is already complete stays out of any reduction.
+  }];
+}
+
+def LeavePartialPass : Pass<"moe-leave-partial", "::mlir::ModuleOp"> {
+  let summary = "Leaves the output's all-reduce to the caller";
+  let description = [{
+    The result is declared `moe.partial`. It is an error if a sharded layer does
+    not end in an all-reduce over all ranks.
+  }];
+}
+
+def ExpandShardingPass : Pass<"moe-expand-sharding"> {
+  let summary = "Gives the ops of a sharded layer the form of both targets";
+  let description = [{
+    Collectives become `moe.communicate`, and the ops that read the placement
+    become `linalg.generic`.
+  }];
+  let dependentDialects = [
+    "::mlir::linalg::LinalgDialect", "::mlir::moe::MoeDialect",
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def ExposeBuffersPass : Pass<"moe-expose-buffers", "::mlir::ModuleOp"> {
   let summary = "Makes the layer work on its caller's buffers";
   let description = [{

@@ -3,6 +3,7 @@
 #ifndef MOE_LIB_DIALECT_MOEGPU_TRANSFORMS_KERNELS_KERNELS_H
 #define MOE_LIB_DIALECT_MOEGPU_TRANSFORMS_KERNELS_KERNELS_H
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "moe/Dialect/MoeGPU/Utils/KernelBuilder.h"
 
@@ -16,6 +17,10 @@ void buildKernel(KernelBuilder &b, MatmulOp op);
 void buildKernel(KernelBuilder &b, OrderOp op);
 void buildKernel(KernelBuilder &b, RouteAndOrderOp op);
 void buildKernel(KernelBuilder &b, RouteOp op);
+
+/// Returns true if `op` makes each element of a matrix from its indices alone.
+bool isTable(linalg::GenericOp op);
+void buildTableKernel(KernelBuilder &b, linalg::GenericOp op);
 
 struct Launch {
   std::string name;

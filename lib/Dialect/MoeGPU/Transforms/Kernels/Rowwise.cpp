@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "moe/Dialect/Moe/Utils/ScalarMath.h"
 
@@ -131,6 +132,36 @@ void moegpu::buildKernel(KernelBuilder &b, MapOp op) {
     mapAndStore(b, op.getBody(), vectors, output, piece);
   };
   launchOverPieces(b, "map", output, getPieceLength(output), body);
+}
+
+//===----------------------------------------------------------------------===//
+// Table
+//===----------------------------------------------------------------------===//
+
+bool moegpu::isTable(linalg::GenericOp op) {
+  return op.hasPureBufferSemantics() && op->getNumOperands() == 1 &&
+         op.getNumParallelLoops() == 2 &&
+         op.getIndexingMapsArray().front().isIdentity() &&
+         moe::getWidth(op->getOperand(0)) > 0 &&
+         op.getBody()->getArgument(0).use_empty();
+}
+
+void moegpu::buildTableKernel(KernelBuilder &b, linalg::GenericOp op) {
+  Value output = op->getOperand(0);
+  launchOverPieces(b, "table", output, /*length=*/1, [&](const Piece &piece) {
+    AwaitInputsOp::create(b);
+    op.walk([&](linalg::IndexOp index) {
+      index.replaceAllUsesWith(
+          Value(index.getDim() == 0 ? piece.row : piece.column));
+      index.erase();
+    });
+    IRMapping mapping;
+    for (Operation &step : op.getBody()->without_terminator())
+      b.clone(step, mapping);
+    Value element = op.getBody()->getTerminator()->getOperand(0);
+    b.store(mapping.lookupOrDefault(element), output,
+            {piece.row, piece.column});
+  });
 }
 
 //===----------------------------------------------------------------------===//

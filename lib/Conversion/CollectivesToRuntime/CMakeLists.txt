@@ -1,0 +1,3 @@
+moe_add_library(MoeCollectivesToRuntime
+  CollectivesToRuntime.cpp
+  LINK MoeDialect)

@@ -1,0 +1,44 @@
+//===- Linearity.cpp - Which bodies commute with a sum --------------------===//
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "moe/Dialect/Moe/IR/Distribution.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+Linearity Linearity::get(Region &body,
+                         function_ref<bool(unsigned)> isVariable) {
+  DenseSet<Value> variables;
+  for (BlockArgument argument : body.getArguments())
+    if (isVariable(argument.getArgNumber()))
+      variables.insert(argument);
+
+  for (Operation &op : body.front().without_terminator()) {
+    SmallVector<bool> varies = llvm::map_to_vector(
+        op.getOperands(), [&](Value in) { return variables.contains(in); });
+    if (!llvm::is_contained(varies, true))
+      continue;
+
+    bool isAffine = isa<arith::NegFOp, arith::ExtFOp, arith::TruncFOp>(op);
+    bool addsConstant = false;
+    if (isa<arith::AddFOp, arith::SubFOp>(op)) {
+      isAffine = true;
+      addsConstant = varies[0] != varies[1];
+    } else if (isa<arith::MulFOp>(op)) {
+      isAffine = varies[0] != varies[1];
+    } else if (isa<arith::DivFOp>(op)) {
+      isAffine = !varies[1];
+    } else if (isa<math::FmaOp>(op)) {
+      isAffine = !varies[0] || !varies[1];
+      addsConstant = (varies[0] || varies[1]) != varies[2];
+    } else if (isa<arith::SelectOp>(op)) {
+      isAffine = varies[1] && varies[2];
+    }
+    if (!isAffine || addsConstant)
+      return {&op, isAffine, /*isUsed=*/true};
+    variables.insert(op.getResult(0));
+  }
+  return {/*obstacle=*/nullptr, /*addsConstant=*/false,
+          variables.contains(body.front().getTerminator()->getOperand(0))};
+}

@@ -1,0 +1,323 @@
+//===- Shard.cpp - One rank's part of a layer -----------------------------===//
+
+#include "TokenExchange.h"
+#include "TokenGatherer.h"
+#include "Weights.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Transforms/RegionUtils.h"
+#include "moe/Dialect/Moe/IR/RowSpace.h"
+#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
+#include "moe/Dialect/Moe/Transforms/Passes.h"
+
+namespace mlir::moe {
+#define GEN_PASS_DEF_SHARDPASS
+#include "moe/Dialect/Moe/Transforms/Passes.h.inc"
+} // namespace mlir::moe
+
+using namespace mlir;
+using namespace mlir::moe;
+
+namespace {
+/// A dispatch, and the ops that use its plan.
+struct RoutedExperts {
+  static FailureOr<RoutedExperts> find(DispatchOp dispatch);
+
+  DispatchOp dispatch;
+  SmallVector<ExpertMatmulOp> matmuls;
+  SmallVector<CombineOp> combines;
+  SmallVector<ExpertCountsOp> counts;
+};
+
+class Sharder {
+public:
+  Sharder(func::FuncOp function, MeshAttr mesh, int64_t fixedCapacity)
+      : function(function), mesh(mesh), fixedCapacity(fixedCapacity) {}
+
+  LogicalResult run();
+
+private:
+  LogicalResult shardRouted(DispatchOp dispatch);
+  LogicalResult splitByExperts(RoutedExperts &experts);
+  LogicalResult splitByColumns(RoutedExperts &experts);
+  void dispatchLocally(RoutedExperts &experts, Value tokens, Value ids);
+  void exchangeTokens(RoutedExperts &experts);
+  void shardDense(MatmulOp down);
+
+  ValueRange getRankTokens(Axis axis);
+  void gather(OpOperand &operand, Axis axis);
+  void complete(Value partial, Axis axis);
+
+  func::FuncOp function;
+  MeshAttr mesh;
+  int64_t fixedCapacity;
+  Value placement;
+  DenseMap<Axis, RankTokensOp> rankTokens;
+  DenseMap<Axis, TokenGatherer> gatherers;
+};
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Collectives
+//===----------------------------------------------------------------------===//
+
+ValueRange Sharder::getRankTokens(Axis axis) {
+  RankTokensOp &op = rankTokens[axis];
+  if (!op) {
+    auto b = OpBuilder::atBlockBegin(&function.front());
+    op = RankTokensOp::create(b, function.getLoc(), mesh, axis);
+  }
+  return op.getCounts();
+}
+
+/// Makes `operand` hold the tokens of all the ranks of `axis`.
+void Sharder::gather(OpOperand &operand, Axis axis) {
+  if (!mesh.splitsTokens())
+    return;
+  TokenGatherer &gatherer =
+      gatherers.try_emplace(axis, axis, getRankTokens(axis)).first->second;
+  operand.set(gatherer.get(operand.get()));
+}
+
+/// Makes the users of `partial` see its sum over `axis`, for this rank's
+/// tokens.
+void Sharder::complete(Value partial, Axis axis) {
+  ImplicitLocOpBuilder b(partial.getLoc(), partial.getContext());
+  b.setInsertionPointAfterValue(partial);
+  Operation *sum;
+  if (mesh.splitsTokens() && isRowsType(partial.getType()))
+    sum = ReduceScatterOp::create(b, partial.getType(), axis, partial,
+                                  getRankTokens(axis));
+  else
+    sum = AllReduceOp::create(b, partial.getType(), axis, partial);
+  partial.replaceAllUsesExcept(sum->getResult(0), sum);
+}
+
+//===----------------------------------------------------------------------===//
+// Routed experts
+//===----------------------------------------------------------------------===//
+
+FailureOr<RoutedExperts> RoutedExperts::find(DispatchOp dispatch) {
+  RoutedExperts experts;
+  experts.dispatch = dispatch;
+  for (Operation *user : dispatch.getPlan().getUsers()) {
+    if (!isa<ExpertMatmulOp, CombineOp, ExpertCountsOp>(user) ||
+        user->getBlock() != dispatch->getBlock())
+      return user->emitOpError() << "cannot be sharded: only the moe ops of "
+                                    "its own block may use a plan";
+  }
+  for (Operation &op : *dispatch->getBlock()) {
+    if (!llvm::is_contained(op.getOperands(), dispatch.getPlan()))
+      continue;
+    if (auto matmul = dyn_cast<ExpertMatmulOp>(op))
+      experts.matmuls.push_back(matmul);
+    else if (auto combine = dyn_cast<CombineOp>(op))
+      experts.combines.push_back(combine);
+    else
+      experts.counts.push_back(cast<ExpertCountsOp>(op));
+  }
+  return experts;
+}
+
+LogicalResult Sharder::splitByExperts(RoutedExperts &experts) {
+  int64_t count = experts.dispatch.getPlan().getType().getNumExperts();
+  Builder b(function);
+  if (!placement) {
+    unsigned index = function.getNumArguments();
+    NamedAttribute attrs[] = {
+        {MoeDialect::kNameAttr, b.getStringAttr("expert_placement")},
+        {MoeDialect::kPlacementAttr, b.getUnitAttr()}};
+    if (failed(function.insertArgument(
+            index, RankedTensorType::get(count, b.getI32Type()),
+            b.getDictionaryAttr(attrs), function.getLoc())))
+      return failure();
+    placement = function.getArgument(index);
+  }
+  if (getWidth(placement) != count)
+    return experts.dispatch.emitOpError()
+           << "has " << count << " experts, but the layer's one placement has "
+           << getWidth(placement);
+
+  for (ExpertMatmulOp matmul : experts.matmuls) {
+    if (!isOwnWeight(matmul.getWeights()))
+      return matmul.emitOpError() << "cannot be split over 'ep': its weights "
+                                     "must be an argument that it alone uses";
+    splitWeight(matmul.getWeights(),
+                b.getAttr<SplitAttr>(/*dim=*/0, count, Axis::EP, /*parts=*/1),
+                mesh.getShare(count, Axis::EP));
+  }
+  return success();
+}
+
+LogicalResult Sharder::splitByColumns(RoutedExperts &experts) {
+  // The down projections are the last products before a combine.
+  SetVector<Value> rows;
+  for (CombineOp combine : experts.combines)
+    rows.insert(combine.getRows());
+  for (size_t next = 0; next < rows.size(); ++next) {
+    Operation *op = rows[next].getDefiningOp();
+    if (isa_and_present<ActivationOp, ElementwiseOp>(op)) {
+      rows.insert_range(llvm::make_filter_range(
+          op->getOperands(), [](Value input) { return getWidth(input) > 1; }));
+    } else if (isa_and_present<ExpertMatmulOp, MatmulOp>(op)) {
+      std::optional<HiddenLayer> layer = HiddenLayer::find(op);
+      if (!layer)
+        return op->emitOpError()
+               << "cannot be split over 'tp': its input must come from other "
+                  "products by way of elementwise ops, and nothing else may "
+                  "use their results or weights";
+      layer->split(mesh, Axis::TP);
+    }
+  }
+  return success();
+}
+
+/// Moves the products and combines to a dispatch of `tokens` to this rank's
+/// experts. The counts stay with the old plan, which has all the experts.
+void Sharder::dispatchLocally(RoutedExperts &experts, Value tokens, Value ids) {
+  DispatchOp old = experts.dispatch;
+  ImplicitLocOpBuilder b(old.getLoc(), old);
+  PlanType plan = old.getPlan().getType();
+  if (placement)
+    ids = LocalIdsOp::create(b, ids.getType(), ids, placement);
+  auto local = DispatchOp::create(
+      b, tokens.getType(),
+      b.getType<PlanType>(plan.getTopK(),
+                          mesh.getShare(plan.getNumExperts(), Axis::EP)),
+      tokens, ids);
+  old.getRows().replaceAllUsesWith(local.getRows());
+  old.getPlan().replaceUsesWithIf(local.getPlan(), [](OpOperand &use) {
+    return !isa<ExpertCountsOp>(use.getOwner());
+  });
+}
+
+void Sharder::exchangeTokens(RoutedExperts &experts) {
+  DispatchOp dispatch = experts.dispatch;
+  TokenExchange exchange(dispatch,
+                         {getRankTokens(Axis::All), placement, fixedCapacity});
+  Value ids = exchange.send(dispatch.getIds(), dispatch);
+  for (CombineOp combine : experts.combines) {
+    // Weights that are ready go with the ids, so that nothing is sent between
+    // the products and their combine.
+    Operation *source = combine.getWeights().getDefiningOp();
+    bool isReady = !source || source->isBeforeInBlock(dispatch);
+    combine.getWeightsMutable().set(exchange.send(
+        combine.getWeights(), isReady ? dispatch.getOperation() : combine));
+  }
+  dispatchLocally(experts, exchange.getReceivedTokens(), ids);
+  for (CombineOp combine : experts.combines)
+    exchange.sendBack(combine);
+}
+
+LogicalResult Sharder::shardRouted(DispatchOp dispatch) {
+  FailureOr<RoutedExperts> experts = RoutedExperts::find(dispatch);
+  if (failed(experts))
+    return failure();
+  // Dimension 0 goes first, as a weight lists its splits in order.
+  if ((mesh.getEp() > 1 && failed(splitByExperts(*experts))) ||
+      (mesh.getTp() > 1 && failed(splitByColumns(*experts))))
+    return failure();
+
+  if (mesh.getDispatch() == DispatchMode::AllToAll) {
+    exchangeTokens(*experts);
+    for (ExpertCountsOp counts : experts->counts)
+      complete(counts, Axis::All);
+    return success();
+  }
+  for (OpOperand &operand : dispatch->getOpOperands())
+    gather(operand, Axis::All);
+  if (placement)
+    dispatchLocally(*experts, dispatch.getInput(), dispatch.getIds());
+  for (CombineOp combine : experts->combines) {
+    gather(combine.getWeightsMutable(), Axis::All);
+    complete(combine, Axis::All);
+  }
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Shared experts
+//===----------------------------------------------------------------------===//
+
+void Sharder::shardDense(MatmulOp down) {
+  // To gather every rank's tokens would undo what all-to-all saves.
+  Axis axis =
+      mesh.getDispatch() == DispatchMode::AllToAll ? Axis::TP : Axis::All;
+  std::optional<RowSpace> space = getRowSpace(down);
+  std::optional<HiddenLayer> layer = HiddenLayer::find(down);
+  if (mesh.getSize(axis) == 1 || !space || !space->isTokens() || !layer)
+    return;
+  layer->split(mesh, axis);
+  for (OpOperand *input : layer->getInputs())
+    gather(*input, axis);
+  complete(down, axis);
+}
+
+//===----------------------------------------------------------------------===//
+// Pass
+//===----------------------------------------------------------------------===//
+
+LogicalResult Sharder::run() {
+  // A collective would keep dead code alive.
+  IRRewriter rewriter(function);
+  (void)runRegionDCE(rewriter, function->getRegions());
+  function->setAttr(MoeDialect::kMeshAttr, mesh);
+
+  SmallVector<Operation *> ops;
+  function.walk([&](Operation *op) {
+    if (isa<DispatchOp, MatmulOp>(op))
+      ops.push_back(op);
+  });
+  for (Operation *op : ops) {
+    if (op->getParentOp() != function)
+      return op->emitOpError()
+             << "is inside '" << op->getParentOp()->getName()
+             << "', but a layer is sharded before it is cut into parts";
+    if (auto down = dyn_cast<MatmulOp>(op))
+      shardDense(down);
+    else if (failed(shardRouted(cast<DispatchOp>(op))))
+      return failure();
+  }
+
+  (void)runRegionDCE(rewriter, function->getRegions());
+  function.setType(rewriter.getFunctionType(function.front().getArgumentTypes(),
+                                            function.getResultTypes()));
+  return success();
+}
+
+namespace {
+struct ShardPass : moe::impl::ShardPassBase<ShardPass> {
+  using Base::Base;
+
+  LogicalResult shard(ModuleOp module) {
+    auto emitBadOption = [&] {
+      return emitError(UnknownLoc::get(&getContext()));
+    };
+    std::optional<DispatchMode> mode = symbolizeDispatchMode(dispatch);
+    if (!mode)
+      return emitBadOption() << "dispatch is '" << dispatch
+                             << "', but must be replicated, all-gather or "
+                                "all-to-all";
+    if (fixedCapacity < 0)
+      return emitBadOption()
+             << "the fixed capacity is " << fixedCapacity.getValue()
+             << ", but cannot be negative";
+    if (tp == 1 && ep == 1)
+      return success();
+    auto mesh = MeshAttr::getChecked(emitBadOption, &getContext(),
+                                     tp.getValue(), ep.getValue(), *mode);
+    FailureOr<func::FuncOp> function = getLayerFunction(module);
+    if (!mesh || failed(function))
+      return failure();
+    if (MeshAttr earlier = MeshAttr::lookup(*function))
+      return emitError(function->getLoc())
+             << "the layer is already sharded, over " << earlier;
+    return Sharder(*function, mesh, fixedCapacity).run();
+  }
+
+  void runOnOperation() override {
+    if (failed(shard(getOperation())))
+      signalPassFailure();
+  }
+};
+} // namespace
