@@ -1,0 +1,37 @@
+// RUN: moe-opt %s --moe-gpu-overlap-launches | FileCheck %s --implicit-check-not=early
+
+!rows = memref<?x8xbf16>
+!w = memref<8x8xbf16>
+!positions = memref<?x8xi32>
+
+// CHECK-LABEL: func @chain
+func.func @chain(%x: !rows, %w: !w, %positions: !positions, %y: !rows, %n: index) {
+  // The caller's last kernel may still be writing the weights.
+  // CHECK: moe_gpu.matmul
+  %a = memref.alloc(%n) : !rows
+  moe_gpu.matmul %x, %w into %a : (!rows, !w, !rows) -> () { ^bb0(%s: f32): moe.yield %s }
+  // CHECK: moe_gpu.matmul {{.*}} {early}
+  %b = memref.alloc(%n) : !rows
+  moe_gpu.matmul %a, %w into %b : (!rows, !w, !rows) -> () { ^bb0(%s: f32): moe.yield %s }
+  // CHECK: moe_gpu.combine {{.*}} {early}
+  moe_gpu.combine %b[%positions], %a into %y : (!rows, !positions, !rows, !rows) -> () {
+  ^bb0(%s: f32):
+    moe.yield %s
+  }
+  return
+}
+
+// CHECK-LABEL: func @weights_come_from_the_kernel_before
+func.func @weights_come_from_the_kernel_before(%x: !rows, %w: !w, %positions: !positions,
+                                               %y: !rows, %n: index) {
+  %a = memref.alloc(%n) : !rows
+  moe_gpu.matmul %x, %w into %a : (!rows, !w, !rows) -> () { ^bb0(%s: f32): moe.yield %s }
+  moe_gpu.combine %x[%positions], %a into %y : (!rows, !positions, !rows, !rows) -> () {
+  ^bb0(%s: f32):
+    moe.yield %s
+  }
+  %padded = memref.alloc() : !w
+  moe_gpu.copy %w into %padded : (!w, !w) -> ()
+  moe_gpu.matmul %x, %padded into %a : (!rows, !w, !rows) -> () { ^bb0(%s: f32): moe.yield %s }
+  return
+}
