@@ -19,7 +19,7 @@ def ptxas():
     return shutil.which(configured[1] if configured else "ptxas") or pytest.skip("needs ptxas")
 
 
-@on(layers.QWEN3_30B, layers.MIXTRAL_8X7B)
+@on(layers.QWEN3_30B, layers.MIXTRAL_8X7B, layers.FAMILIES["deepseek_v3"])
 def test_kernels_use_the_tensor_cores_without_loss(layer, ptxas, tmp_path):
     ptx = tmp_path / "layer.ptx"
     source = layer.recipe.source_file(tmp_path)

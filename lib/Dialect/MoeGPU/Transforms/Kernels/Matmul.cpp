@@ -153,8 +153,12 @@ Value MatmulKernel::multiply(const Tile &tile, Int slab, int rows) {
   auto type = b.getType<AccumulatorType>(schedule.getSlab(), rows);
   Int start = tile.ordinal * stagesPerTile;
   Value zero = ZeroOp::create(b, type);
+  // Without a loop round them, ptxas serialises the mmas. So hide a count of 1.
+  Int stages = b.i32(stagesPerTile);
+  if (stagesPerTile == 1)
+    stages = b.broadcast(stages);
   Value sums =
-      b.fold(b.i32(0), stagesPerTile, 1, zero, [&](Int stage, ValueRange acc) {
+      b.fold(b.i32(0), stages, 1, zero, [&](Int stage, ValueRange acc) {
          Int position = start + stage;
          AwaitOp::create(b, ring, position);
          Value next = MmaOp::create(b, ring, position, slab, acc[0]);
