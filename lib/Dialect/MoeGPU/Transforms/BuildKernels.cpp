@@ -2,6 +2,7 @@
 
 #include "Kernels/Kernels.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -31,9 +32,52 @@ void moegpu::emitLaunch(KernelBuilder &b, const Launch &launch,
   gpu::TerminatorOp::create(b);
 }
 
+/// Kernels take each buffer to be dense, and aligned as the caller's are.
+static bool isAddressable(MemRefType type) {
+  SmallVector<int64_t> strides;
+  int64_t offset;
+  if (failed(type.getStridesAndOffset(strides, offset)) ||
+      !type.areTrailingDimsContiguous(type.getRank()))
+    return false;
+  return ShapedType::isDynamic(offset) ||
+         offset * type.getElementTypeBitWidth() / 8 % kVectorBytes == 0;
+}
+
+/// Returns true if `buffer` is part of an argument, and so on the device.
+static bool isOnDevice(Value buffer) {
+  while (auto view = buffer.getDefiningOp<ViewLikeOpInterface>())
+    buffer = view.getViewSource();
+  return isa<BlockArgument>(buffer);
+}
+
+/// What became no kernel stays on the host, which has memory of its own.
+static WalkResult verifyHostOp(Operation *op) {
+  if (isa<gpu::LaunchOp>(op))
+    return WalkResult::skip();
+  if (isa<memref::GetGlobalOp>(op))
+    return emitError(op->getLoc())
+           << "sm_90a has no constant tensors; make this one an argument";
+  if (isa<linalg::LinalgOp>(op))
+    return op->emitOpError()
+           << "has no kernel on sm_90a; use moe ops to compute on tensors";
+  auto load = dyn_cast<memref::LoadOp>(op);
+  auto store = dyn_cast<memref::StoreOp>(op);
+  if ((load && isOnDevice(load.getMemRef())) ||
+      (store && isOnDevice(store.getMemRef())))
+    return emitError(op->getLoc())
+           << "on sm_90a, only moe ops can touch a tensor's elements";
+  return WalkResult::advance();
+}
+
 static LogicalResult verifyReady(DestinationStyleOpInterface op) {
   if (!op.hasPureBufferSemantics())
     return op.emitOpError() << "is on tensors, but kernels need buffers";
+  for (Type type : op->getOperandTypes())
+    if (auto buffer = dyn_cast<MemRefType>(type);
+        buffer && !isAddressable(buffer))
+      return op.emitOpError()
+             << "takes the slice " << buffer << ", but a kernel needs whole "
+             << "rows that start at a multiple of " << kVectorBytes << " bytes";
   bool scheduled =
       TypeSwitch<Operation *, bool>(op)
           .Case([](MatmulOp op) { return op.getSchedule().has_value(); })
@@ -76,6 +120,8 @@ struct BuildKernelsPass : moegpu::impl::BuildKernelsPassBase<BuildKernelsPass> {
             op.erase();
           });
     });
+    if (getOperation().walk<WalkOrder::PreOrder>(verifyHostOp).wasInterrupted())
+      signalPassFailure();
   }
 };
 } // namespace
