@@ -113,6 +113,20 @@ def test_sums_executed(job, layer, case, counter):
     assert collections.Counter(executed) == expected
 
 
+DIVIDED = ("--scale-convention=divided",)
+
+
+@pytest.mark.targets(CPU)
+@on_layouts(
+    (layers.F16, Layout(tp=2, more_flags=DIVIDED)),
+    (layers.F16, Layout(tp=2, dispatch="all-to-all", more_flags=DIVIDED)),
+)
+def test_f16_keeps_the_scale_under_the_divided_convention(job, layer, case):
+    expected = case.expected() / case.config["routed_scaling_factor"]
+    output = run_case(job, case, case.inputs())
+    report({"output": find_wrong_rows(output, expected, layer.tolerance)})
+
+
 EVERY_MODE = on_layouts(
     (DEEPSEEK_IDS, Layout(tp=2, ep=2)),
     (DEEPSEEK_IDS, Layout(ep=2, dispatch="all-gather")),

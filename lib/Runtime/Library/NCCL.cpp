@@ -220,9 +220,12 @@ void library::reduceScatter(const Group &group, const Scatter &scatter) {
     for (int32_t root = 0; root < group.size && !result; ++root) {
       const char *share = static_cast<const char *>(scatter.source) +
                           starts[root] * getSize(scatter.element);
+      // Only the root writes, but NCCL may register any rank's target.
+      void *target =
+          root == group.self ? scatter.target : const_cast<char *>(share);
       if (int64_t count = starts[root + 1] - starts[root])
-        result = queue.nccl.ncclReduce(share, scatter.target, count, type,
-                                       ncclSum, root, queue.comm, queue.stream);
+        result = queue.nccl.ncclReduce(share, target, count, type, ncclSum,
+                                       root, queue.comm, queue.stream);
     }
     return result;
   });
