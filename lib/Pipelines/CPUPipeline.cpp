@@ -36,11 +36,15 @@ static void addArithmeticExpansion(OpPassManager &pm) {
   pm.addPass(arith::createArithExpandOpsPass(expansion));
 }
 
-void moe::buildLowerToCPUPipeline(OpPassManager &pm) {
+void moe::buildPlanForCPUPipeline(OpPassManager &pm) {
   pm.addPass(createExpandShardingPass());
   pm.addPass(createConvertMoeToLinalg());
   addBufferization(pm);
   pm.addPass(createPlanWorkspacePass());
+}
+
+void moe::buildLowerToCPUPipeline(OpPassManager &pm) {
+  buildPlanForCPUPipeline(pm);
   addCodeGeneration(pm);
   addArithmeticExpansion(pm);
   addHostConversionToLLVM(pm);

@@ -16,4 +16,8 @@ void moe::buildDistributePipeline(OpPassManager &pm,
     pm.addPass(createFoldSharedReductionPass());
   if (options.leavePartial)
     pm.addPass(createLeavePartialPass());
+  if (options.chunkSize)
+    pm.addPass(createChunkActivationsPass({*options.chunkSize}));
+  if (options.microBatches != 1)
+    pm.addPass(createMicroBatchPass({options.microBatches}));
 }

@@ -27,7 +27,7 @@ static void addKernelConversion(OpPassManager &pm) {
   pm.addPass(createReconcileUnrealizedCastsPass());
 }
 
-void moe::buildLowerToNVVMPipeline(OpPassManager &pm) {
+void moe::buildPlanForNVVMPipeline(OpPassManager &pm) {
   addCleanup(pm);
   pm.addPass(createExpandShardingPass());
   pm.addPass(createConvertMoeToMoeGPUPass());
@@ -35,12 +35,16 @@ void moe::buildLowerToNVVMPipeline(OpPassManager &pm) {
   addBufferization(pm);
   pm.addPass(moegpu::createHoistPaddingPass());
 
-  // Both need to tell buffers apart, which views of one workspace would hide.
-  // Schedules come second, as they put the kernels into branches.
+  // These need to tell buffers apart, which views of one workspace would hide.
+  // Schedules come last, as they put the kernels into branches.
+  pm.addNestedPass<func::FuncOp>(moegpu::createAssignStreamsPass());
   pm.addNestedPass<func::FuncOp>(moegpu::createOverlapLaunchesPass());
   pm.addNestedPass<func::FuncOp>(moegpu::createSelectSchedulesPass());
   pm.addPass(createPlanWorkspacePass());
+}
 
+void moe::buildLowerToNVVMPipeline(OpPassManager &pm) {
+  buildPlanForNVVMPipeline(pm);
   pm.addNestedPass<func::FuncOp>(moegpu::createBuildKernelsPass());
   pm.addPass(moegpu::createOutlineKernelsPass());
   addCleanup(pm);

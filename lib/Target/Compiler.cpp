@@ -5,6 +5,7 @@
 #include "Host.h"
 #include "Interface.h"
 #include "Kernels.h"
+#include "WorkspaceLimit.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
 #include "mlir/Dialect/LLVMIR/Transforms/InlinerInterfaceImpl.h"
 #include "mlir/IR/Verifier.h"
@@ -42,6 +43,12 @@ static LogicalResult verifyOptions(Location loc,
   if (options.output == OutputKind::PTX && options.target == Target::CPU)
     return emitError(loc) << "PTX is for the target sm_90a, but the target is "
                           << getTargetName(options.target);
+  if (options.workspaceLimit && options.distribute.chunkSize)
+    return emitError(loc) << "a workspace limit picks the chunk size, but that "
+                          << "is given as " << *options.distribute.chunkSize;
+  if (options.workspaceLimit && !options.pipeline.empty())
+    return emitError(loc) << "a workspace limit is for the target's pipeline, "
+                          << "but the pipeline is '" << options.pipeline << "'";
   return success();
 }
 
@@ -77,8 +84,14 @@ static LogicalResult run(PassManager &passes, ModuleOp module,
 /// Leaves the layer that one rank runs, and returns its signature.
 static FailureOr<LayerSignature> distribute(ModuleOp module,
                                             const CompileOptions &options) {
+  DistributeOptions layout = options.distribute;
+  if (options.workspaceLimit) {
+    layout.chunkSize = chooseChunkSize(module, options);
+    if (!layout.chunkSize)
+      return failure();
+  }
   auto passes = PassManager::on<ModuleOp>(module.getContext());
-  buildDistributePipeline(passes, options.distribute);
+  buildDistributePipeline(passes, layout);
   if (!passes.empty() && failed(run(passes, module, options)))
     return failure();
   return LayerSignature::get(module);

@@ -4,7 +4,7 @@ import pytest
 
 from harness.build import GPU
 from harness.compare import find_different_bits
-from harness.shapes import Shape
+from harness.shapes import SHAPES, Shape
 from support import layers, reference
 from support.instance import Call, Instance
 from support.layers import on
@@ -14,6 +14,7 @@ pytestmark = pytest.mark.targets(GPU)
 
 # Both expert weights have over 2^31 elements, as do the expert rows of 56000 tokens.
 HUGE = layers.imported("huge", Shape(7168, 1024, 320, 8).config())
+LIMITED = layers.imported("qwen3_in_512_mib", SHAPES["qwen3"].config(), "--workspace-limit=512MiB")
 
 
 class LargeInstance(Instance):
@@ -104,3 +105,9 @@ def test_a_token_does_not_depend_on_its_batch(instance):
 @on(HUGE)
 def test_offsets_do_not_wrap_at_32_bits(instance):
     report({f"{n} tokens": instance.find_eager_errors(n) for n in [64, 56000]})
+
+
+@on(LIMITED)
+def test_any_token_count_fits_a_workspace_limit(instance):
+    assert instance.library.workspace_size(262_144) <= 512 * 2**20
+    report({f"{n} tokens": instance.find_eager_errors(n) for n in [1, 262_144]})

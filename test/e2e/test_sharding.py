@@ -22,6 +22,10 @@ BF16 = DTYPES["bf16"]
 DEEPSEEK, QWEN2, QWEN3 = (FAMILIES[name] for name in ["deepseek_v3", "qwen2_moe", "qwen3_moe"])
 DEEPSEEK_IDS = layers.family("deepseek_v3", "--routing=ids", suffix="_ids")
 UNFOLDED = ("--fold-shared-reduction=false",)
+IN_PARTS = [
+    (DEEPSEEK, Layout(tp=2, chunk_size=128, micro_batches=3)),
+    (DEEPSEEK, Layout(ep=2, dispatch="all-to-all", chunk_size=128, micro_batches=2)),
+]
 
 
 @pytest.fixture
@@ -67,6 +71,7 @@ def test_conformance_over_mpi(job, layer, case):
     (QWEN3, Layout(tp=2, ep=2, dispatch="all-gather")),
     (QWEN2, Layout(ep=2, dispatch="all-to-all")),
     (DEEPSEEK, Layout(tp=2, ep=2, dispatch="all-to-all")),
+    *IN_PARTS,
 )
 def test_conformance_over_nccl(job, layer, case):
     check_conformance(job, layer, case)
@@ -77,6 +82,7 @@ def test_conformance_over_nccl(job, layer, case):
     (DEEPSEEK, Layout(tp=2)),
     (DEEPSEEK, Layout(ep=2, dispatch="all-gather")),
     (DEEPSEEK, Layout(tp=2, ep=2, dispatch="all-to-all")),
+    *IN_PARTS,
 )
 def test_replay_from_a_graph(job, layout, case):
     """moe-run fails unless the replays give the bits of the eager call."""

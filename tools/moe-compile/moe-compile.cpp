@@ -11,9 +11,11 @@
 #include "moe/Pipelines/Pipelines.h"
 #include "moe/Support/Files.h"
 #include "moe/Target/Compiler.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/MathExtras.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/SourceMgr.h"
 
@@ -84,6 +86,15 @@ struct Flags {
                             "s * routed + shared (default)"),
                  clEnumValN(ScaleConvention::Divided, "divided",
                             "routed + shared / s"))};
+  cl::opt<int64_t> chunkSize{
+      "chunk-size", cl::cat(category), cl::value_desc("tokens"),
+      cl::desc("Work on at most this many tokens at once")};
+  cl::opt<std::string> workspaceLimit{
+      "workspace-limit", cl::cat(category), cl::value_desc("256MiB"),
+      cl::desc("Pick the largest chunk size whose workspace fits in this")};
+  cl::opt<int64_t> microBatches{
+      "micro-batches", cl::init(1), cl::cat(category), cl::value_desc("count"),
+      cl::desc("Split the tokens into parts that can overlap")};
   cl::opt<std::string> prefix{
       "prefix", cl::cat(category), cl::value_desc("name"),
       cl::desc("Begins the exported names (default: the output's stem)")};
@@ -93,13 +104,33 @@ struct Flags {
   cl::opt<std::string> pipeline{
       "pipeline", cl::cat(category), cl::value_desc("passes"),
       cl::desc("Passes to run in place of the target's pipeline")};
-  cl::opt<bool> verbose{"verbose", cl::cat(category),
-                        cl::desc("Print the assembler's report")};
+  cl::opt<bool> verbose{
+      "verbose", cl::cat(category),
+      cl::desc("Print the chosen chunk size, and the assembler's report")};
   ImportFlags import{category};
 };
 } // namespace
 
-static CompileOptions getOptions(const Flags &flags) {
+/// Reads a count of bytes such as 4096, 256MiB or 2GB.
+static std::optional<int64_t> parseBytes(StringRef text) {
+  uint64_t count = 0;
+  if (text.consumeInteger(/*Radix=*/10, count))
+    return std::nullopt;
+  uint64_t unit = llvm::StringSwitch<uint64_t>(text)
+                      .Cases({"", "B"}, 1)
+                      .Case("KiB", 1 << 10)
+                      .Case("MiB", 1 << 20)
+                      .Case("GiB", 1 << 30)
+                      .Cases({"kB", "KB"}, 1'000)
+                      .Case("MB", 1'000'000)
+                      .Case("GB", 1'000'000'000)
+                      .Default(0);
+  if (unit == 0)
+    return std::nullopt;
+  return std::min<uint64_t>(llvm::SaturatingMultiply(count, unit), INT64_MAX);
+}
+
+static llvm::Expected<CompileOptions> getOptions(const Flags &flags) {
   CompileOptions options;
   options.target = flags.target;
   options.output = flags.emit;
@@ -110,6 +141,16 @@ static CompileOptions getOptions(const Flags &flags) {
   options.distribute.leavePartial = flags.result == ResultKind::Partial;
   options.distribute.divideScale =
       flags.scaleConvention == ScaleConvention::Divided;
+  if (flags.chunkSize.getNumOccurrences() > 0)
+    options.distribute.chunkSize = flags.chunkSize;
+  if (flags.workspaceLimit.getNumOccurrences() > 0) {
+    options.workspaceLimit = parseBytes(flags.workspaceLimit);
+    if (!options.workspaceLimit)
+      return llvm::createStringError("--workspace-limit is '" +
+                                     flags.workspaceLimit +
+                                     "', but must be a size such as 256MiB");
+  }
+  options.distribute.microBatches = flags.microBatches;
   if (flags.prefix.getNumOccurrences() > 0)
     options.prefix = flags.prefix;
   else if (flags.output != "-")
@@ -196,6 +237,7 @@ int main(int argc, char **argv) {
 
   llvm::ExitOnError exitOnError("moe-compile: error: ");
   SmallVector<std::string, 2> paths = exitOnError(getOutputPaths(flags));
+  CompileOptions options = exitOnError(getOptions(flags));
 
   DialectRegistry registry;
   registerCompilerDialects(registry);
@@ -208,7 +250,7 @@ int main(int argc, char **argv) {
       exitOnError(loadLayer(flags, context, sources));
   if (!module)
     return 1;
-  FailureOr<Artifacts> artifacts = compile(*module, getOptions(flags));
+  FailureOr<Artifacts> artifacts = compile(*module, options);
   if (failed(artifacts))
     return 1;
   if (paths.size() == 1)

@@ -81,6 +81,11 @@ def benchmark_recipe(shape: str) -> Recipe:
     return Recipe(f"benchmark_{shape}", SHAPES[shape].config(), ("--routing=logits",))
 
 
+def limited_benchmark_recipe() -> Recipe:
+    flags = ("--routing=logits", "--workspace-limit=512MiB")
+    return Recipe("benchmark_qwen3_in_512_mib", SHAPES["qwen3"].config(), flags)
+
+
 def _write_if_changed(path: Path, text: str) -> Path:
     if not path.exists() or path.read_text() != text:
         path.write_text(text)

@@ -44,6 +44,10 @@ void buildLowerToCPUPipeline(OpPassManager &pm);
 /// of kernels for sm_90a in the LLVM and NVVM dialects.
 void buildLowerToNVVMPipeline(OpPassManager &pm);
 
+/// The first part of each of those, which ends once the workspace is planned.
+void buildPlanForCPUPipeline(OpPassManager &pm);
+void buildPlanForNVVMPipeline(OpPassManager &pm);
+
 } // namespace mlir::moe
 
 #endif // MOE_PIPELINES_PIPELINES_H

@@ -39,7 +39,10 @@ enum CUdevice_attribute : int {
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
 };
 
-enum CUevent_flags : unsigned { CU_EVENT_DEFAULT = 0 };
+enum CUevent_flags : unsigned {
+  CU_EVENT_DEFAULT = 0,
+  CU_EVENT_DISABLE_TIMING = 2
+};
 enum CUstream_flags : unsigned { CU_STREAM_NON_BLOCKING = 1 };
 enum CUstreamCaptureMode : int { CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1 };
 enum CUstreamCaptureStatus : int { CU_STREAM_CAPTURE_STATUS_NONE = 0 };
@@ -109,6 +112,10 @@ enum CUtensorMapFloatOOBfill : int { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 };
   X(cuMemcpyDtoH, "_v2", void *target, CUdeviceptr source, size_t bytes)       \
   X(cuStreamCreate, "", CUstream *stream, unsigned flags)                      \
   X(cuStreamDestroy, "_v2", CUstream stream)                                   \
+  X(cuStreamWaitEvent, "", CUstream stream, CUevent event, unsigned flags)     \
+  X(cuStreamGetCaptureInfo, "_v3", CUstream stream,                            \
+    CUstreamCaptureStatus *status, uint64_t *id, CUgraph *graph, void **nodes, \
+    void **edges, size_t *numNodes)                                            \
   X(cuStreamBeginCapture, "_v2", CUstream stream, CUstreamCaptureMode mode)    \
   X(cuStreamEndCapture, "", CUstream stream, CUgraph *graph)                   \
   X(cuStreamIsCapturing, "", CUstream stream, CUstreamCaptureStatus *status)   \

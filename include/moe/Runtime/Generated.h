@@ -65,6 +65,10 @@ struct MoeKernel {
 extern const MoeKernel moeKernels[];
 extern const int32_t moeKernelCount;
 
+/// The streams besides the caller's, of which there are fewer than 32.
+extern const int32_t moeSideStreamCount;
+extern const int32_t moeEventCount;
+
 /// A cubin, or PTX that ends in a zero byte.
 extern const char moeKernelImage[];
 
@@ -95,6 +99,15 @@ void moeEncodeTensorMap(void *map, void *base, int32_t rank,
 /// before the previous kernel ends, so it must begin with
 /// `griddepcontrol.wait`.
 void moeLaunch(int32_t kernel, int64_t blocks, void **parameters);
+
+/// GPU: makes a stream the current one; 0 is the caller's. Beside a collective,
+/// moeGetMultiprocessors leaves some out.
+void moeUseStream(int32_t stream, int32_t isBesideCollective);
+
+/// GPU: these act on the current stream. They do so even after a failure, so
+/// that the caller's stream still waits for all that was queued.
+void moeRecordEvent(int32_t event);
+void moeAwaitEvent(int32_t event);
 
 /// GPU: queues a copy within the device.
 void moeCopy(void *target, const void *source, int64_t bytes);

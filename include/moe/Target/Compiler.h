@@ -47,7 +47,7 @@ struct CompileOptions {
   /// Registered passes, as text, that run in place of the target's pipeline.
   std::string pipeline;
 
-  /// Whether to pass the assembler's report on as a remark.
+  /// Whether to remark on the chosen chunk size and the assembler's report.
   bool verbose = false;
 
   /// Sees the pass manager before it runs, to add instrumentation.

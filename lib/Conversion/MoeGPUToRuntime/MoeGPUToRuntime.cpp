@@ -133,6 +133,48 @@ struct CopyLowering : ConvertOpToLLVMPattern<memref::CopyOp> {
 };
 } // namespace
 
+static void defineCount(ModuleOp module, StringRef name, size_t count) {
+  auto b = ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
+  LLVM::GlobalOp::create(b, b.getI32Type(), /*isConstant=*/true,
+                         LLVM::Linkage::External, name,
+                         b.getI32IntegerAttr(static_cast<int32_t>(count)));
+}
+
+/// Lowers the ops on streams and events, and defines how many there are.
+static LogicalResult lowerStreams(ModuleOp module) {
+  constexpr uint32_t kMaxStream = 31;
+  uint32_t sideStreams = 0, events = 0;
+  WalkResult result = module.walk([&](Operation *op) -> WalkResult {
+    OpBuilder builder(op);
+    HostBuilder b(op, builder);
+    auto callWithEvent = [&](StringRef name, uint32_t event) {
+      // Events come in a set with the streams.
+      sideStreams = std::max(sideStreams, 1U);
+      events = std::max(events, event + 1);
+      b.call(name, b.integer(32, event));
+    };
+    if (auto use = dyn_cast<moegpu::UseStreamOp>(op)) {
+      if (use.getStream() > kMaxStream)
+        return use.emitOpError() << "names stream " << use.getStream()
+                                 << ", but the last is " << kMaxStream;
+      sideStreams = std::max(sideStreams, use.getStream());
+      b.call("moeUseStream", {b.integer(32, use.getStream()),
+                              b.integer(32, use.getBesideCollective())});
+    } else if (auto record = dyn_cast<moegpu::RecordEventOp>(op)) {
+      callWithEvent("moeRecordEvent", record.getEvent());
+    } else if (auto await = dyn_cast<moegpu::AwaitEventOp>(op)) {
+      callWithEvent("moeAwaitEvent", await.getEvent());
+    } else {
+      return WalkResult::advance();
+    }
+    op->erase();
+    return WalkResult::advance();
+  });
+  defineCount(module, "moeSideStreamCount", sideStreams);
+  defineCount(module, "moeEventCount", events);
+  return failure(result.wasInterrupted());
+}
+
 static FailureOr<KernelTable> collectKernels(ModuleOp module) {
   KernelTable kernels;
   WalkResult result = module.walk([&](gpu::LaunchFuncOp launch) -> WalkResult {
@@ -154,16 +196,15 @@ static FailureOr<KernelTable> collectKernels(ModuleOp module) {
 static void defineKernelTable(ModuleOp module, const KernelTable &kernels) {
   auto builder = OpBuilder::atBlockEnd(module.getBody());
   HostBuilder b(module, builder);
-  auto define = [&](StringRef name, Type type, Attribute value) {
-    return LLVM::GlobalOp::create(b, type, /*isConstant=*/true,
-                                  LLVM::Linkage::External, name, value);
-  };
-  define("moeKernelCount", b.getI32Type(), b.getI32IntegerAttr(kernels.size()));
+  defineCount(module, "moeKernelCount", kernels.size());
 
   auto entryType = LLVM::LLVMStructType::getLiteral(
       b.getContext(), {b.pointerType(), b.getI32Type(), b.getI32Type()});
   auto tableType = LLVM::LLVMArrayType::get(entryType, kernels.size());
-  b.createBlock(&define("moeKernels", tableType, {}).getInitializerRegion());
+  auto global = LLVM::GlobalOp::create(b, tableType, /*isConstant=*/true,
+                                       LLVM::Linkage::External, "moeKernels",
+                                       Attribute());
+  b.createBlock(&global.getInitializerRegion());
   Value table = LLVM::ZeroOp::create(b, tableType);
   for (auto [index, kernel] : llvm::enumerate(kernels)) {
     auto [name, entry] = kernel;
@@ -187,7 +228,7 @@ struct ConvertMoeGPUToRuntimePass
   void runOnOperation() override {
     ModuleOp module = getOperation();
     FailureOr<KernelTable> kernels = collectKernels(module);
-    if (failed(kernels))
+    if (failed(kernels) || failed(lowerStreams(module)))
       return signalPassFailure();
 
     LLVMTypeConverter converter(&getContext());

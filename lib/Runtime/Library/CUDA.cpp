@@ -1,6 +1,7 @@
 //===- CUDA.cpp - Queues generated kernels through the driver -------------===//
 
 #include "Device.h"
+#include "SideStreams.h"
 #include "moe/Runtime/CudaDriver.h"
 #include "moe/Runtime/Generated.h"
 
@@ -14,10 +15,13 @@ using namespace moe::library;
 /// CUDA 12.3 is the first that captures overlapping launches in a graph.
 constexpr int kMinDriverVersion = 12030;
 
+/// NCCL's kernels cannot start on a multiprocessor that a matmul fills.
+constexpr int64_t kSparedMultiprocessors = 16;
+
 static int getMajor(int version) { return version / 1000; }
 static int getMinor(int version) { return version % 1000 / 10; }
 
-/// Nothing here changes between creation and destruction.
+/// Only `sideStreams` changes between creation and destruction.
 struct moe::library::Device {
   MoeStatus check(CUresult result, const char *action,
                   const char *subject = "") const {
@@ -25,6 +29,12 @@ struct moe::library::Device {
       return MOE_SUCCESS;
     return fail(MOE_DEVICE_ERROR, "cannot %s%s: %s (CUDA error %d)", action,
                 subject, driver.describe(result), result);
+  }
+
+  MoeStatus check(CUresult result, const StreamSet *set) const {
+    if (result == CUDA_SUCCESS && !set)
+      return fail(MOE_OUT_OF_RESOURCES, "out of host memory");
+    return check(result, "set up side streams");
   }
 
   Driver driver;
@@ -35,6 +45,7 @@ struct moe::library::Device {
   CUmodule module;
   /// One for each of moeKernels.
   CUfunction *functions;
+  SideStreams sideStreams;
 };
 
 /// Runs `body` with the device's context current, and then restores the host's.
@@ -155,6 +166,16 @@ static MoeStatus loadKernels(Device &device) {
   return MOE_SUCCESS;
 }
 
+static MoeStatus createSideStreams(Device &device) {
+  if (moeSideStreamCount == 0)
+    return MOE_SUCCESS;
+  StreamSet *set = nullptr;
+  CUresult result = device.sideStreams.add(device.driver, set);
+  MOE_RETURN_IF_FAILED(device.check(result, set));
+  set->giveBack();
+  return MOE_SUCCESS;
+}
+
 static MoeStatus initialize(Device &device, int ordinal) {
   MOE_RETURN_IF_FAILED(startDriver(device));
   MOE_RETURN_IF_FAILED(selectDevice(device, ordinal));
@@ -163,7 +184,10 @@ static MoeStatus initialize(Device &device, int ordinal) {
       device.driver.cuDevicePrimaryCtxRetain(&context, device.handle),
       "retain the device's primary context"));
   device.context = context;
-  return withContext(device, [&] { return loadKernels(device); });
+  return withContext(device, [&] {
+    MOE_RETURN_IF_FAILED(loadKernels(device));
+    return createSideStreams(device);
+  });
 }
 
 MoeStatus moe::library::createDevice(const MoeContextOptions &options,
@@ -185,6 +209,7 @@ void moe::library::destroyDevice(Device *device) {
   const Driver &driver = device->driver;
   if (device->module &&
       driver.cuCtxPushCurrent(device->context) == CUDA_SUCCESS) {
+    device->sideStreams.clear(driver);
     driver.cuModuleUnload(device->module);
     CUcontext popped = nullptr;
     driver.cuCtxPopCurrent(&popped);
@@ -201,25 +226,36 @@ void moe::library::destroyDevice(Device *device) {
 namespace {
 struct ActiveCall {
   const Device &device;
+  const Call &call;
   CUstream stream;
-  int64_t multiprocessors;
   /// The first failure.
-  MoeStatus status;
+  MoeStatus status = MOE_SUCCESS;
+  StreamSet *side = nullptr;
+  /// The number of `stream`, and a bit for each stream whose last step was to
+  /// wait for an event.
+  int32_t streamNumber = 0;
+  uint32_t waitingStreams = 0;
+  bool isBesideCollective = false;
 };
 } // namespace
 
 static thread_local ActiveCall *activeCall;
 
 MoeStatus moe::library::runOnDevice(Device &device, const Call &call) {
-  ActiveCall active = {device, static_cast<CUstream>(call.stream),
-                       device.multiprocessors, MOE_SUCCESS};
-  if (call.maxMultiprocessors > 0 &&
-      call.maxMultiprocessors < active.multiprocessors)
-    active.multiprocessors = call.maxMultiprocessors;
+  ActiveCall active = {device, call, static_cast<CUstream>(call.stream)};
   return withContext(device, [&] {
+    if (moeSideStreamCount > 0) {
+      CUresult result =
+          device.sideStreams.borrow(device.driver, active.stream, active.side);
+      MOE_RETURN_IF_FAILED(device.check(result, active.side));
+      // The call before has ended in waits.
+      active.waitingStreams = 1;
+    }
     activeCall = &active;
     call.entry(call.numTokens, call.buffers);
     activeCall = nullptr;
+    if (active.side)
+      active.side->giveBack();
     return active.status;
   });
 }
@@ -228,7 +264,39 @@ MoeStatus &moe::library::getCallStatus() { return activeCall->status; }
 
 void *moe::library::getCurrentStream() { return activeCall->stream; }
 
-int64_t moeGetMultiprocessors() { return activeCall->multiprocessors; }
+int64_t moeGetMultiprocessors() {
+  int64_t count = activeCall->device.multiprocessors;
+  if (activeCall->isBesideCollective)
+    count = count > 2 * kSparedMultiprocessors ? count - kSparedMultiprocessors
+                                               : (count + 1) / 2;
+  int64_t cap = activeCall->call.maxMultiprocessors;
+  return cap > 0 && cap < count ? cap : count;
+}
+
+void moeUseStream(int32_t stream, int32_t isBesideCollective) {
+  ActiveCall &call = *activeCall;
+  call.stream = stream == 0 ? static_cast<CUstream>(call.call.stream)
+                            : call.side->streams[stream - 1];
+  call.streamNumber = stream;
+  call.isBesideCollective = isBesideCollective;
+}
+
+void moeRecordEvent(int32_t event) {
+  ActiveCall &call = *activeCall;
+  CUresult result =
+      call.device.driver.cuEventRecord(call.side->events[event], call.stream);
+  if (call.status == MOE_SUCCESS)
+    call.status = call.device.check(result, "record an event");
+}
+
+void moeAwaitEvent(int32_t event) {
+  ActiveCall &call = *activeCall;
+  CUresult result = call.device.driver.cuStreamWaitEvent(
+      call.stream, call.side->events[event], /*flags=*/0);
+  call.waitingStreams |= 1U << call.streamNumber;
+  if (call.status == MOE_SUCCESS)
+    call.status = call.device.check(result, "wait for an event");
+}
 
 void moeEncodeTensorMap(void *map, void *base, int32_t rank,
                         const uint64_t *sizes, const uint64_t *byteStrides,
@@ -275,7 +343,11 @@ void moeLaunch(int32_t index, int64_t blocks, void **parameters) {
   config.sharedMemBytes = kernel.sharedBytes;
   config.hStream = call.stream;
   config.attrs = &overlap;
-  config.numAttrs = 1;
+  // Only a kernel of the same stream may be overlapped, and in a graph the
+  // attribute would apply to the awaited ones too.
+  uint32_t streamBit = 1U << call.streamNumber;
+  config.numAttrs = call.waitingStreams & streamBit ? 0 : 1;
+  call.waitingStreams &= ~streamBit;
   CUresult result = call.device.driver.cuLaunchKernelEx(
       &config, call.device.functions[index], parameters, /*extra=*/nullptr);
   call.status = call.device.check(result, "launch ", kernel.name);

@@ -17,8 +17,8 @@ func.func @chain(%x: memref<?xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attribute
   %b = memref.alloc(%c300) : memref<?xi8>
   %c = memref.alloc(%c1000) : memref<?xi8>
   call @use(%a, %b) : (memref<?xi8>, memref<?xi8>) -> ()
-  call @use(%b, %c) : (memref<?xi8>, memref<?xi8>) -> ()
   memref.dealloc %a : memref<?xi8>
+  call @use(%b, %c) : (memref<?xi8>, memref<?xi8>) -> ()
   return
 }
 
@@ -124,5 +124,21 @@ func.func @carried(%x: memref<?xi8>, %y: memref<4xf32>, %p: memref<0xi8>, %w: me
     memref.copy %previous, %a : memref<4xf32> to memref<4xf32>
     scf.yield %a : memref<4xf32>
   }
+  return
+}
+
+// -----
+
+func.func private @use(memref<256xi8>)
+
+// Once lives are explicit, a buffer that is not freed keeps its place.
+// CHECK-LABEL: func @explicit
+// CHECK: constant 512 : i64
+func.func @explicit(%x: memref<?xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attributes {moe.forward} {
+  %kept = memref.alloc() : memref<256xi8>
+  call @use(%kept) : (memref<256xi8>) -> ()
+  %freed = memref.alloc() : memref<256xi8>
+  call @use(%freed) : (memref<256xi8>) -> ()
+  memref.dealloc %freed : memref<256xi8>
   return
 }

@@ -2,6 +2,7 @@
 //
 // MOCK_FAIL names a function that fails. MOCK_VERSION and MOCK_MAJOR describe
 // the driver and the device. With MOCK_CURRENT, the context starts current.
+// MOCK_CAPTURED names a stream that a graph is being captured from.
 //
 //===----------------------------------------------------------------------===//
 
@@ -28,6 +29,14 @@ static CUresult finish(const char *function, bool needsContext = false) {
   bool fails =
       (failing && !strcmp(failing, function)) || (needsContext && !current);
   return fails ? CUDA_ERROR_UNSUPPORTED_PTX_VERSION : CUDA_SUCCESS;
+}
+
+/// Side streams are numbered from 0x100, and events from 0x200.
+template <typename Handle>
+static CUresult createHandle(Handle *handle, uintptr_t &next) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it is only ever printed.
+  *handle = reinterpret_cast<Handle>(next++);
+  return current ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
 }
 
 extern "C" {
@@ -133,6 +142,47 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute key,
 CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes,
                            CUstream stream) {
   printf("copy %zu bytes to %#llx from %#llx on %p\n", bytes, target, source,
+         static_cast<void *>(stream));
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned) {
+  static uintptr_t next = 0x100;
+  return createHandle(stream, next);
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned) {
+  static uintptr_t next = 0x200;
+  return createHandle(event, next);
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  printf("destroy %p\n", static_cast<void *>(stream));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  printf("destroy %p\n", static_cast<void *>(event));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status,
+                                uint64_t *id, CUgraph *, void **, void **,
+                                size_t *) {
+  *status = static_cast<CUstreamCaptureStatus>(
+      reinterpret_cast<intptr_t>(stream) == getSetting("MOCK_CAPTURED", -1));
+  *id = 9;
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  printf("record %p on %p\n", static_cast<void *>(event),
+         static_cast<void *>(stream));
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  printf("await %p on %p\n", static_cast<void *>(event),
          static_cast<void *>(stream));
   return finish(__func__, /*needsContext=*/true);
 }

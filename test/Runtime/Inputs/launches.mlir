@@ -11,6 +11,8 @@ module attributes {gpu.container_module} {
 
   llvm.mlir.global private constant @name("fill\00")
   llvm.mlir.global constant @moeKernelCount(1 : i32) : i32
+  llvm.mlir.global constant @moeSideStreamCount(0 : i32) : i32
+  llvm.mlir.global constant @moeEventCount(0 : i32) : i32
   llvm.mlir.global constant @moeKernels() : !llvm.struct<(ptr, i32, i32)> {
     %name = llvm.mlir.addressof @name : !llvm.ptr
     %threads = llvm.mlir.constant(384 : i32) : i32

@@ -18,8 +18,8 @@ from support.tools import run
 
 MODES = ["replicated", "all-gather", "all-to-all"]
 MESHES = [(2, 1), (1, 2), (3, 1), (1, 3), (2, 2), (4, 1), (1, 4), (5, 1), (1, 5)]
-CHUNK_SIZES = [None]
-MICRO_BATCHES = [1]
+CHUNK_SIZES = [None, 7, 128]
+MICRO_BATCHES = [1, 1, 2, 3, 5]
 
 TIMEOUT = 60
 

@@ -155,7 +155,8 @@ LogicalResult MoeDialect::verifyOperationAttribute(Operation *op,
       return emitBadAttribute(op, attr, "a #moe.mesh");
     return op->hasAttr(kForwardAttr) ? success() : verifyDistribution(function);
   }
-  if (attr.getName() == kForwardAttr || attr.getName() == kPrepareAttr) {
+  if (attr.getName() == kForwardAttr || attr.getName() == kPrepareAttr ||
+      attr.getName() == kMicroBatchesAttr) {
     if (!isa<FunctionOpInterface>(op))
       return emitUnknownAttribute(op, attr, "anything but a function");
     return isa<UnitAttr>(attr.getValue())

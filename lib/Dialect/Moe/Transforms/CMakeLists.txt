@@ -1,4 +1,5 @@
 moe_add_library(MoeTransforms
+  ChunkActivations.cpp
   DivideScale.cpp
   EmitEntryPoints.cpp
   EntryPoints.cpp
@@ -6,6 +7,7 @@ moe_add_library(MoeTransforms
   ExposeBuffers.cpp
   LayerSignature.cpp
   MathExpansions.cpp
+  MicroBatch.cpp
   PlanWorkspace.cpp
   Sharding/Bufferization.cpp
   Sharding/ExpandSharding.cpp
@@ -15,6 +17,7 @@ moe_add_library(MoeTransforms
   Sharding/TokenGatherer.cpp
   Sharding/Weights.cpp
   SizeBounds.cpp
+  TokenWork.cpp
   LINK
   MoeDialect
   MoeUtils

@@ -3,6 +3,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
@@ -40,15 +41,40 @@ static void exposeArgument(BlockArgument argument) {
   }
 }
 
+/// Returns the use of an empty tensor that loops or insertions of slices make
+/// `result` of, or null.
+static OpOperand *findPiecewiseDestination(Value result) {
+  OpOperand *destination = nullptr;
+  while (!result.getDefiningOp<tensor::EmptyOp>()) {
+    if (auto loop = result.getDefiningOp<scf::ForOp>())
+      destination = loop.getTiedLoopInit(cast<OpResult>(result));
+    else if (auto insert = result.getDefiningOp<tensor::InsertSliceOp>())
+      destination = &insert.getDestMutable();
+    else
+      return nullptr;
+    result = destination->get();
+  }
+  return destination;
+}
+
 static void exposeResults(Block &body) {
   Operation *terminator = body.getTerminator();
   OpBuilder builder(terminator);
   Location loc = terminator->getLoc();
   for (Value result : terminator->getOperands()) {
     Value buffer = body.addArgument(getBufferType(result.getType()), loc);
+    // The pieces must see the buffer before empty tensors are eliminated, which
+    // would otherwise give them slices of a tensor that is then replaced.
+    OpOperand *destination = findPiecewiseDestination(result);
+    if (destination) {
+      auto entry = OpBuilder::atBlockBegin(&body);
+      destination->set(bufferization::ToTensorOp::create(
+          entry, loc, result.getType(), buffer, /*restrict=*/true,
+          /*writable=*/true));
+    }
     bufferization::MaterializeInDestinationOp::create(
-        builder, loc, /*result=*/Type(), result, buffer, /*restrict=*/true,
-        /*writable=*/true);
+        builder, loc, /*result=*/Type(), result, buffer,
+        /*restrict=*/!destination, /*writable=*/true);
   }
   terminator->setOperands({});
 }

@@ -3,6 +3,7 @@
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
@@ -41,6 +42,14 @@ static Value getSourceOfRows(OpResult result) {
   Operation *op = result.getOwner();
   if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))
     return destinationStyle.getTiedOpOperand(result)->get();
+  if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    Value carried = loop.getYieldedValues()[result.getResultNumber()];
+    while (auto step = dyn_cast_if_present<OpResult>(carried))
+      carried = hasDynamicRows(step) ? getSourceOfRows(step) : Value();
+    OpOperand *init = loop.getTiedLoopInit(result);
+    return carried == loop.getTiedLoopRegionIterArg(init) ? init->get()
+                                                          : Value();
+  }
   if (auto empty = dyn_cast<tensor::EmptyOp>(op)) {
     auto dim = empty.getDynamicSize(0).getDefiningOp<tensor::DimOp>();
     return dim && dim.getConstantIndex() == 0 ? dim.getSource() : Value();

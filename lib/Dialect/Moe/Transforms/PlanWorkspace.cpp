@@ -86,7 +86,7 @@ FailureOr<Span> Liveness::getLife(memref::AllocOp alloc) const {
   Span life;
   for (Value alias : aliases.resolve(alloc)) {
     for (Operation *user : alias.getUsers()) {
-      if (isa<memref::DimOp, memref::DeallocOp>(user))
+      if (isa<memref::DimOp>(user))
         continue;
       if (user->hasTrait<OpTrait::IsTerminator>() &&
           user->getParentOp() == loop)
@@ -109,6 +109,13 @@ FailureOr<Span> Liveness::getLife(memref::AllocOp alloc) const {
           !isa<arith::SelectOp, RegionBranchOpInterface>(user))
         life.last = INT64_MAX;
     }
+  }
+
+  if (llvm::any_of(alloc->getUsers(), llvm::IsaPred<memref::DeallocOp>))
+    return life;
+  for (Operation *op = alloc; !isa<func::FuncOp>(op); op = op->getParentOp()) {
+    if (!op->getBlock()->getOps<memref::DeallocOp>().empty())
+      life.include(spans.lookup(op->getBlock()->getTerminator()));
   }
   return life;
 }

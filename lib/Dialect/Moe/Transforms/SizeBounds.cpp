@@ -192,6 +192,9 @@ Interval IntervalBuilder::computeBinary(Operation *op) {
     return {};
   if (isa<MinSIOp, MinUIOp>(op))
     return applyRising<MinSIOp>(a, b);
+  // A constant is the more useful lower end, as its sign is known.
+  if (isa<MaxSIOp>(op) && !isNonNegative(a) && isNonNegative(b))
+    return {b.low, apply<MaxSIOp>(a.high, b.high)};
   if (isa<MaxSIOp, MaxUIOp>(op))
     return applyRising<MaxSIOp>(a, b);
   if (isa<DivSIOp, DivUIOp>(op))

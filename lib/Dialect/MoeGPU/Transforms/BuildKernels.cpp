@@ -112,6 +112,13 @@ struct BuildKernelsPass : moegpu::impl::BuildKernelsPassBase<BuildKernelsPass> {
             buildKernel(b, op);
             op.erase();
           })
+          .Case<linalg::AddOp, linalg::FillOp>([](auto op) {
+            if (!worksOnCounts(op))
+              return;
+            KernelBuilder b(op.getLoc(), op);
+            buildCountsKernel(b, op);
+            op.erase();
+          })
           .Case([](linalg::GenericOp op) {
             if (!isTable(op))
               return;

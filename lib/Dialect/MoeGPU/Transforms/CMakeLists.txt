@@ -1,8 +1,11 @@
 moe_add_library(MoeGPUTransforms
+  Accesses.cpp
+  AssignStreams.cpp
   BufferizableOpInterfaceImpl.cpp
   BuildKernels.cpp
   Fuse.cpp
   HoistPadding.cpp
+  Kernels/Counts.cpp
   Kernels/Matmul.cpp
   Kernels/Order.cpp
   Kernels/Route.cpp

@@ -26,6 +26,21 @@ static bool padsWeight(CopyOp copy, func::FuncOp forward) {
          copy.getOutput().getDefiningOp<memref::AllocOp>();
 }
 
+/// Erases `copy` in favour of an equal one, as each micro-batch brings its own.
+static bool mergeInto(CopyOp copy, ArrayRef<CopyOp> earlier) {
+  for (CopyOp other : earlier) {
+    if (other.getInput() != copy.getInput() ||
+        other.getOutput().getType() != copy.getOutput().getType())
+      continue;
+    Operation *alloc = copy.getOutput().getDefiningOp();
+    copy.erase();
+    alloc->getResult(0).replaceAllUsesWith(other.getOutput());
+    alloc->erase();
+    return true;
+  }
+  return false;
+}
+
 /// Replaces the destinations of `copies` by views of the prepared weights.
 static void placeCopies(ArrayRef<CopyOp> copies, func::FuncOp forward) {
   BlockArgument prepared = forward.getArguments().end()[-2];
@@ -77,7 +92,7 @@ struct HoistPaddingPass : moegpu::impl::HoistPaddingPassBase<HoistPaddingPass> {
         continue;
       SmallVector<CopyOp> copies;
       forward.walk([&](CopyOp copy) {
-        if (padsWeight(copy, forward))
+        if (padsWeight(copy, forward) && !mergeInto(copy, copies))
           copies.push_back(copy);
       });
       if (copies.empty())

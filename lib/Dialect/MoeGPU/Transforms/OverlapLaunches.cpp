@@ -1,6 +1,7 @@
 //===- OverlapLaunches.cpp - Loading before the last kernel ends ----------===//
 
 #include "mlir/Analysis/AliasAnalysis.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
 
@@ -13,11 +14,12 @@ using namespace mlir;
 using namespace mlir::moegpu;
 
 /// Returns the op that runs just before `op`, unless it lies in another block.
+/// A change of stream or a wait for an event counts as one.
 static Operation *getPreviousEffect(Operation *op) {
   do
     op = op->getPrevNode();
   while (op && (isMemoryEffectFree(op) ||
-                hasSingleEffect<MemoryEffects::Allocate>(op)));
+                isa<memref::AllocOp, memref::DeallocOp>(op)));
   return op;
 }
 

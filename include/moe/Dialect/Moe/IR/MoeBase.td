@@ -38,6 +38,7 @@ def Moe_Dialect : Dialect {
     | `moe.divisor` | result | It is the layer's result divided by this. |
     | `moe.forward` | function | The layer, once it works on buffers. |
     | `moe.prepare` | function | What fills the prepared weights. |
+    | `moe.micro_batches` | function | Its tokens are in parts that may overlap. |
 
     `moe.checkpoint` lists tensors of equal shape, whose rows are concatenated.
     In their names, `{layer}` stands for the layer's index and `{expert}` for
@@ -70,6 +71,8 @@ def Moe_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kDivisorAttr = "moe.divisor";
     static constexpr ::llvm::StringLiteral kForwardAttr = "moe.forward";
     static constexpr ::llvm::StringLiteral kPrepareAttr = "moe.prepare";
+    static constexpr ::llvm::StringLiteral kMicroBatchesAttr =
+        "moe.micro_batches";
   }];
 }
 

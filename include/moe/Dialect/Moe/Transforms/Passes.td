@@ -95,6 +95,44 @@ def ExpandShardingPass : Pass<"moe-expand-sharding"> {
   ];
 }
 
+def ChunkActivationsPass : Pass<"moe-chunk-activations", "::mlir::ModuleOp"> {
+  let summary = "Works through the tokens in chunks";
+  let description = [{
+    Puts the layer into an `scf.for` over the token count, whose last chunk may
+    be short. Inputs are sliced and weights are not. Each chunk fills its own
+    rows of the results, and expert counts are summed. Where ranks hold
+    different tokens, all make as many rounds as the one with the most.
+
+    An op of another dialect that may mix the rows of tokens is an error.
+  }];
+  let options = [
+    Option<"chunkSize", "chunk-size", "int64_t", "0",
+           "The most tokens in a chunk">
+  ];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::moe::MoeDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def MicroBatchPass : Pass<"moe-micro-batch", "::mlir::ModuleOp"> {
+  let summary = "Splits the tokens into parts that do not depend on each other";
+  let description = [{
+    Repeats the layer, or the body of its loop over chunks, for each part. Their
+    sizes differ by at most one, and may be zero. The parts take turns at each
+    collective, so that one's can run beside the next one's arithmetic. The
+    function is marked `moe.micro_batches`.
+  }];
+  let options = [
+    Option<"count", "count", "int64_t", "2", "The number of parts">
+  ];
+  let dependentDialects = [
+    "::mlir::linalg::LinalgDialect", "::mlir::moe::MoeDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
 def ExposeBuffersPass : Pass<"moe-expose-buffers", "::mlir::ModuleOp"> {
   let summary = "Makes the layer work on its caller's buffers";
   let description = [{
@@ -117,9 +155,10 @@ def PlanWorkspacePass : Pass<"moe-plan-workspace", "::mlir::ModuleOp"> {
     Replaces each `memref.alloc` of the `moe.forward` function by a view of the
     workspace, at a multiple of 256 bytes, and defines `@moeLayerWorkspaceSize`.
 
-    A buffer lives from its first use to its last, through any alias; a use
-    inside a region counts for the whole op that holds the region. Buffers that
-    are never alive together may share memory.
+    A buffer lives from its first use to its last, through any alias. A
+    `memref.dealloc` is a use, and one inside a region counts for the whole op
+    that holds the region. Buffers that are never alive together may share
+    memory. Within a block that frees some buffers, the others live to its end.
 
     Sizes are `arith` and `affine` functions of the token count and of `scf.for`
     counters. A buffer gets room for the largest size that it can have at any

@@ -31,8 +31,9 @@ def MoeGPU_TensorMapOp : MoeGPU_Op<"tensor_map", [Pure]> {
   let hasVerifier = 1;
 }
 
-def MoeGPU_MultiprocessorsOp : MoeGPU_Op<"multiprocessors", [Pure]> {
-  let summary = "Gives the multiprocessors that this call may use, on the host";
+def MoeGPU_MultiprocessorsOp : MoeGPU_Op<"multiprocessors",
+    [MemoryEffects<[MemRead]>]> {
+  let summary = "Gives the multiprocessors that a launch may use, on the host";
   let results = (outs Index:$result);
   let assemblyFormat = "attr-dict";
 }

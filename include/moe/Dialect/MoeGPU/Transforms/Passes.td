@@ -24,6 +24,22 @@ def HoistPaddingPass : Pass<"moe-gpu-hoist-padding", "ModuleOp"> {
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect"];
 }
 
+def AssignStreamsPass : Pass<"moe-gpu-assign-streams", "func::FuncOp"> {
+  let summary = "Lets independent kernels and collectives run side by side";
+  let description = [{
+    Works out from the buffers which op must wait for which, puts independent
+    chains on different streams and all collectives on one, and adds the events
+    between them. A block begins and ends on the caller's stream. A buffer gets
+    a `memref.dealloc` after the last op that may run beside one of its uses.
+
+    A function stays on one stream unless it has micro-batches, or a matmul that
+    can run beside a collective.
+  }];
+  let dependentDialects = [
+    "memref::MemRefDialect", "::mlir::moegpu::MoeGPUDialect"
+  ];
+}
+
 def OverlapLaunchesPass : Pass<"moe-gpu-overlap-launches", "func::FuncOp"> {
   let summary = "Finds the kernels that can start loading early";
   let description = [{

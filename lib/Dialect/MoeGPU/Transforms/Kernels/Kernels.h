@@ -22,6 +22,10 @@ void buildKernel(KernelBuilder &b, RouteOp op);
 bool isTable(linalg::GenericOp op);
 void buildTableKernel(KernelBuilder &b, linalg::GenericOp op);
 
+/// Returns true if `op` fills or adds vectors of `i32`.
+bool worksOnCounts(linalg::LinalgOp op);
+void buildCountsKernel(KernelBuilder &b, linalg::LinalgOp op);
+
 struct Launch {
   std::string name;
   /// Zero blocks skip the launch.

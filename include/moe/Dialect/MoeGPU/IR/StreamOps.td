@@ -1,0 +1,35 @@
+//===- StreamOps.td - Operations that order the launches ------------------===//
+
+#ifndef MOE_DIALECT_MOEGPU_IR_STREAMOPS_TD
+#define MOE_DIALECT_MOEGPU_IR_STREAMOPS_TD
+
+include "moe/Dialect/MoeGPU/IR/MoeGPUBase.td"
+
+def MoeGPU_Number : ConfinedAttr<I32Attr, [IntNonNegative, IntMaxValue<65535>]>;
+
+def MoeGPU_UseStreamOp : Op<MoeGPU_Dialect, "use_stream"> {
+  let summary = "Chooses the stream for the work that follows";
+  let description = [{
+    Stream 0 is the caller's, on which a call begins and must end. The others
+    belong to the context. With `beside_collective`, persistent kernels leave
+    some multiprocessors free.
+  }];
+  let arguments = (ins MoeGPU_Number:$stream, UnitAttr:$beside_collective);
+  let assemblyFormat =
+      "$stream (`beside_collective` $beside_collective^)? attr-dict";
+}
+
+class MoeGPU_EventOp<string mnemonic> : Op<MoeGPU_Dialect, mnemonic> {
+  let arguments = (ins MoeGPU_Number:$event);
+  let assemblyFormat = "$event attr-dict";
+}
+
+def MoeGPU_RecordEventOp : MoeGPU_EventOp<"record_event"> {
+  let summary = "Lets an event stand for the current stream's work so far";
+}
+
+def MoeGPU_AwaitEventOp : MoeGPU_EventOp<"await_event"> {
+  let summary = "Holds the current stream back until an event's work is done";
+}
+
+#endif // MOE_DIALECT_MOEGPU_IR_STREAMOPS_TD

@@ -1,0 +1,248 @@
+//===- TokenWork.cpp - The ops that can run on a part of the tokens -------===//
+
+#include "TokenWork.h"
+
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/Transforms/RegionUtils.h"
+#include "moe/Dialect/Moe/IR/Moe.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+//===----------------------------------------------------------------------===//
+// Parts of values
+//===----------------------------------------------------------------------===//
+
+bool moe::hasRows(Value value) {
+  auto type = dyn_cast<TensorType>(value.getType());
+  return type && !type.hasStaticShape();
+}
+
+namespace {
+struct Slice {
+  Slice(Builder &b, Value tensor, RowRange range)
+      : offsets{range.first}, sizes{range.count}, strides{b.getIndexAttr(1)} {
+    for (int64_t size :
+         cast<TensorType>(tensor.getType()).getShape().drop_front()) {
+      offsets.push_back(b.getIndexAttr(0));
+      sizes.push_back(b.getIndexAttr(size));
+      strides.push_back(b.getIndexAttr(1));
+    }
+  }
+
+  SmallVector<OpFoldResult> offsets, sizes, strides;
+};
+} // namespace
+
+Value moe::extractRows(ImplicitLocOpBuilder &b, Value tensor, RowRange range) {
+  Slice slice(b, tensor, range);
+  return tensor::ExtractSliceOp::create(b, tensor, slice.offsets, slice.sizes,
+                                        slice.strides);
+}
+
+Value moe::insertRows(ImplicitLocOpBuilder &b, Value rows, Value tensor,
+                      RowRange range) {
+  Slice slice(b, tensor, range);
+  return tensor::InsertSliceOp::create(b, rows, tensor, slice.offsets,
+                                       slice.sizes, slice.strides);
+}
+
+Value moe::addCounts(ImplicitLocOpBuilder &b, Value total, Value counts) {
+  return linalg::AddOp::create(b, ValueRange{total, counts}, total)
+      .getResult(0);
+}
+
+Value moe::createChunkRows(ImplicitLocOpBuilder &b, Value tokens, Value first,
+                           int64_t chunkSize) {
+  auto map = AffineMap::get(1, 1,
+                            {b.getAffineSymbolExpr(0) - b.getAffineDimExpr(0),
+                             b.getAffineConstantExpr(chunkSize)},
+                            b.getContext());
+  Value rows = affine::AffineMinOp::create(b, map, ValueRange{first, tokens});
+  return arith::MaxSIOp::create(b, rows, arith::ConstantIndexOp::create(b, 0));
+}
+
+/// Returns what createChunkRows has made of `tokens` in `user`, or null.
+static Value matchChunkRows(Operation *user) {
+  if (!isa<affine::AffineMinOp>(user) || !user->hasOneUse())
+    return nullptr;
+  auto rows = dyn_cast<arith::MaxSIOp>(*user->user_begin());
+  return rows && matchPattern(rows.getRhs(), m_Zero()) ? rows : Value();
+}
+
+//===----------------------------------------------------------------------===//
+// Finding the work
+//===----------------------------------------------------------------------===//
+
+/// Returns the operands of `op`, and the values that its regions capture.
+static SetVector<Value> getUsedValues(Operation *op) {
+  SetVector<Value> values(op->operand_begin(), op->operand_end());
+  getUsedValuesDefinedAbove(op->getRegions(), values);
+  return values;
+}
+
+static bool variesWithTokens(Value value) {
+  return hasRows(value) || isa<PlanType>(value.getType());
+}
+
+static bool touchesTokens(Operation *op) {
+  return llvm::any_of(op->getResults(), variesWithTokens) ||
+         llvm::any_of(getUsedValues(op), variesWithTokens);
+}
+
+static InFlightDiagnostic emitCannotSplit(Operation *op) {
+  return op->emitError() << "cannot split the tokens into parts: '"
+                         << op->getName() << "' ";
+}
+
+static bool keepsTokensApart(Operation *op) {
+  if (isa_and_present<MoeDialect>(op->getDialect()) || !touchesTokens(op) ||
+      op->hasTrait<OpTrait::Elementwise>() ||
+      isa<scf::IfOp, scf::YieldOp, tensor::CastOp>(op))
+    return true;
+  // Sharding and micro-batching leave these behind.
+  auto layer = op->getParentOfType<func::FuncOp>();
+  return (MeshAttr::lookup(layer) ||
+          layer->hasAttr(MoeDialect::kMicroBatchesAttr)) &&
+         isa<tensor::DimOp, tensor::EmptyOp, tensor::ExtractSliceOp,
+             tensor::InsertSliceOp>(op);
+}
+
+static LogicalResult verifyWork(const TokenWork &work) {
+  DenseSet<Operation *> ops(llvm::from_range, work.ops);
+  for (Operation *op : work.ops) {
+    WalkResult result = op->walk([](Operation *inner) -> WalkResult {
+      if (!keepsTokensApart(inner))
+        return emitCannotSplit(inner) << "may mix the rows of several tokens";
+      return WalkResult::advance();
+    });
+    if (result.wasInterrupted())
+      return failure();
+    for (Value value : getUsedValues(op)) {
+      if (variesWithTokens(value) && !ops.contains(value.getDefiningOp()) &&
+          !llvm::is_contained(work.inputs, value))
+        return emitCannotSplit(op) << "takes rows that come from no input";
+    }
+    // In a part, only the host may see that part's counts.
+    if (auto counts = dyn_cast<ExpertCountsOp>(op);
+        counts && !MeshAttr::lookup(op) &&
+        llvm::any_of(counts->getUsers(),
+                     [&](Operation *user) { return ops.contains(user); }))
+      return emitCannotSplit(op) << "counts all tokens, and they depend on it";
+  }
+  for (Value output : work.outputs) {
+    if (!hasRows(output) && !output.getDefiningOp<ExpertCountsOp>())
+      return emitCannotSplit(output.getDefiningOp())
+             << "gives " << output.getType()
+             << ", which is neither rows of tokens nor expert counts";
+  }
+  return success();
+}
+
+/// Completes `work` from its inputs and counts. `sinks` stay out of it.
+static FailureOr<TokenWork> collect(TokenWork work, Block &block,
+                                    ArrayRef<Operation *> sinks) {
+  DenseSet<Value> varying(llvm::from_range, work.inputs);
+  varying.insert_range(work.rankCounts);
+  SmallVector<Operation *> dependents;
+  for (Operation &op : block.without_terminator()) {
+    if (llvm::none_of(getUsedValues(&op),
+                      [&](Value value) { return varying.contains(value); }))
+      continue;
+    dependents.push_back(&op);
+    varying.insert_range(op.getResults());
+  }
+
+  // What only works on summed counts comes after the parts.
+  DenseSet<Operation *> needed;
+  Operation *next = block.getTerminator();
+  for (Operation *op : llvm::reverse(dependents)) {
+    if (isOpTriviallyDead(op)) {
+      op->erase();
+    } else if (needed.contains(op) ||
+               (touchesTokens(op) && !llvm::is_contained(sinks, op))) {
+      work.ops.push_back(op);
+      for (Value value : getUsedValues(op))
+        needed.insert(value.getDefiningOp());
+    } else {
+      op->moveBefore(next);
+      next = op;
+    }
+  }
+  std::reverse(work.ops.begin(), work.ops.end());
+  for (Operation *op : work.ops)
+    op->moveBefore(next);
+
+  for (Operation *op : work.ops) {
+    for (Value result : op->getResults()) {
+      if (llvm::any_of(result.getUsers(), [&](Operation *user) {
+            return work.ops.back()->isBeforeInBlock(
+                block.findAncestorOpInBlock(*user));
+          }))
+        work.outputs.push_back(result);
+    }
+  }
+  if (failed(verifyWork(work)))
+    return failure();
+  return work;
+}
+
+FailureOr<TokenWork> TokenWork::find(func::FuncOp layer) {
+  TokenWork work;
+  llvm::copy_if(layer.getArguments(), std::back_inserter(work.inputs), hasRows);
+  SmallVector<RankTokensOp> queries;
+  layer.walk([&](RankTokensOp query) { queries.push_back(query); });
+  for (RankTokensOp query : queries) {
+    query->moveBefore(&layer.front(), layer.front().begin());
+    llvm::append_range(work.rankCounts, query.getCounts());
+  }
+  return collect(std::move(work), layer.front(), /*sinks=*/{});
+}
+
+FailureOr<TokenWork> TokenWork::find(scf::ForOp chunks) {
+  auto emitNoChunks = [&]() -> LogicalResult {
+    return emitCannotSplit(chunks) << "is no loop over chunks of the tokens";
+  };
+  TokenWork work;
+  SmallVector<OpFoldResult> rowCounts;
+  for (auto slice : chunks.getOps<tensor::ExtractSliceOp>()) {
+    if (!hasRows(slice) || !chunks.isDefinedOutsideOfLoop(slice.getSource()))
+      continue;
+    work.inputs.push_back(slice);
+    rowCounts.push_back(slice.getMixedSizes().front());
+  }
+
+  SmallVector<Operation *> sinks;
+  for (Value yielded : chunks.getYieldedValues()) {
+    sinks.push_back(yielded.getDefiningOp());
+    if (auto insert = yielded.getDefiningOp<tensor::InsertSliceOp>())
+      rowCounts.push_back(insert.getMixedSizes().front());
+    else if (!yielded.getDefiningOp<linalg::AddOp>())
+      return emitNoChunks();
+  }
+  if (work.inputs.empty() || !llvm::all_equal(rowCounts))
+    return emitNoChunks();
+
+  for (auto query : chunks->getBlock()->getOps<RankTokensOp>()) {
+    for (Operation *user : query->getUsers()) {
+      if (!chunks->isProperAncestor(user))
+        continue;
+      Value rows = matchChunkRows(user);
+      if (!rows)
+        return emitNoChunks();
+      work.rankCounts.push_back(rows);
+    }
+  }
+  return collect(std::move(work), *chunks.getBody(), sinks);
+}
+
+void TokenWork::replaceWith(ValueRange values) {
+  for (auto [output, value] : llvm::zip_equal(outputs, values))
+    output.replaceAllUsesWith(value);
+  for (Operation *op : llvm::reverse(ops))
+    op->erase();
+}
