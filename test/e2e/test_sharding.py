@@ -68,7 +68,7 @@ def test_conformance_over_mpi(job, layer, case):
     (DEEPSEEK, Layout(tp=2)),
     (QWEN2, Layout(tp=2, ep=2)),
     (DEEPSEEK, Layout(ep=2, dispatch="all-gather")),
-    (QWEN3, Layout(tp=2, ep=2, dispatch="all-gather")),
+    (QWEN3, Layout(tp=2, ep=2, dispatch="all-gather", chunk_size=256)),
     (QWEN2, Layout(ep=2, dispatch="all-to-all")),
     (DEEPSEEK, Layout(tp=2, ep=2, dispatch="all-to-all")),
     *IN_PARTS,
@@ -135,8 +135,8 @@ def test_f16_keeps_the_scale_under_the_divided_convention(job, layer, case):
 
 EVERY_MODE = on_layouts(
     (DEEPSEEK_IDS, Layout(tp=2, ep=2)),
-    (DEEPSEEK_IDS, Layout(ep=2, dispatch="all-gather")),
-    (DEEPSEEK_IDS, Layout(ep=2, dispatch="all-to-all")),
+    (DEEPSEEK_IDS, Layout(ep=2, dispatch="all-gather", chunk_size=4)),
+    (DEEPSEEK_IDS, Layout(ep=2, dispatch="all-to-all", micro_batches=2)),
     (DEEPSEEK_IDS, Layout(tp=2, ep=2, dispatch="all-to-all")),
 )
 
