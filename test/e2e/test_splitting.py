@@ -28,7 +28,9 @@ def split(layer, suffix, *flags):
 CHUNKS = split(layers.FAMILIES["deepseek_v3"], "chunks", "--chunk-size=128")
 # Padded weights, and slices that start at odd bytes.
 ODD_PARTS = split(layers.ODD, "chunks_of_3_parts", "--chunk-size=51", "--micro-batches=3")
-COUNTS = split(handwritten.ENGINE_TYPES, "chunks_of_2_parts", "--chunk-size=128", "--micro-batches=2")
+COUNTS = split(
+    handwritten.ENGINE_TYPES, "chunks_of_2_parts", "--chunk-size=128", "--micro-batches=2"
+)
 FIVE_PARTS = split(layers.IDS, "5_parts", "--micro-batches=5")
 LIMITED = split(layers.WIDE, "2_parts_in_64_mib", "--workspace-limit=64MiB", "--micro-batches=2")
 
