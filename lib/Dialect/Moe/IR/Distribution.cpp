@@ -8,6 +8,7 @@
 #include "moe/Dialect/Moe/IR/Distribution.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Verifier.h"
@@ -294,7 +295,8 @@ LogicalResult DistributionVerifier::visitJoin(Operation *op, ValueRange values,
 LogicalResult DistributionVerifier::visitForeign(Operation *op) {
   if (isa<tensor::CastOp, tensor::ExtractSliceOp, tensor::InsertSliceOp,
           tensor::ConcatOp, arith::AddFOp, arith::AddIOp, arith::SubFOp,
-          arith::ExtFOp, arith::TruncFOp>(op))
+          arith::ExtFOp, arith::TruncFOp, linalg::AddOp>(op) &&
+      op->getNumResults() == 1)
     return visitJoin(op, op->getOperands(), op->getResult(0));
   if (isa<tensor::DimOp>(op))
     return success();
