@@ -31,8 +31,8 @@ def hold_stream(memory):
 @pytest.mark.parametrize("num_tokens", [3, 200, 1100])
 def test_sanitizer_finds_nothing(layer, library_path, tool, num_tokens, tmp_path):
     sanitizer = [require("compute-sanitizer"), f"--tool={tool}", "--error-exitcode=9"]
-    # The tool guesses a block's mbarriers from its code, where one instruction sets up a ring's.
-    sanitizer.append("--num-cuda-barriers=64")
+    # With its own guess at their number, synccheck overflows its table of mbarriers and crashes.
+    sanitizer.append("--num-cuda-barriers=1000")
     case = conformance.Case(layer.recipe.name)
     inputs = case.draw_inputs(layer, num_tokens)
     output = moe_run(library_path, case, inputs, tmp_path, sanitizer, timeout=50)
