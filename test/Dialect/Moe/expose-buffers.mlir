@@ -98,7 +98,11 @@ func.func @plan(%x: tensor<?x4xf32>, %ids: tensor<?x2xi32>) -> !moe.plan<2 of 8>
 func.func @rows(%x: tensor<?x4xf32>, %ids: tensor<?x2xi32>) -> tensor<?x4xf32> {
   %rows, %plan = moe.dispatch %x, %ids : tensor<?x4xf32>, tensor<?x2xi32> -> tensor<?x4xf32>, !moe.plan<2 of 8>
   // expected-note @below {{it is computed here}}
-  %negated = arith.negf %rows : tensor<?x4xf32>
+  %negated = moe.elementwise %rows : tensor<?x4xf32> -> tensor<?x4xf32> {
+  ^bb0(%in: f32):
+    %out = arith.negf %in : f32
+    moe.yield %out
+  }
   // expected-error @below {{result 0 holds expert rows, but a layer returns one row for each token}}
   return %negated : tensor<?x4xf32>
 }
