@@ -9,14 +9,17 @@
 using namespace mlir;
 using namespace mlir::moegpu;
 
+int moegpu::getSlabColumns(MatmulOp op, ScheduleAttr schedule) {
+  return schedule.getSlab() / (op.getGating() ? 2 : 1);
+}
+
 RingType moegpu::getRingType(MatmulOp op, ScheduleAttr schedule) {
   // Staging transposes 16-bit values into whole, aligned vectors.
   bool staged = !getElementTypeOrSelf(op.getOutput()).isF32() &&
                 moe::getWidth(op.getOutput()) % kVectorElements == 0;
-  int columns = schedule.getSlab() / (op.getGating() ? 2 : 1);
   return RingType::get(op.getContext(), getElementTypeOrSelf(op.getInput()),
                        schedule, static_cast<bool>(op.getSources()),
-                       staged ? columns : 0);
+                       staged ? getSlabColumns(op, schedule) : 0);
 }
 
 SharedLayout::SharedLayout(RingType ring) {

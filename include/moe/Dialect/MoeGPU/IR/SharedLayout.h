@@ -7,6 +7,9 @@
 
 namespace mlir::moegpu {
 
+/// Returns the result columns that one consumer makes under `schedule`.
+int getSlabColumns(MatmulOp op, ScheduleAttr schedule);
+
 /// Returns the ring that `op` has under `schedule`.
 RingType getRingType(MatmulOp op, ScheduleAttr schedule);
 

@@ -23,12 +23,10 @@ public:
 
 private:
   // On the host.
-
   Value mapWeights();
   Value mapRows();
 
   // On the device.
-
   void forEachStage(const Tile &tile, function_ref<void(Int, Int)> body);
   void loadWeights(const Tile &tile, Int position, Int k);
   void emitGatherer();

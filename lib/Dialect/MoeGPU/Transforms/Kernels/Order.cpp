@@ -205,8 +205,12 @@ void OrderKernels::writeTiles(Int expert, Int firstRow, Int rows,
       Int step = tile * (steps / numTiles) + tile.min(steps % numTiles);
       return (step * tileStep).min(rows);
     };
-    storeEntry(firstTile + tile + 1, {expert, firstRow + startOf(tile),
-                                      startOf(tile + 1) - startOf(tile)});
+    Int index = firstTile + tile + 1;
+    Values fields(kTileCount + 1);
+    fields[kTileExpert] = expert;
+    fields[kTileRow] = firstRow + startOf(tile);
+    fields[kTileCount] = startOf(tile + 1) - startOf(tile);
+    storeEntry(index, fields);
   });
 }
 

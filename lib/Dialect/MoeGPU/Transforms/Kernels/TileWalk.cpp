@@ -5,12 +5,13 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
 
 TileWalk::TileWalk(KernelBuilder &b, MatmulOp op)
-    : slabColumns(op.getScheduleAttr().getSlab() / (op.getGating() ? 2 : 1)),
+    : slabColumns(getSlabColumns(op, op.getScheduleAttr())),
       tileColumns(slabColumns * op.getScheduleAttr().getSlabsPerTile()), b(b),
       op(op), schedule(op.getScheduleAttr()),
       columnIndices(llvm::divideCeilSigned(
