@@ -28,7 +28,12 @@ constexpr RoleName kRoles[] = {{MoeRole::Input, "input", "inputs"},
                                {MoeRole::Output, "output", "outputs"}};
 
 static std::string getDType(const LayerTensor &tensor) {
-  return llvm::formatv("{0}", tensor.type.getElementType());
+  Type element = tensor.type.getElementType();
+  if (isa<Float8E4M3FNType>(element))
+    return "f8e4m3";
+  if (isa<Float8E8M0FNUType>(element))
+    return "e8m0";
+  return element.isInteger(8) ? "u8" : llvm::formatv("{0}", element).str();
 }
 
 static const LayerTensor &getOutput(const LayerSignature &signature) {

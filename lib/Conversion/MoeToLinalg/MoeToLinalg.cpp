@@ -227,6 +227,26 @@ static Replacements convert(ImplicitLocOpBuilder &b, ElementwiseOp op) {
 // Pass
 //===----------------------------------------------------------------------===//
 
+static LogicalResult verifySupported(Operation *op) {
+  if (auto matmul = dyn_cast<moe::MatmulOpInterface>(op)) {
+    if (moe::FormatAttr format = matmul.getFormatAttr())
+      return op->emitOpError() << "cannot yet be lowered with " << format;
+    if (matmul.getBias() || matmul.getTransposed())
+      return op->emitOpError()
+             << "cannot yet be lowered with "
+             << (matmul.getBias() ? "a bias" : "transposed weights");
+  }
+  if (auto route = dyn_cast<moe::RouteOp>(op);
+      route && (route.getGiven() || route.getClamp() || route.getByLogits() ||
+                route.getScore() == moe::ScoreFunction::SqrtSoftplus))
+    return op->emitOpError() << "cannot yet be lowered with given, clamp, "
+                                "by_logits or sqrt_softplus";
+  if ((isa<moe::DispatchOp>(op) && op->getNumOperands() == 3) ||
+      (isa<moe::CombineOp>(op) && op->getNumOperands() == 2))
+    return op->emitOpError() << "cannot yet weight the experts' input";
+  return success();
+}
+
 namespace {
 
 /// Replaces an op through its overload of `convert`. Only a plan changes its
@@ -253,6 +273,12 @@ struct Convert : OpConversionPattern<OpT> {
 struct ConvertMoeToLinalg
     : moe::impl::ConvertMoeToLinalgBase<ConvertMoeToLinalg> {
   void runOnOperation() override {
+    if (getOperation()
+            ->walk(
+                [](Operation *op) { return WalkResult(verifySupported(op)); })
+            .wasInterrupted())
+      return signalPassFailure();
+
     TypeConverter types;
     types.addConversion([](Type type) { return type; });
     types.addConversion([](PlanType plan, SmallVectorImpl<Type> &results) {

@@ -233,6 +233,22 @@ void Conversion<moe::ElementwiseOp>::convert(
 /// Explains what the GPU cannot do, ahead of a conversion that could only say
 /// that it failed.
 static LogicalResult verifySupported(Operation *op) {
+  if (auto matmul = dyn_cast<moe::MatmulOpInterface>(op)) {
+    if (moe::FormatAttr format = matmul.getFormatAttr())
+      return op->emitOpError() << "cannot yet be lowered with " << format;
+    if (matmul.getBias() || matmul.getTransposed())
+      return op->emitOpError()
+             << "cannot yet be lowered with "
+             << (matmul.getBias() ? "a bias" : "transposed weights");
+  }
+  if (auto route = dyn_cast<moe::RouteOp>(op);
+      route && (route.getGiven() || route.getClamp() || route.getByLogits() ||
+                route.getScore() == moe::ScoreFunction::SqrtSoftplus))
+    return op->emitOpError() << "cannot yet be lowered with given, clamp, "
+                                "by_logits or sqrt_softplus";
+  if ((isa<moe::DispatchOp>(op) && op->getNumOperands() == 3) ||
+      (isa<moe::CombineOp>(op) && op->getNumOperands() == 2))
+    return op->emitOpError() << "cannot yet weight the experts' input";
   if (isa<moe::MatmulOp, moe::ExpertMatmulOp>(op) &&
       getElementTypeOrSelf(op->getOperand(0)).isF32())
     return op->emitOpError() << "multiplies f32, but sm_90a takes bf16 or f16; "

@@ -511,7 +511,7 @@ func.func @cycle(%x: tensor<?x4xf32>) {
 
 func.func @later_matmul_is_malformed(%x: tensor<?x4xf32>) {
   %0:2 = moe.route softmax %late top 2 : tensor<?x4xf32> -> tensor<?x2xi32>, tensor<?x2xf32>
-  // expected-error @+1 {{expected 2 operands, but found 0}}
+  // expected-error @+1 {{expected 2 or more operands, but found 0}}
   %late = "moe.matmul"() : () -> tensor<?x4xf32>
   return
 }
@@ -520,7 +520,7 @@ func.func @later_matmul_is_malformed(%x: tensor<?x4xf32>) {
 
 func.func @later_expert_matmul_is_malformed(%x: tensor<?x4xf32>) {
   %0:2 = moe.route softmax %late top 2 : tensor<?x4xf32> -> tensor<?x2xi32>, tensor<?x2xf32>
-  // expected-error @+1 {{expected 3 operands, but found 1}}
+  // expected-error @+1 {{expected 3 or more operands, but found 1}}
   %late = "moe.expert_matmul"(%x) : (tensor<?x4xf32>) -> tensor<?x4xf32>
   return
 }

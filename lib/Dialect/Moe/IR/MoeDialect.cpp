@@ -14,6 +14,15 @@ using namespace mlir::moe;
 
 #include "moe/Dialect/Moe/IR/MoeDialect.cpp.inc"
 #include "moe/Dialect/Moe/IR/MoeEnums.cpp.inc"
+#include "moe/Dialect/Moe/IR/MoeInterfaces.cpp.inc"
+
+/// A flag that its keyword alone sets.
+static ParseResult parseFlag(AsmParser &, bool &flag) {
+  flag = true;
+  return success();
+}
+
+static void printFlag(AsmPrinter &, bool) {}
 
 #define GET_ATTRDEF_CLASSES
 #include "moe/Dialect/Moe/IR/MoeAttrs.cpp.inc"
@@ -80,6 +89,23 @@ LogicalResult GroupsAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   return success();
 }
 
+LogicalResult FormatAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                 Encoding encoding, int64_t blockRows,
+                                 int64_t blockColumns, bool powerOfTwo) {
+  if (blockRows < 1 || blockColumns < 1)
+    return emitError() << "a block cannot be " << blockRows << " x "
+                       << blockColumns;
+  if (encoding == Encoding::E4M3)
+    return success();
+  if (blockRows != 1)
+    return emitError() << "a block of " << stringifyEncoding(encoding)
+                       << " has 1 row, not " << blockRows;
+  if (powerOfTwo)
+    return emitError() << "pow2 rounds the input's scales, but "
+                       << stringifyEncoding(encoding) << " has none";
+  return success();
+}
+
 LogicalResult MeshAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                int64_t tp, int64_t ep, DispatchMode) {
   if (tp < 1 || ep < 1 || tp > kMaxRanks / ep || tp * ep == 1)
@@ -95,8 +121,10 @@ MeshAttr MeshAttr::lookup(Operation *op) {
 }
 
 LogicalResult SplitAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                int64_t dim, int64_t size, Axis,
-                                int64_t parts) {
+                                int64_t dim, int64_t size, Axis, int64_t parts,
+                                bool once) {
+  if (once && parts != 1)
+    return emitError() << "what one rank holds whole has 1 part, not " << parts;
   if (dim < 0 || size < 1 || parts < 1 || size % parts != 0)
     return emitError() << "cannot take dimension " << dim << " of size " << size
                        << " as " << parts << " equal parts";
@@ -199,9 +227,26 @@ static LogicalResult verifyShard(Operation *op, Type argument,
     lastDim = split.getDim();
     int64_t size = type.getDimSize(lastDim);
     if (size % split.getParts() != 0 ||
+        (split.getOnce() && size != split.getSize()) ||
         size < MeshAttr::lookup(op).getShare(split.getSize(), split.getAxis()))
       return op->emitError() << type << " is no shard by " << split;
   }
+  return success();
+}
+
+static LogicalResult verifyRepeat(Operation *op, unsigned index,
+                                  NamedAttribute attr) {
+  auto function = dyn_cast<FunctionOpInterface>(op);
+  auto type = dyn_cast_if_present<RankedTensorType>(
+      function ? function.getArgumentTypes()[index] : Type());
+  if (!type || !isWeightsType(type, type.getRank()))
+    return emitUnknownAttribute(op, attr, "anything but a weight");
+  auto factors = dyn_cast<DenseI64ArrayAttr>(attr.getValue());
+  if (!factors || factors.size() != type.getRank() ||
+      llvm::any_of(factors.asArrayRef(), [](int64_t n) { return n < 1; }))
+    return emitBadAttribute(op, attr,
+                            "an array<i64> of a positive factor for each of " +
+                                std::to_string(type.getRank()) + " dimensions");
   return success();
 }
 
@@ -210,6 +255,8 @@ LogicalResult MoeDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                    NamedAttribute attr) {
   if (attr.getName() == kPlacementAttr)
     return verifyMeshMark(op, attr);
+  if (attr.getName() == kRepeatAttr)
+    return verifyRepeat(op, index, attr);
   if (attr.getName() == kShardAttr) {
     if (failed(verifyHasMesh(op, attr)))
       return failure();

@@ -9,6 +9,20 @@
 using namespace mlir;
 using namespace mlir::moe;
 
+/// The type of an optional operand, and the comma that follows it.
+static ParseResult
+parseTypeIfPresent(OpAsmParser &parser,
+                   std::optional<OpAsmParser::UnresolvedOperand> operand,
+                   Type &type) {
+  return failure(operand && (parser.parseType(type) || parser.parseComma()));
+}
+
+static void printTypeIfPresent(OpAsmPrinter &printer, Operation *,
+                               Value operand, Type type) {
+  if (operand)
+    printer << ' ' << type << ',';
+}
+
 #define GET_OP_CLASSES
 #include "moe/Dialect/Moe/IR/MoeOps.cpp.inc"
 
@@ -23,7 +37,7 @@ static LogicalResult verifyEqual(Operation *op, const Twine &lhsName, T lhs,
 }
 
 //===----------------------------------------------------------------------===//
-// RouteOp
+// RouteOp and LookupOp
 //===----------------------------------------------------------------------===//
 
 static LogicalResult verifyGroups(RouteOp op, GroupsAttr groups) {
@@ -43,6 +57,16 @@ static LogicalResult verifyGroups(RouteOp op, GroupsAttr groups) {
   return success();
 }
 
+/// Checks an operand that holds a value for each slot of each token.
+static LogicalResult verifySlots(Operation *op, StringRef name, Value slots,
+                                 StringRef topKName, int64_t topK) {
+  return failure(slots &&
+                 (failed(verifyEqual(op, "the " + name + "' width",
+                                     getWidth(slots), topKName, topK)) ||
+                  failed(verifyRowSpace(op, "'" + name + "'", slots,
+                                        RowSpace::tokens()))));
+}
+
 LogicalResult RouteOp::verify() {
   int64_t topK = getTopKAttr().getInt();
   if (topK < 1 || topK > getNumExperts())
@@ -59,6 +83,13 @@ LogicalResult RouteOp::verify() {
     return failure();
   if (getGroups() && failed(verifyGroups(*this, getGroupsAttr())))
     return failure();
+  if (getGiven() && (getBias() || getGroups()))
+    return emitOpError() << "is given its ids, so it has no use for "
+                         << (getBias() ? "a bias" : "groups");
+  if (failed(verifySlots(*this, "given ids", getGiven(), "top-k", topK)))
+    return failure();
+  if (getClamp() && !getRenormalize())
+    return emitOpError() << "clamps a sum, but does not renormalize";
   if (std::optional<APFloat> epsilon = getRenormalize();
       epsilon && (epsilon->isNegative() || !epsilon->isFinite()))
     return emitOpError() << "epsilon must be finite and at least 0, but is "
@@ -71,6 +102,18 @@ void RouteOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
   setName(getWeights(), "weights");
 }
 
+LogicalResult LookupOp::verify() {
+  if (getIndices().getType().hasStaticShape())
+    return emitOpError() << "takes an index for each token, but is given "
+                         << getIndices().getType();
+  return failure(
+      failed(verifyEqual(*this, "the result's width", getWidth(getResult()),
+                         "the table's width", getWidth(getTable()))) ||
+      failed(verifyEqual(
+          *this, "the result's element type", getElementTypeOrSelf(getResult()),
+          "the table's element type", getElementTypeOrSelf(getTable()))));
+}
+
 //===----------------------------------------------------------------------===//
 // DispatchOp, ExpertCountsOp and CombineOp
 //===----------------------------------------------------------------------===//
@@ -80,7 +123,9 @@ LogicalResult DispatchOp::verify() {
   if (failed(verifyEqual(*this, "the rows' type", getRows().getType(),
                          "the input's type", getInput().getType())) ||
       failed(verifyEqual(*this, "the ids' width", getWidth(getIds()),
-                         "the plan's top-k", plan.getTopK())))
+                         "the plan's top-k", plan.getTopK())) ||
+      failed(verifySlots(*this, "weights", getWeights(), "the plan's top-k",
+                         plan.getTopK())))
     return failure();
   // The ids of surplus experts would silently contribute nothing.
   if (auto route = getIds().getDefiningOp<RouteOp>();
@@ -119,28 +164,105 @@ LogicalResult CombineOp::verify() {
   return failure(
       failed(verifyEqual(*this, "the result's width", getWidth(getResult()),
                          "the rows' width", getWidth(getRows()))) ||
-      failed(verifyEqual(*this, "the weights' width", getWidth(getWeights()),
-                         "the plan's top-k", getPlan().getType().getTopK())) ||
       failed(verifyRowSpace(*this, "'rows'", getRows(), {getPlan()})) ||
-      failed(verifyRowSpace(*this, "'weights'", getWeights(),
-                            RowSpace::tokens())));
+      failed(verifySlots(*this, "weights", getWeights(), "the plan's top-k",
+                         getPlan().getType().getTopK())));
 }
 
 //===----------------------------------------------------------------------===//
 // MatmulOp and ExpertMatmulOp
 //===----------------------------------------------------------------------===//
 
-template <typename OpT>
-static LogicalResult verifyProduct(OpT op) {
+/// Checks that `operand` is a `matrix` for each expert, or the one of a dense
+/// product.
+static LogicalResult verifyShape(MatmulOpInterface op, StringRef name,
+                                 Value operand, ArrayRef<int64_t> matrix) {
+  SmallVector<int64_t> shape(op.getWeights().getType().getShape().drop_back(2));
+  llvm::append_range(shape, matrix);
+  auto type = cast<RankedTensorType>(operand.getType());
+  return verifyEqual(op, "the type of '" + name + "'", type,
+                     "the type that the weights need", type.clone(shape));
+}
+
+static LogicalResult verifyUnquantized(MatmulOpInterface op) {
+  if (op.getScales() || op.getInputScale())
+    return op.emitOpError() << "has scales, but no format";
+  return verifyEqual(
+      op, "the input's element type", getElementTypeOrSelf(op.getInput()),
+      "the weights' element type", getElementTypeOrSelf(op.getWeights()));
+}
+
+static LogicalResult verifyQuantized(MatmulOpInterface op, FormatAttr format) {
+  StringRef name = stringifyEncoding(format.getEncoding());
+  int64_t depth = getWidth(op.getInput()), columns = format.getBlockColumns();
+  if (op.getTransposed())
+    return op.emitOpError() << name << " weights cannot be transposed";
+  if (!op.getScales())
+    return op.emitOpError() << name << " weights need scales";
+  if (columns != depth &&
+      (columns < FormatAttr::kMinBlockColumns || !llvm::isPowerOf2_64(columns)))
+    return op.emitOpError()
+           << "a block has " << columns << " columns, but must have all "
+           << depth << " or a power of two from "
+           << FormatAttr::kMinBlockColumns << " up";
+  if (!format.quantizesInput() && depth % FormatAttr::kMinBlockColumns != 0)
+    return op.emitOpError()
+           << "the input's width is " << depth << ", but " << name
+           << " needs a multiple of " << FormatAttr::kMinBlockColumns;
+
+  if (Value scale = op.getInputScale()) {
+    if (!format.quantizesInput())
+      return op.emitOpError() << "has an input scale, but " << name
+                              << " does not quantise the input";
+    if (format.getPowerOfTwo())
+      return op.emitOpError() << "has a static input scale, but pow2 is for "
+                                 "dynamic ones";
+    if (getWidth(scale) != 1)
+      return op.emitOpError()
+             << "has " << getWidth(scale) << " input scales, but takes 1";
+  }
+
+  Builder b(op);
+  Type weight = b.getI8Type(), scale = getElementTypeOrSelf(op.getInput());
+  if (format.getEncoding() == Encoding::E4M3) {
+    weight = b.getType<Float8E4M3FNType>();
+    scale = b.getF32Type();
+  } else if (format.getEncoding() == Encoding::E2M1) {
+    scale = b.getType<Float8E8M0FNUType>();
+  }
+  return failure(
+      failed(verifyEqual(op, "the weights' element type",
+                         getElementTypeOrSelf(op.getWeights()),
+                         "that of " + name, weight)) ||
+      failed(verifyEqual(op, "the scales' element type",
+                         getElementTypeOrSelf(op.getScales()),
+                         "that of " + name, scale)) ||
+      failed(verifyShape(op, "scales", op.getScales(),
+                         {llvm::divideCeilSigned(getWidth(op->getResult(0)),
+                                                 format.getBlockRows()),
+                          llvm::divideCeilSigned(depth, columns)})));
+}
+
+static LogicalResult verifyProduct(MatmulOpInterface op) {
   ArrayRef<int64_t> matrix = op.getWeights().getType().getShape().take_back(2);
+  FormatAttr format = op.getFormatAttr();
+  int64_t width = getWidth(op->getResult(0));
+  StringRef rowsName = "the weights' row count";
+  StringRef columnsName = "the weights' last dimension";
+  int64_t rows = matrix[0], columns = matrix[1];
+  if (op.getTransposed()) {
+    std::swap(rows, columns);
+    std::swap(rowsName, columnsName);
+  } else if (format && format.getPacking() > 1) {
+    columns = std::min<uint64_t>(2 * static_cast<uint64_t>(columns), INT64_MAX);
+    columnsName = "twice the weights' last dimension";
+  }
   return failure(
       failed(verifyEqual(op, "the input's width", getWidth(op.getInput()),
-                         "the weights' last dimension", matrix[1])) ||
-      failed(verifyEqual(op, "the result's width", getWidth(op.getResult()),
-                         "the weights' row count", matrix[0])) ||
-      failed(verifyEqual(
-          op, "the input's element type", getElementTypeOrSelf(op.getInput()),
-          "the weights' element type", getElementTypeOrSelf(op.getWeights()))));
+                         columnsName, columns)) ||
+      failed(verifyEqual(op, "the result's width", width, rowsName, rows)) ||
+      failed(format ? verifyQuantized(op, format) : verifyUnquantized(op)) ||
+      (op.getBias() && failed(verifyShape(op, "bias", op.getBias(), width))));
 }
 
 LogicalResult MatmulOp::verify() { return verifyProduct(*this); }

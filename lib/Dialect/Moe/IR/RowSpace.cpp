@@ -26,7 +26,7 @@ std::optional<RowSpace> moe::getRowSpace(Value value) {
       return findPlan(op->getResults());
     if (isa<ExpertMatmulOp, ReorderOp>(op))
       return findPlan(op->getOperands());
-    if (isa<RouteOp, CombineOp, AllGatherOp, ReduceScatterOp>(op))
+    if (isa<RouteOp, LookupOp, CombineOp, AllGatherOp, ReduceScatterOp>(op))
       return RowSpace::tokens();
     if (auto elementwise = dyn_cast<ElementwiseOp>(op))
       value = elementwise.getFirstRowsInput();

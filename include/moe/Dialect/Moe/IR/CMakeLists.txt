@@ -9,3 +9,7 @@ moe_tablegen(MoeOps.td
   MoeTypes.cpp.inc "-gen-typedef-defs -typedefs-dialect=moe"
   MoeOps.h.inc -gen-op-decls
   MoeOps.cpp.inc -gen-op-defs)
+
+moe_tablegen(MoeInterfaces.td
+  MoeInterfaces.h.inc -gen-op-interface-decls
+  MoeInterfaces.cpp.inc -gen-op-interface-defs)

@@ -39,6 +39,9 @@ LogicalResult verifyScalarBody(Region &body, unsigned numArguments);
 #include "moe/Dialect/Moe/IR/MoeAttrs.h.inc"
 #define GET_TYPEDEF_CLASSES
 #include "moe/Dialect/Moe/IR/MoeTypes.h.inc"
+
+#include "moe/Dialect/Moe/IR/MoeInterfaces.h.inc"
+
 #define GET_OP_CLASSES
 #include "moe/Dialect/Moe/IR/MoeOps.h.inc"
 

@@ -31,6 +31,7 @@ def Moe_Dialect : Dialect {
     | `moe.layer` | function | The index of the layer in its model. |
     | `moe.name` | argument, result | Its name in the header and in files. |
     | `moe.checkpoint` | argument | The checkpoint tensors that fill a weight. |
+    | `moe.repeat` | argument | How often each checkpoint element is repeated. |
     | `moe.mesh` | function | The ranks that run it together. |
     | `moe.shard` | argument | The `#moe.split`s that make it a shard of a weight. |
     | `moe.placement` | argument | It is the map from experts to ranks. |
@@ -43,6 +44,11 @@ def Moe_Dialect : Dialect {
     `moe.checkpoint` lists tensors of equal shape, whose rows are concatenated.
     In their names, `{layer}` stands for the layer's index and `{expert}` for
     each index of the weight's first dimension.
+
+    `moe.repeat` has a factor for each dimension. Within each checkpoint tensor,
+    index `i` of the whole weight takes the checkpoint's `i / factor`, and what
+    is left over is cropped. This gives a product finer blocks of scales than
+    its checkpoint has. It applies before the splits of `moe.shard`.
 
     In a function with a mesh, a value is *partial* over an axis if only its sum
     over that axis means anything, and otherwise *complete*. The verifier works
@@ -64,6 +70,7 @@ def Moe_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kLayerAttr = "moe.layer";
     static constexpr ::llvm::StringLiteral kNameAttr = "moe.name";
     static constexpr ::llvm::StringLiteral kCheckpointAttr = "moe.checkpoint";
+    static constexpr ::llvm::StringLiteral kRepeatAttr = "moe.repeat";
     static constexpr ::llvm::StringLiteral kMeshAttr = "moe.mesh";
     static constexpr ::llvm::StringLiteral kShardAttr = "moe.shard";
     static constexpr ::llvm::StringLiteral kPlacementAttr = "moe.placement";
@@ -98,8 +105,9 @@ class Moe_RowsOf<list<Type> elements> : RankedTensorOf<
     elements, [CPred<"::mlir::moe::isRowsType($_self)">],
     "matrix with a dynamic row count and a static, positive width,">;
 
-class Moe_WeightsOf<int rank> : RankedTensorOf<
-    [Moe_Float], [CPred<"::mlir::moe::isWeightsType($_self, " # rank # ")">],
+class Moe_WeightsOf<int rank, list<Type> elements = [Moe_Float]>
+    : RankedTensorOf<
+    elements, [CPred<"::mlir::moe::isWeightsType($_self, " # rank # ")">],
     rank # "-D tensor with static, positive sizes,">;
 
 def Moe_Rows : Moe_RowsOf<[Moe_Float]>;
@@ -110,7 +118,8 @@ def Moe_Rows : Moe_RowsOf<[Moe_Float]>;
 
 def Moe_ScoreFunction : I32EnumAttr<"ScoreFunction", "logits to scores", [
   I32EnumAttrCase<"Softmax", 0, "softmax">,
-  I32EnumAttrCase<"Sigmoid", 1, "sigmoid">
+  I32EnumAttrCase<"Sigmoid", 1, "sigmoid">,
+  I32EnumAttrCase<"SqrtSoftplus", 2, "sqrt_softplus">
 ]> {
   let cppNamespace = "::mlir::moe";
 }
@@ -132,6 +141,68 @@ def Moe_GroupsAttr : AttrDef<Moe_Dialect, "Groups"> {
   let parameters = (ins "int64_t":$keep, "int64_t":$count, "int64_t":$top);
   let assemblyFormat = "`<` `keep` $keep `of` $count `by` `top` $top `>`";
   let genVerifyDecl = 1;
+}
+
+def Moe_Encoding : I32EnumAttr<"Encoding", "how a weight is stored", [
+  I32EnumAttrCase<"E4M3", 0, "e4m3">,
+  I32EnumAttrCase<"E2M1", 1, "e2m1">,
+  I32EnumAttrCase<"Int4", 2, "int4">
+]> {
+  let cppNamespace = "::mlir::moe";
+}
+
+def Moe_FormatAttr : AttrDef<Moe_Dialect, "Format"> {
+  let mnemonic = "format";
+  let summary = "how the weights of a product are quantised";
+  let description = [{
+    Under `<e4m3 block R x C>`, weight `(n, k)` of an N x K matrix has the scale
+    `(n / R, k / C)`. `C` is a power of two from 32 up, or is K. One scale for
+    each channel is `block 1 x K`, and one for the matrix `block N x K`.
+
+    | Encoding | Weights | Scales | Input |
+    |---|---|---|---|
+    | `e4m3` | `f8E4M3FN` | `f32` | Quantised to e4m3 |
+    | `e2m1` (MXFP4) | Two in an `i8` | `f8E8M0FNU` | As it is |
+    | `int4` | Two in an `i8`, each `q + 8` | The input's type | As it is |
+
+    A 4-bit weight is its value times its scale, rounded to the input's type. An
+    even `k` lies in the low half of its byte, K is a multiple of 32 and `R` is
+    1.
+
+    Under `e4m3` the product takes its input in groups of 128 columns, or of `C`
+    where that is less than both 128 and K. Each group of each row has the scale
+    `max(largest magnitude, 1e-10) / 448`, which `pow2` rounds up to a power of
+    two, unless the product has one static `input_scale`. An element becomes
+    `x * (1 / scale)`, rounded to the nearest even e4m3 and saturated. Each
+    group's sum is multiplied by `input scale * weight scale`, and these terms
+    are added in `f32`, in order.
+  }];
+  let parameters = (ins
+    EnumParameter<Moe_Encoding>:$encoding,
+    "int64_t":$blockRows, "int64_t":$blockColumns,
+    DefaultValuedParameter<"bool", "false">:$powerOfTwo);
+  let assemblyFormat = [{
+    `<` $encoding `block` $blockRows `x` $blockColumns
+    (`pow2` `` custom<Flag>($powerOfTwo)^)? `>`
+  }];
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    static constexpr int64_t kMinBlockColumns = 32;
+    static constexpr int64_t kMaxGroupSize = 128;
+    /// The largest e4m3, and the least magnitude that sets an input's scale.
+    static constexpr float kMaxE4M3 = 448;
+    static constexpr float kMinMagnitude = 1e-10F;
+
+    bool quantizesInput() const { return getEncoding() == Encoding::E4M3; }
+    /// Returns the number of weights in one element of their tensor.
+    int64_t getPacking() const { return quantizesInput() ? 1 : 2; }
+    /// Returns the number of input columns that share a scale, out of `depth`.
+    int64_t getGroupSize(int64_t depth) const {
+      return getBlockColumns() < depth
+                 ? std::min(getBlockColumns(), kMaxGroupSize)
+                 : kMaxGroupSize;
+    }
+  }];
 }
 
 def Moe_Axis : I32EnumAttr<"Axis", "the ranks that take part", [
@@ -197,12 +268,18 @@ def Moe_SplitAttr : AttrDef<Moe_Dialect, "Split"> {
     `<dim 1 of 1536 over tp parts 2>` takes dimension 1 of the whole weight,
     which is 1536 long, as 2 equal runs. It cuts each run into shards of one
     size, one for each rank of `tp`, and pads the last with zeros.
+
+    `<dim 1 of 2880 over tp once>` is for a bias of a partial sum. Each shard is
+    as long as the whole, so the first rank has it all and the others zeros.
   }];
   let parameters = (ins
     "int64_t":$dim, "int64_t":$size, EnumParameter<Moe_Axis>:$axis,
-    DefaultValuedParameter<"int64_t", "1">:$parts);
-  let assemblyFormat =
-      "`<` `dim` $dim `of` $size `over` $axis (`parts` $parts^)? `>`";
+    DefaultValuedParameter<"int64_t", "1">:$parts,
+    DefaultValuedParameter<"bool", "false">:$once);
+  let assemblyFormat = [{
+    `<` `dim` $dim `of` $size `over` $axis (`parts` $parts^)?
+    (`once` `` custom<Flag>($once)^)? `>`
+  }];
   let genVerifyDecl = 1;
 }
 

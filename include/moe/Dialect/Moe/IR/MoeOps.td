@@ -7,6 +7,7 @@ include "mlir/IR/OpAsmInterface.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 include "moe/Dialect/Moe/IR/MoeBase.td"
+include "moe/Dialect/Moe/IR/MoeInterfaces.td"
 include "moe/Dialect/Moe/IR/ShardingOps.td"
 
 class Moe_Op<string mnemonic, list<Trait> traits = []>
@@ -21,12 +22,13 @@ defvar Moe_NamedResults =
 // Routing
 //===----------------------------------------------------------------------===//
 
-def Moe_RouteOp : Moe_Op<"route", [Moe_NamedResults]> {
+def Moe_RouteOp : Moe_Op<"route", [AttrSizedOperandSegments, Moe_NamedResults]> {
   let summary = "Chooses experts and their weights for each token";
   let description = [{
     For each token:
 
-    1. The score function turns its logits into *scores*.
+    1. The score function turns its logits into *scores*: `softmax`, `sigmoid`,
+       or `sqrt_softplus`, which is `sqrt(log(1 + exp(x)))`.
     2. The *keys* are the scores plus `bias`, which therefore affects the choice
        and not the weights.
     3. With `groups`, only the experts of the kept groups are candidates.
@@ -35,6 +37,13 @@ def Moe_RouteOp : Moe_Op<"route", [Moe_NamedResults]> {
        number, so the ids are always valid and distinct.
     5. The weights are the chosen experts' scores. `renormalize(epsilon)` divides
        them by their sum plus `epsilon`, or gives zeros where that is zero.
+       `renormalize(epsilon clamp)` divides by the larger of the two instead.
+
+    With `by_logits` the keys are the logits plus `bias`, and only the chosen
+    logits are scored, so that a softmax is over the slots.
+
+    `given` ids fill the slots in place of steps 2 to 4. One that is outside
+    `[0, experts)` becomes -1, has weight 0 and counts in no sum.
 
     The routed scale belongs to `moe.combine`.
 
@@ -48,22 +57,57 @@ def Moe_RouteOp : Moe_Op<"route", [Moe_NamedResults]> {
   let arguments = (ins
     Moe_Rows:$logits,
     Optional<Moe_WeightsOf<1>>:$bias,
+    Optional<Moe_RowsOf<[I32, I64]>>:$given,
     Moe_ScoreFunction:$score,
     I64Attr:$top_k,
     OptionalAttr<Moe_GroupsAttr>:$groups,
-    OptionalAttr<F32Attr>:$renormalize);
+    OptionalAttr<F32Attr>:$renormalize,
+    UnitAttr:$clamp,
+    UnitAttr:$by_logits);
   let results = (outs Moe_RowsOf<[I32, I64]>:$ids, Moe_RowsOf<[F32]>:$weights);
   let assemblyFormat = [{
-    $score $logits `top` $top_k
+    $score $logits `top` $top_k (`by_logits` $by_logits^)?
+    (`given` `(` $given^ `:` type($given) `)`)?
     (`bias` `(` $bias^ `:` type($bias) `)`)?
     (`groups` $groups^)?
-    (`renormalize` `(` $renormalize^ `)`)?
+    (`renormalize` `(` $renormalize^ (`clamp` $clamp^)? `)`)?
     attr-dict `:` type($logits) `->` type($ids) `,` type($weights)
   }];
+  let builders = [OpBuilder<(ins
+      "Type":$ids, "Type":$weights, "Value":$logits, "Value":$bias,
+      "ScoreFunction":$score, "uint64_t":$topK, "GroupsAttr":$groups,
+      "FloatAttr":$renormalize), [{
+    build($_builder, $_state, ids, weights, logits, bias, /*given=*/nullptr,
+          score, topK, groups, renormalize);
+  }]>];
   let extraClassDeclaration = [{
     int64_t getNumExperts() { return getWidth(getLogits()); }
   }];
   let hasCanonicalizeMethod = 1;
+}
+
+def Moe_LookupOp : Moe_Op<"lookup"> {
+  let summary = "Takes each token's row of a table";
+  let description = [{
+    `result[t] = table[indices[t]]`. An index outside the table reads nothing
+    and gives a row of -1. With a token's id as its index, this gives the ids of
+    a layer whose experts are fixed for each word.
+
+    ```mlir
+    %fixed = moe.lookup %table[%input_ids]
+        : tensor<129280x6xi64>, tensor<?xi32> -> tensor<?x6xi64>
+    %ids, %weights = moe.route sqrt_softplus %logits top 6
+        given(%fixed : tensor<?x6xi64>) renormalize(1.0e-20)
+        : tensor<?x256xf32> -> tensor<?x6xi32>, tensor<?x6xf32>
+    ```
+  }];
+  let arguments = (ins
+    Moe_WeightsOf<2, [I32, I64]>:$table, 1DTensorOf<[I32, I64]>:$indices);
+  let results = (outs Moe_RowsOf<[I32, I64]>:$result);
+  let assemblyFormat = [{
+    $table `[` $indices `]` attr-dict `:` type($table) `,` type($indices)
+    `->` type($result)
+  }];
 }
 
 def Moe_DispatchOp : Moe_Op<"dispatch", [Moe_NamedResults]> {
@@ -75,18 +119,27 @@ def Moe_DispatchOp : Moe_Op<"dispatch", [Moe_NamedResults]> {
     `[0, experts)` belongs to no expert: its row comes after all others, holds
     unspecified values from here on, and is never combined.
 
+    With `weights`, a row is its token times its slot's weight. This is for a
+    model that weights an expert's input rather than its output.
+
     ```mlir
     %rows, %plan = moe.dispatch %x, %ids
         : tensor<?x2048xbf16>, tensor<?x8xi32>
         -> tensor<?x2048xbf16>, !moe.plan<8 of 128>
     ```
   }];
-  let arguments = (ins Moe_Rows:$input, Moe_RowsOf<[I32, I64]>:$ids);
+  let arguments = (ins
+    Moe_Rows:$input, Moe_RowsOf<[I32, I64]>:$ids, Optional<Moe_Rows>:$weights);
   let results = (outs Moe_Rows:$rows, Moe_PlanType:$plan);
   let assemblyFormat = [{
-    $input `,` $ids attr-dict `:` type($input) `,` type($ids)
+    $input `,` $ids (`weights` `(` $weights^ `:` type($weights) `)`)?
+    attr-dict `:` type($input) `,` type($ids)
     `->` type($rows) `,` qualified(type($plan))
   }];
+  let builders = [OpBuilder<(ins
+      "Type":$rows, "Type":$plan, "Value":$input, "Value":$ids), [{
+    build($_builder, $_state, rows, plan, input, ids, /*weights=*/nullptr);
+  }]>];
 }
 
 def Moe_ExpertCountsOp : Moe_Op<"expert_counts", [Moe_NamedResults]> {
@@ -107,7 +160,8 @@ def Moe_CombineOp : Moe_Op<"combine"> {
   let description = [{
     `result[t] = scale * (weights[t, 0] * row(t, 0) + weights[t, 1] * ...)`,
     summed in slot order and rounded once. A slot that belongs to no expert adds
-    nothing, whatever its weight. This op alone applies the routed scale.
+    nothing, whatever its weight. Without weights, each is 1. This op alone
+    applies the routed scale.
 
     ```mlir
     %routed = moe.combine %down, %weights by %plan scale 2.5
@@ -117,13 +171,14 @@ def Moe_CombineOp : Moe_Op<"combine"> {
   }];
   let arguments = (ins
     Moe_Rows:$rows,
-    Moe_Rows:$weights,
+    Optional<Moe_Rows>:$weights,
     Moe_PlanType:$plan,
     DefaultValuedAttr<F32Attr, "1.0f">:$scale);
   let results = (outs Moe_Rows:$result);
   let assemblyFormat = [{
-    $rows `,` $weights `by` $plan (`scale` $scale^)? attr-dict `:` type($rows)
-    `,` type($weights) `,` qualified(type($plan)) `->` type($result)
+    $rows (`,` $weights^)? `by` $plan (`scale` $scale^)? attr-dict `:`
+    type($rows) `,` `` custom<TypeIfPresent>(ref($weights), type($weights))
+    qualified(type($plan)) `->` type($result)
   }];
 }
 
@@ -131,45 +186,82 @@ def Moe_CombineOp : Moe_Op<"combine"> {
 // Matrix products
 //===----------------------------------------------------------------------===//
 
-def Moe_MatmulOp : Moe_Op<"matmul"> {
+class Moe_ProductOp<string mnemonic, int rank, dag plan = (ins)>
+    : Moe_Op<mnemonic, [AttrSizedOperandSegments, Moe_MatmulOpInterface]> {
+  let arguments = !con(
+    (ins Moe_Rows:$input,
+         Moe_WeightsOf<rank, [Moe_Float, F8E4M3FN, I8]>:$weights),
+    plan,
+    (ins Optional<Moe_WeightsOf<rank, [Moe_Float, F8E8M0FNU]>>:$scales,
+         Optional<Moe_WeightsOf<1, [F32]>>:$input_scale,
+         Optional<Moe_WeightsOf<!sub(rank, 1)>>:$bias,
+         OptionalAttr<Moe_FormatAttr>:$format,
+         UnitAttr:$transposed));
+  let results = (outs Moe_Rows:$result);
+}
+
+defvar Moe_ProductParts = [{
+  (`transposed` $transposed^)?
+  (`format` $format^)?
+  (`scales` `(` $scales^ `:` type($scales) `)`)?
+  (`input_scale` `(` $input_scale^ `:` type($input_scale) `)`)?
+  (`bias` `(` $bias^ `:` type($bias) `)`)?
+  attr-dict `:` type($input) `,` type($weights)
+}];
+
+def Moe_MatmulOp : Moe_ProductOp<"matmul", 2> {
   let summary = "Multiplies every row by one matrix";
   let description = [{
     `result[r, n] = sum(input[r, k] * weights[n, k] for k)`: the weights lie as
     in a PyTorch `Linear`. This is the gate, and the shared experts.
+
+    - `transposed` weights lie as `[k, n]`, and are not quantised.
+    - Quantised weights have a `#moe.format` and `scales`. Under `e4m3`, an
+      `input_scale` of one element replaces the input's dynamic scales.
+    - `bias[n]` is added to the sum before it is rounded.
 
     ```mlir
     %logits = moe.matmul %x, %gate
         : tensor<?x2048xbf16>, tensor<128x2048xbf16> -> tensor<?x128xf32>
     ```
   }];
-  let arguments = (ins Moe_Rows:$input, Moe_WeightsOf<2>:$weights);
-  let results = (outs Moe_Rows:$result);
-  let assemblyFormat = [{
-    $input `,` $weights attr-dict `:` type($input) `,` type($weights)
-    `->` type($result)
-  }];
+  let assemblyFormat = !strconcat(
+      "$input `,` $weights", Moe_ProductParts, "`->` type($result)");
+  let builders = [OpBuilder<(ins
+      "Type":$result, "Value":$input, "Value":$weights), [{
+    build($_builder, $_state, result, input, weights, /*scales=*/nullptr,
+          /*input_scale=*/nullptr, /*bias=*/nullptr, /*format=*/nullptr);
+  }]>];
 }
 
-def Moe_ExpertMatmulOp : Moe_Op<"expert_matmul"> {
+def Moe_ExpertMatmulOp
+    : Moe_ProductOp<"expert_matmul", 3, (ins Moe_PlanType:$plan)> {
   let summary = "Multiplies each row by its expert's matrix";
   let description = [{
     `result[r, n] = sum(input[r, k] * weights[e, n, k] for k)`, where `e` is the
     expert that holds row `r`. The weights of an expert without rows are not
-    read.
+    read. The optional parts are those of `moe.matmul`; `scales` and `bias` have
+    a first dimension for the experts too.
 
     ```mlir
     %gate_up = moe.expert_matmul %rows, %w by %plan
         : tensor<?x2048xbf16>, tensor<128x1536x2048xbf16>, !moe.plan<8 of 128>
         -> tensor<?x1536xf32>
+    %down = moe.expert_matmul %hidden, %w8 by %plan
+        format <e4m3 block 128 x 128> scales(%s : tensor<128x16x6xf32>)
+        bias(%b : tensor<128x2048xbf16>)
+        : tensor<?x768xbf16>, tensor<128x2048x768xf8E4M3FN>, !moe.plan<8 of 128>
+        -> tensor<?x2048xbf16>
     ```
   }];
-  let arguments = (ins
-    Moe_Rows:$input, Moe_WeightsOf<3>:$weights, Moe_PlanType:$plan);
-  let results = (outs Moe_Rows:$result);
-  let assemblyFormat = [{
-    $input `,` $weights `by` $plan attr-dict `:` type($input) `,` type($weights)
-    `,` qualified(type($plan)) `->` type($result)
-  }];
+  let assemblyFormat = !strconcat(
+      "$input `,` $weights `by` $plan", Moe_ProductParts,
+      "`,` qualified(type($plan)) `->` type($result)");
+  let builders = [OpBuilder<(ins
+      "Type":$result, "Value":$input, "Value":$weights, "Value":$plan), [{
+    build($_builder, $_state, result, input, weights, plan, /*scales=*/nullptr,
+          /*input_scale=*/nullptr, /*bias=*/nullptr, /*format=*/nullptr);
+  }]>];
 }
 
 //===----------------------------------------------------------------------===//

@@ -143,7 +143,8 @@ LogicalResult Sharder::splitByExperts(RoutedExperts &experts) {
       return matmul.emitOpError() << "cannot be split over 'ep': its weights "
                                      "must be an argument that it alone uses";
     splitWeight(matmul.getWeights(),
-                b.getAttr<SplitAttr>(/*dim=*/0, count, Axis::EP, /*parts=*/1),
+                b.getAttr<SplitAttr>(/*dim=*/0, count, Axis::EP, /*parts=*/1,
+                                     /*once=*/false),
                 mesh.getShare(count, Axis::EP));
   }
   return success();
@@ -201,7 +202,7 @@ void Sharder::exchangeTokens(RoutedExperts &experts) {
     // the products and their combine.
     Operation *source = combine.getWeights().getDefiningOp();
     bool isReady = !source || source->isBeforeInBlock(dispatch);
-    combine.getWeightsMutable().set(exchange.send(
+    combine.getWeightsMutable().assign(exchange.send(
         combine.getWeights(), isReady ? dispatch.getOperation() : combine));
   }
   dispatchLocally(experts, exchange.getReceivedTokens(), ids);
@@ -229,7 +230,8 @@ LogicalResult Sharder::shardRouted(DispatchOp dispatch) {
   if (placement)
     dispatchLocally(*experts, dispatch.getInput(), dispatch.getIds());
   for (CombineOp combine : experts->combines) {
-    gather(combine.getWeightsMutable(), Axis::All);
+    for (OpOperand &weights : combine.getWeightsMutable())
+      gather(weights, Axis::All);
     complete(combine, Axis::All);
   }
   return success();
@@ -268,6 +270,19 @@ LogicalResult Sharder::run() {
     if (isa<DispatchOp, MatmulOp>(op))
       ops.push_back(op);
   });
+  WalkResult refusal = function.walk([](Operation *op) -> WalkResult {
+    auto matmul = dyn_cast<MatmulOpInterface>(op);
+    if (matmul &&
+        (matmul.getFormatAttr() || matmul.getBias() || matmul.getTransposed()))
+      return op->emitOpError() << "cannot yet be sharded with a format, a bias "
+                                  "or transposed weights";
+    if (isa<CombineOp, DispatchOp>(op) &&
+        op->getNumOperands() != (isa<CombineOp>(op) ? 3 : 2))
+      return op->emitOpError() << "cannot yet be sharded with weighted inputs";
+    return WalkResult::advance();
+  });
+  if (refusal.wasInterrupted())
+    return failure();
   for (Operation *op : ops) {
     if (op->getParentOp() != function)
       return op->emitOpError()

@@ -88,9 +88,10 @@ void HiddenLayer::split(MeshAttr mesh, Axis axis) {
   auto cut = [&](Value weight, int64_t dimFromEnd, int64_t parts) {
     int64_t dim = getRank(weight) - dimFromEnd;
     int64_t size = cast<RankedTensorType>(weight.getType()).getDimSize(dim);
-    splitWeight(weight,
-                SplitAttr::get(mesh.getContext(), dim, size, axis, parts),
-                size / width * share);
+    splitWeight(
+        weight,
+        SplitAttr::get(mesh.getContext(), dim, size, axis, parts, false),
+        size / width * share);
   };
 
   cut(down->getOperand(1), /*dimFromEnd=*/1, /*parts=*/1);
