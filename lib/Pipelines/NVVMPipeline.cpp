@@ -27,7 +27,8 @@ static void addKernelConversion(OpPassManager &pm) {
   pm.addPass(createReconcileUnrealizedCastsPass());
 }
 
-void moe::buildPlanForNVVMPipeline(OpPassManager &pm) {
+void moe::buildPlanForNVVMPipeline(
+    OpPassManager &pm, const moegpu::SelectSchedulesPassOptions &schedules) {
   addCleanup(pm);
   pm.addPass(createExpandShardingPass());
   pm.addPass(createConvertMoeToMoeGPUPass());
@@ -39,12 +40,13 @@ void moe::buildPlanForNVVMPipeline(OpPassManager &pm) {
   // Schedules come last, as they put the kernels into branches.
   pm.addNestedPass<func::FuncOp>(moegpu::createAssignStreamsPass());
   pm.addNestedPass<func::FuncOp>(moegpu::createOverlapLaunchesPass());
-  pm.addNestedPass<func::FuncOp>(moegpu::createSelectSchedulesPass());
+  pm.addNestedPass<func::FuncOp>(moegpu::createSelectSchedulesPass(schedules));
   pm.addPass(createPlanWorkspacePass());
 }
 
-void moe::buildLowerToNVVMPipeline(OpPassManager &pm) {
-  buildPlanForNVVMPipeline(pm);
+void moe::buildLowerToNVVMPipeline(
+    OpPassManager &pm, const moegpu::SelectSchedulesPassOptions &schedules) {
+  buildPlanForNVVMPipeline(pm, schedules);
   pm.addNestedPass<func::FuncOp>(moegpu::createBuildKernelsPass());
   pm.addPass(moegpu::createOutlineKernelsPass());
   addCleanup(pm);

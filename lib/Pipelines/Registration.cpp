@@ -29,6 +29,17 @@
 
 using namespace mlir;
 
+namespace {
+struct NVVMOptions : PassPipelineOptions<NVVMOptions> {
+  Option<std::string> schedule{*this, "schedule",
+                               llvm::cl::desc("A file of schedules to use")};
+  Option<std::string> device{
+      *this, "device",
+      llvm::cl::desc(
+          "How the GPU differs from an H100 SXM, as name=value,...")};
+};
+} // namespace
+
 void moe::registerDialects(DialectRegistry &registry) {
   registry.insert<MoeDialect, moegpu::MoeGPUDialect, affine::AffineDialect,
                   func::FuncDialect, linalg::LinalgDialect, math::MathDialect,
@@ -57,8 +68,10 @@ void moe::registerPasses() {
   PassPipelineRegistration<>("moe-lower-to-cpu",
                              "Lowers a layer to the LLVM dialect, for the CPU",
                              buildLowerToCPUPipeline);
-  PassPipelineRegistration<>(
+  PassPipelineRegistration<NVVMOptions>(
       "moe-lower-to-nvvm",
       "Lowers a layer to the LLVM and NVVM dialects, for sm_90a",
-      buildLowerToNVVMPipeline);
+      [](OpPassManager &pm, const NVVMOptions &options) {
+        buildLowerToNVVMPipeline(pm, {options.schedule, options.device});
+      });
 }

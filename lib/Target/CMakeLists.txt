@@ -15,6 +15,7 @@ moe_add_library(MoeTarget
   Interface.cpp
   Kernels.cpp
   Linker.cpp
+  Report.cpp
   WorkspaceLimit.cpp
   LINK
   MoeLld

@@ -5,6 +5,7 @@
 #include "Host.h"
 #include "Interface.h"
 #include "Kernels.h"
+#include "Report.h"
 #include "WorkspaceLimit.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
 #include "mlir/Dialect/LLVMIR/Transforms/InlinerInterfaceImpl.h"
@@ -16,6 +17,7 @@
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Transforms/Passes.h"
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
+#include "moe/Dialect/MoeGPU/Transforms/ScheduleFile.h"
 #include "moe/Pipelines/Pipelines.h"
 
 using namespace mlir;
@@ -35,6 +37,11 @@ void moe::registerCompilerDialects(DialectRegistry &registry) {
   registerNVVMDialectTranslation(registry);
 }
 
+/// These outputs need the passes only up to the workspace's plan.
+static bool describesSchedules(OutputKind kind) {
+  return kind == OutputKind::Schedule || kind == OutputKind::Report;
+}
+
 static LogicalResult verifyOptions(Location loc,
                                    const CompileOptions &options) {
   if (makePrefix(options.prefix) != options.prefix)
@@ -43,6 +50,20 @@ static LogicalResult verifyOptions(Location loc,
   if (options.output == OutputKind::PTX && options.target == Target::CPU)
     return emitError(loc) << "PTX is for the target sm_90a, but the target is "
                           << getTargetName(options.target);
+  if (describesSchedules(options.output) ||
+      !options.schedules.scheduleFile.empty() ||
+      !options.schedules.device.empty()) {
+    constexpr StringLiteral kSubject =
+        "schedules, devices and reports are for ";
+    if (options.target == Target::CPU)
+      return emitError(loc)
+             << kSubject << "the target sm_90a, but the target is "
+             << getTargetName(options.target);
+    if (!options.pipeline.empty())
+      return emitError(loc)
+             << kSubject << "the target's pipeline, but the pipeline is '"
+             << options.pipeline << "'";
+  }
   if (options.workspaceLimit && options.distribute.chunkSize)
     return emitError(loc) << "a workspace limit picks the chunk size, but that "
                           << "is given as " << *options.distribute.chunkSize;
@@ -109,9 +130,31 @@ static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
   } else if (options.target == Target::CPU) {
     buildLowerToCPUPipeline(passes);
   } else {
-    buildLowerToNVVMPipeline(passes);
+    buildLowerToNVVMPipeline(passes, options.schedules);
   }
   return run(passes, module, options);
+}
+
+static FailureOr<Artifacts> describeSchedules(ModuleOp module,
+                                              const LayerSignature &signature,
+                                              const CompileOptions &options) {
+  moegpu::SelectSchedulesPassOptions schedules = options.schedules;
+  schedules.record = true;
+  auto passes = PassManager::on<ModuleOp>(module.getContext());
+  buildPlanForNVVMPipeline(passes, schedules);
+  if (failed(run(passes, module, options)))
+    return failure();
+  if (options.output == OutputKind::Schedule) {
+    func::FuncOp forward = *getForwardFunction(module);
+    auto file =
+        forward->getAttrOfType<StringAttr>(moegpu::kRecordedSchedulesAttr);
+    return Artifacts{file.str(), {}};
+  }
+  FailureOr<std::string> report =
+      printReport(module, signature, schedules.device);
+  if (failed(report))
+    return failure();
+  return Artifacts{std::move(*report), {}};
 }
 
 FailureOr<Artifacts> moe::compile(ModuleOp module,
@@ -121,7 +164,11 @@ FailureOr<Artifacts> moe::compile(ModuleOp module,
       failed(isolateLayer(module)))
     return failure();
   FailureOr<LayerSignature> signature = distribute(module, options);
-  if (failed(signature) || failed(lower(module, options)))
+  if (failed(signature))
+    return failure();
+  if (describesSchedules(options.output))
+    return describeSchedules(module, *signature, options);
+  if (failed(lower(module, options)))
     return failure();
 
   Artifacts artifacts;

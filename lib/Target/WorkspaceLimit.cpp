@@ -48,7 +48,7 @@ static FailureOr<int64_t> planWorkspace(ModuleOp layer,
   if (options.target == Target::CPU)
     buildPlanForCPUPipeline(passes);
   else
-    buildPlanForNVVMPipeline(passes);
+    buildPlanForNVVMPipeline(passes, options.schedules);
   OwningOpRef<ModuleOp> copy = layer.clone();
   if (failed(passes.run(*copy)))
     return failure();

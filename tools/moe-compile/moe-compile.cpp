@@ -50,7 +50,9 @@ struct Flags {
                             "An object file and its header"),
                  clEnumValN(OutputKind::PTX, "ptx", "The GPU's kernels"),
                  clEnumValN(OutputKind::LLVM, "llvm", "The host's LLVM IR"),
-                 clEnumValN(OutputKind::MLIR, "mlir", "The lowered module"))};
+                 clEnumValN(OutputKind::MLIR, "mlir", "The lowered module"),
+                 clEnumValN(OutputKind::Schedule, "schedule",
+                            "The chosen schedules, as a file for --schedule"))};
   cl::opt<int64_t> tp{"tp", cl::init(1), cl::cat(category), cl::value_desc("N"),
                       cl::desc("The ranks that share each expert")};
   cl::opt<int64_t> ep{"ep", cl::init(1), cl::cat(category), cl::value_desc("N"),
@@ -95,6 +97,18 @@ struct Flags {
   cl::opt<int64_t> microBatches{
       "micro-batches", cl::init(1), cl::cat(category), cl::value_desc("count"),
       cl::desc("Split the tokens into parts that can overlap")};
+  cl::opt<std::string> schedule{
+      "schedule", cl::cat(category), cl::value_desc("file.json"),
+      cl::desc("Schedules to use in place of the compiler's choices")};
+  cl::opt<std::string> device{
+      "device", cl::cat(category), cl::value_desc("name=value,..."),
+      cl::desc("How the GPU differs from an H100 SXM: multiprocessors, "
+               "bandwidth and l2-bandwidth (GB/s), tensor-rate (TFLOP/s), "
+               "shared-memory (KiB)")};
+  cl::opt<bool> report{
+      "report", cl::cat(category),
+      cl::desc("Print the kernels, schedules, workspace and floor for each "
+               "range of token counts; without -o or --emit, only that")};
   cl::opt<std::string> prefix{
       "prefix", cl::cat(category), cl::value_desc("name"),
       cl::desc("Begins the exported names (default: the output's stem)")};
@@ -130,10 +144,18 @@ static std::optional<int64_t> parseBytes(StringRef text) {
   return std::min<uint64_t>(llvm::SaturatingMultiply(count, unit), INT64_MAX);
 }
 
+static OutputKind getOutputKind(const Flags &flags) {
+  bool asksForOutput =
+      flags.output.getNumOccurrences() + flags.emit.getNumOccurrences() > 0;
+  return flags.report && !asksForOutput ? OutputKind::Report
+                                        : flags.emit.getValue();
+}
+
 static llvm::Expected<CompileOptions> getOptions(const Flags &flags) {
   CompileOptions options;
   options.target = flags.target;
-  options.output = flags.emit;
+  options.output = getOutputKind(flags);
+  options.schedules = {flags.schedule, flags.device};
   options.distribute.shard = {flags.tp, flags.ep,
                               stringifyDispatchMode(flags.dispatch).str(),
                               flags.fixedCapacity};
@@ -171,7 +193,7 @@ static llvm::Expected<SmallVector<std::string, 2>>
 getOutputPaths(const Flags &flags) {
   SmallVector<std::string, 2> paths = {
       flags.output.empty() ? "-" : flags.output.getValue()};
-  if (hasHeader(flags.emit)) {
+  if (hasHeader(getOutputKind(flags))) {
     if (paths[0] == "-")
       return llvm::createStringError(
           "a library or an object needs a file's name, as in -o layer.so");
@@ -184,6 +206,8 @@ getOutputPaths(const Flags &flags) {
   for (const std::string &output : paths) {
     if (llvm::sys::fs::equivalent(output, flags.input))
       return makeFileError(output, "cannot be both the input and an output");
+    if (llvm::sys::fs::equivalent(output, flags.schedule))
+      return makeFileError(output, "cannot be both the schedule and an output");
   }
   return paths;
 }
@@ -250,6 +274,15 @@ int main(int argc, char **argv) {
       exitOnError(loadLayer(flags, context, sources));
   if (!module)
     return 1;
+  if (flags.report && options.output != OutputKind::Report) {
+    CompileOptions reporting = options;
+    reporting.output = OutputKind::Report;
+    OwningOpRef<ModuleOp> copy = module->clone();
+    FailureOr<Artifacts> report = compile(*copy, reporting);
+    if (failed(report))
+      return 1;
+    (paths[0] == "-" ? llvm::errs() : llvm::outs()) << report->output;
+  }
   FailureOr<Artifacts> artifacts = compile(*module, options);
   if (failed(artifacts))
     return 1;

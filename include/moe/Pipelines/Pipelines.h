@@ -6,6 +6,7 @@
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Pass/PassManager.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
+#include "moe/Dialect/MoeGPU/Transforms/Passes.h"
 
 #include <cstdint>
 #include <optional>
@@ -42,11 +43,15 @@ void buildLowerToCPUPipeline(OpPassManager &pm);
 
 /// Lowers a layer to a host program in the LLVM dialect, and one `gpu.module`
 /// of kernels for sm_90a in the LLVM and NVVM dialects.
-void buildLowerToNVVMPipeline(OpPassManager &pm);
+void buildLowerToNVVMPipeline(
+    OpPassManager &pm,
+    const moegpu::SelectSchedulesPassOptions &schedules = {});
 
 /// The first part of each of those, which ends once the workspace is planned.
 void buildPlanForCPUPipeline(OpPassManager &pm);
-void buildPlanForNVVMPipeline(OpPassManager &pm);
+void buildPlanForNVVMPipeline(
+    OpPassManager &pm,
+    const moegpu::SelectSchedulesPassOptions &schedules = {});
 
 } // namespace mlir::moe
 

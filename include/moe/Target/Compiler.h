@@ -20,7 +20,15 @@ enum class Target : uint8_t { CPU, SM90a };
 /// Returns "cpu" or "sm_90a".
 StringRef getTargetName(Target target);
 
-enum class OutputKind : uint8_t { Library, Object, PTX, LLVM, MLIR };
+enum class OutputKind : uint8_t {
+  Library,
+  Object,
+  PTX,
+  LLVM,
+  MLIR,
+  Schedule,
+  Report
+};
 
 inline bool hasHeader(OutputKind kind) {
   return kind == OutputKind::Library || kind == OutputKind::Object;
@@ -31,6 +39,9 @@ struct CompileOptions {
   OutputKind output = OutputKind::Library;
 
   DistributeOptions distribute;
+
+  /// For sm_90a: the schedule file and the device.
+  moegpu::SelectSchedulesPassOptions schedules;
 
   /// The most bytes of workspace, at any token count. It picks the chunk size.
   std::optional<int64_t> workspaceLimit;

@@ -7,10 +7,8 @@
 
 // The plan and its matmuls change regime at the same row counts.
 // CHECK-LABEL: func @plan
-// CHECK-DAG: %[[FEW:.*]] = arith.constant 32 : index
-// CHECK-DAG: %[[SOME:.*]] = arith.constant 640 : index
-// CHECK-DAG: arith.cmpi ule, %{{.*}}, %[[FEW]]
-// CHECK-DAG: arith.cmpi ule, %{{.*}}, %[[SOME]]
+// CHECK-COUNT-2: arith.cmpi ule, %{{.*}}, %[[SOME:c[0-9]+]] :
+// CHECK-COUNT-3: arith.cmpi ule, %{{.*}}, %[[FEW:c[0-9]+]] :
 // CHECK: moe_gpu.order {{.*}} tile_rows(
 // CHECK: arith.cmpi ule, %{{.*}}, %[[FEW]]
 // CHECK: moe_gpu.matmul %arg0 gather {{.*}}counter = 1 {{.*}}<rows = 16,
@@ -72,8 +70,8 @@ func.func @given(%x: !x, %w: memref<4x512x512xbf16>, %y: !x, %ids: !ids, %n: ind
 // A gate is too narrow for the largest tiles.
 // CHECK-LABEL: func @gate
 // CHECK: moe_gpu.matmul {{.*}}<rows = 16,
-// CHECK: moe_gpu.matmul {{.*}}<rows = 192,
-// CHECK-NOT: moe_gpu.matmul
+// CHECK-NOT: paired = true
+// CHECK: return
 func.func @gate(%x: !x, %w: memref<128x512xbf16>, %y: memref<?x128xf32>) {
   moe_gpu.matmul %x, %w into %y
       : (!x, memref<128x512xbf16>, memref<?x128xf32>) -> () { ^bb0(%sum: f32): moe.yield %sum }

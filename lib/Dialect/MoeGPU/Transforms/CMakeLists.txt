@@ -3,6 +3,7 @@ moe_add_library(MoeGPUTransforms
   AssignStreams.cpp
   BufferizableOpInterfaceImpl.cpp
   BuildKernels.cpp
+  CostModel.cpp
   Fuse.cpp
   HoistPadding.cpp
   Kernels/Counts.cpp
@@ -13,6 +14,7 @@ moe_add_library(MoeGPUTransforms
   Kernels/TileWalk.cpp
   OutlineKernels.cpp
   OverlapLaunches.cpp
+  ScheduleFile.cpp
   ScheduleRules.cpp
   SelectSchedules.cpp
-  LINK MoeGPUDialect MoeGPUUtils MoeUtils)
+  LINK MoeGPUDialect MoeGPUUtils MoeSupport MoeUtils)

@@ -5,6 +5,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
+#include "moe/Dialect/MoeGPU/Transforms/ScheduleFile.h"
 
 namespace mlir::moegpu {
 #define GEN_PASS_DEF_HOISTPADDINGPASS
@@ -50,9 +51,13 @@ static void placeCopies(ArrayRef<CopyOp> copies, func::FuncOp forward) {
     auto alloc = copy.getOutput().getDefiningOp<memref::AllocOp>();
     MemRefType type = alloc.getType();
     Value offset = arith::ConstantIndexOp::create(b, copy.getLoc(), bytes);
-    alloc.replaceAllUsesWith(
-        memref::ViewOp::create(b, copy.getLoc(), type, prepared, offset, {})
-            .getResult());
+    auto view =
+        memref::ViewOp::create(b, copy.getLoc(), type, prepared, offset, {});
+    // Schedule files know a matmul by the name of its weights.
+    unsigned weight = cast<BlockArgument>(copy.getInput()).getArgNumber();
+    if (Attribute name = forward.getArgAttr(weight, MoeDialect::kNameAttr))
+      view->setAttr(kWeightNameAttr, name);
+    alloc.replaceAllUsesWith(view.getResult());
     alloc.erase();
     bytes +=
         llvm::alignTo(type.getNumElements() * type.getElementTypeBitWidth() / 8,

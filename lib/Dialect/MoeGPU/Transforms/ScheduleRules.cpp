@@ -1,131 +1,349 @@
 //===- ScheduleRules.cpp - Which schedule suits which matmul --------------===//
 //
-// What bounds a matmul follows from the rows that share each weight. A few wait
-// for the weights to arrive, and many for the tensor cores and for power.
+// A few candidates are ranked by the cost model at many token counts. A regime
+// ends where its estimate crosses the next one's, so the time has no step.
 //
 //===----------------------------------------------------------------------===//
 
 #include "ScheduleRules.h"
 
-#include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
+#include "moe/Support/Files.h"
+
+#include <cmath>
+#include <set>
 
 using namespace mlir;
 using namespace mlir::moegpu;
 
-namespace {
-/// A schedule that lacks only its number of stages.
-struct Draft {
-  int rows;
-  int step;
-  int slab;
-  int depth = kLineElements;
-  int consumers = 1;
-  bool alternate = false;
-  bool paired = false;
-  bool twin = false;
-  int blocks = 1;
-  int band = 16;
-  bool streaming = false;
-};
+/// Each regime costs a kernel for each matmul, and so compile time.
+constexpr size_t kMaxRegimes = 3;
 
-struct Problem {
-  explicit Problem(MatmulOp op)
-      : depth(moe::getWidth(op.getInput())),
-        weightRows(op.getWeights().getType().getShape().end()[-2]),
-        grouped(op.getTiles()), gathers(op.getSources()) {}
-
-  int64_t depth;
-  int64_t weightRows;
-  bool grouped;
-  bool gathers;
-};
-} // namespace
-
-/// Completes `draft` with as many stages as its share of shared memory holds.
-static ScheduleAttr withMostStages(MatmulOp op, const Draft &draft) {
-  // The system keeps 1 KiB for each block.
-  constexpr int kReservedBytes = 1024;
-  int bytes =
-      (kMaxSharedBytes + kReservedBytes) / draft.blocks - kReservedBytes;
-  for (int stages = 16;; --stages) {
-    auto schedule = ScheduleAttr::get(
-        op.getContext(), draft.rows, draft.step, draft.slab, draft.depth,
-        stages, draft.consumers, draft.alternate, draft.paired, draft.twin,
-        draft.blocks, draft.band, draft.streaming);
-    if (SharedLayout(getRingType(op, schedule)).totalBytes <= bytes)
-      return schedule;
-  }
-}
+//===----------------------------------------------------------------------===//
+// Candidates
+//===----------------------------------------------------------------------===//
 
 /// The narrowest tiles spread even one token's weights over the whole GPU.
-static Draft draftFewRows(const Problem &problem) {
+static void draftFewRows(const MatmulProblem &problem,
+                         SmallVectorImpl<Draft> &drafts) {
   Draft draft{/*rows=*/16, /*step=*/16, /*slab=*/64};
   draft.streaming = problem.grouped;
-  // Long rows stream best in long pieces. Short ones make short tiles, and a
-  // second block keeps loading while the first goes from one to the next.
-  bool isLong = problem.depth >= 4096;
-  draft.depth = isLong ? 256 : 128;
-  draft.blocks = isLong ? 1 : 2;
-  return draft;
+  // Long rows stream best in long pieces.
+  draft.depth = 256;
+  drafts.push_back(draft);
+  // A second block keeps loading while the first goes from tile to tile.
+  draft.depth = 128;
+  draft.blocks = 2;
+  drafts.push_back(draft);
 }
 
 /// One tile holds all of an expert's rows, so each weight is loaded once.
-static Draft draftSomeRows(const Problem &problem) {
+static void draftSomeRows(const MatmulProblem &problem,
+                          SmallVectorImpl<Draft> &drafts) {
   Draft draft{/*rows=*/192, /*step=*/32, /*slab=*/64};
   draft.consumers = 2;
   draft.band = 4;
   // Keeps the tokens in L2, since each is gathered several times.
   draft.streaming = problem.gathers;
-  return draft;
+  drafts.push_back(draft);
 }
 
 /// The largest tiles that leave four stages, shared between two blocks.
-static Draft draftManyRows(const Problem &problem) {
+static void draftManyRows(const MatmulProblem &problem,
+                          SmallVectorImpl<Draft> &drafts) {
   Draft draft{/*rows=*/160, /*step=*/problem.grouped ? 16 : 32, /*slab=*/128};
   draft.consumers = 2;
   draft.band = 8;
-  // With a short K, storing takes too long to leave the tensor cores idle.
-  draft.alternate = problem.depth <= 1024 && !problem.gathers;
-  draft.twin = draft.alternate && problem.weightRows > draft.slab;
-  draft.paired = !draft.alternate;
-  return draft;
+  draft.paired = true;
+  drafts.push_back(draft);
+  if (problem.gathers) {
+    // Gathering slows the tensor cores, which for wide experts outweighs a
+    // copy.
+    draft.copiesRows = true;
+  } else {
+    // With a short K, storing takes too long to leave the tensor cores idle.
+    draft.paired = false;
+    draft.alternate = true;
+    draft.twin = problem.weightRows > draft.slab;
+  }
+  drafts.push_back(draft);
 }
 
-SmallVector<Regime> moegpu::chooseRegimes(ArrayRef<MatmulOp> matmuls) {
-  MatmulOp first = matmuls.front();
-  auto upTo = [&](int64_t rows, Draft (*draft)(const Problem &)) {
-    return Regime{rows, llvm::map_to_vector(matmuls, [&](MatmulOp op) {
-                    return withMostStages(op, draft(Problem(op)));
-                  })};
+static SmallVector<Draft> draftCandidates(const MatmulProblem &problem) {
+  SmallVector<Draft> drafts;
+  draftFewRows(problem, drafts);
+  draftSomeRows(problem, drafts);
+  draftManyRows(problem, drafts);
+  return drafts;
+}
+
+//===----------------------------------------------------------------------===//
+// Ranking
+//===----------------------------------------------------------------------===//
+
+namespace {
+class Selector {
+public:
+  Selector(ArrayRef<MatmulOp> matmuls, const Device &device);
+
+  SmallVector<Regime> choose() const;
+
+  /// Fills the gaps in `lineup` with what is fastest on the tiles of `given`.
+  llvm::Error complete(Lineup &lineup, ScheduleAttr given,
+                       int64_t tokens) const;
+
+private:
+  double estimate(const Lineup &lineup, int64_t tokens) const;
+  SmallVector<Choice> fitAll(size_t index, ArrayRef<Draft> drafts) const;
+  Choice findFastest(size_t index, ArrayRef<Choice> choices, int rows,
+                     int64_t tokens) const;
+  SmallVector<Lineup> findLineups() const;
+  int64_t findCrossover(const Regime &before, const Lineup &after) const;
+
+  ArrayRef<MatmulOp> matmuls;
+  const Device &device;
+  SmallVector<MatmulProblem, 2> problems;
+  /// The token counts at which candidates are compared.
+  SmallVector<int64_t> samples;
+};
+} // namespace
+
+Selector::Selector(ArrayRef<MatmulOp> matmuls, const Device &device)
+    : matmuls(matmuls), device(device),
+      problems(matmuls.begin(), matmuls.end()) {
+  // Nothing changes once the experts have many tiles each and fill the GPU.
+  double last = std::max(65536.0, 1024 / problems.front().chance);
+  for (int64_t tokens = 1; tokens <= last; tokens += 1 + tokens / 4)
+    samples.push_back(tokens);
+}
+
+double Selector::estimate(const Lineup &lineup, int64_t tokens) const {
+  double seconds = 0;
+  for (auto [problem, choice] : llvm::zip_equal(problems, lineup))
+    seconds += problem.estimateSeconds(tokens, choice, device);
+  return seconds;
+}
+
+/// Leaves out the drafts that do not fit.
+SmallVector<Choice> Selector::fitAll(size_t index,
+                                     ArrayRef<Draft> drafts) const {
+  SmallVector<Choice> choices;
+  for (const Draft &draft : drafts)
+    if (std::optional<Choice> choice =
+            llvm::expectedToOptional(draft.fit(matmuls[index], device)))
+      choices.push_back(*choice);
+  return choices;
+}
+
+/// Returns a choice without a schedule if none has tiles of `rows`.
+Choice Selector::findFastest(size_t index, ArrayRef<Choice> choices, int rows,
+                             int64_t tokens) const {
+  Choice fastest;
+  double least = INFINITY;
+  for (Choice choice : choices) {
+    if (choice.schedule.getRows() != rows)
+      continue;
+    double seconds = problems[index].estimateSeconds(tokens, choice, device);
+    if (seconds < least)
+      std::tie(fastest, least) = {choice, seconds};
+  }
+  return fastest;
+}
+
+static bool isComplete(const Lineup &lineup) {
+  return llvm::all_of(lineup, [](Choice choice) { return choice.schedule; });
+}
+
+/// Returns the lineups that are the fastest on their tiles at any sample.
+SmallVector<Lineup> Selector::findLineups() const {
+  SmallVector<SmallVector<Choice>> candidates;
+  for (auto [index, problem] : llvm::enumerate(problems))
+    candidates.push_back(fitAll(index, draftCandidates(problem)));
+  std::set<int> heights;
+  for (Choice choice : candidates.front())
+    heights.insert(choice.schedule.getRows());
+
+  SmallVector<Lineup> lineups;
+  for (int rows : heights) {
+    for (int64_t tokens : samples) {
+      Lineup lineup;
+      for (auto [index, choices] : llvm::enumerate(candidates))
+        lineup.push_back(findFastest(index, choices, rows, tokens));
+      if (isComplete(lineup) && !llvm::is_contained(lineups, lineup))
+        lineups.push_back(lineup);
+    }
+  }
+  return lineups;
+}
+
+/// Returns the last count, before the next sample, at which `before` wins.
+int64_t Selector::findCrossover(const Regime &before,
+                                const Lineup &after) const {
+  int64_t wins = before.maxTokens, loses = *llvm::upper_bound(samples, wins);
+  while (loses - wins > 1) {
+    int64_t middle = (wins + loses) / 2;
+    bool isFaster = estimate(before.choices, middle) <= estimate(after, middle);
+    (isFaster ? wins : loses) = middle;
+  }
+  return wins;
+}
+
+/// Finds the regimes with the least geometric mean of the time over the
+/// samples, by dynamic programming.
+SmallVector<Regime> Selector::choose() const {
+  // A further regime must gain this much, summed over its samples.
+  constexpr double kLeastGain = 0.01;
+  struct Path {
+    double cost = INFINITY;
+    SmallVector<Regime, 0> regimes;
   };
-  if (first.getTiles()) {
-    // An expert's rows scatter about their mean, which must stay below a tile.
-    int64_t experts = first.getWeights().getType().getDimSize(0);
-    return {upTo(8 * experts, draftFewRows), upTo(160 * experts, draftSomeRows),
-            upTo(0, draftManyRows)};
+  auto cheapest = [](ArrayRef<Path> paths) {
+    return *llvm::min_element(
+        paths, [](const Path &a, const Path &b) { return a.cost < b.cost; });
+  };
+
+  // paths[n][i] is the best so far that has n changes and ends in lineup i.
+  SmallVector<Lineup> lineups = findLineups();
+  if (lineups.empty())
+    return {};
+  SmallVector<SmallVector<Path, 0>> paths(kMaxRegimes,
+                                          SmallVector<Path, 0>(lineups.size()));
+  for (auto [path, lineup] : llvm::zip_equal(paths.front(), lineups))
+    path = {0, {Regime{0, lineup}}};
+  for (int64_t tokens : samples) {
+    for (size_t changes = kMaxRegimes - 1; changes > 0; --changes) {
+      Path before = cheapest(paths[changes - 1]);
+      before.cost += kLeastGain;
+      for (auto [path, lineup] : llvm::zip_equal(paths[changes], lineups)) {
+        if (tokens == 1 || before.cost >= path.cost)
+          continue;
+        path = before;
+        path.regimes.push_back({0, lineup});
+      }
+    }
+    for (auto [index, lineup] : llvm::enumerate(lineups)) {
+      double cost = std::log(estimate(lineup, tokens));
+      for (MutableArrayRef<Path> row : paths) {
+        row[index].cost += cost;
+        if (!row[index].regimes.empty())
+          row[index].regimes.back().maxTokens = tokens;
+      }
+    }
   }
 
-  // A dense matmul has few tiles, so it takes larger ones only once they fill
-  // the GPU. A gate is too narrow for the largest.
-  constexpr int64_t kMultiprocessors = 132;
-  int64_t weightRows = Problem(first).weightRows;
-  auto filling = [&](int64_t tiles, int64_t tileRows, int64_t tileWeightRows) {
-    return tileRows *
-           llvm::divideCeilSigned(
-               tiles, llvm::divideCeilSigned(weightRows, tileWeightRows));
-  };
-  Regime few = upTo(filling(2 * kMultiprocessors, 16, 64), draftFewRows);
-  if (weightRows <= 512)
-    return {few, upTo(0, draftSomeRows)};
-  return {few, upTo(filling(2 * kMultiprocessors, 160, 256), draftSomeRows),
-          upTo(0, draftManyRows)};
+  SmallVector<Regime> regimes(
+      cheapest(llvm::map_to_vector(paths, cheapest)).regimes);
+  for (auto [before, after] : llvm::zip(regimes, llvm::drop_begin(regimes)))
+    before.maxTokens = findCrossover(before, after.choices);
+  regimes.back().maxTokens = kAllTokens;
+  return regimes;
 }
 
-bool moegpu::prefersCopiedRows(MatmulOp op) {
-  // Gathering slows the tensor cores by a twelfth, which is more than a copy
-  // costs once each row meets this many weight rows.
-  constexpr int64_t kBreakEven = 12288;
-  Problem problem(op);
-  return problem.gathers && problem.weightRows >= kBreakEven &&
-         op.getScheduleAttr().getPaired();
+llvm::Error Selector::complete(Lineup &lineup, ScheduleAttr given,
+                               int64_t tokens) const {
+  for (auto [index, choice] : llvm::enumerate(lineup)) {
+    if (choice.schedule)
+      continue;
+    SmallVector<Draft> drafts = draftCandidates(problems[index]);
+    auto hasRows = [&](Draft draft) { return draft.rows == given.getRows(); };
+    if (llvm::none_of(drafts, hasRows))
+      for (Draft &draft : drafts)
+        std::tie(draft.rows, draft.step) =
+            std::pair(given.getRows(), given.getStep());
+    choice = findFastest(index, fitAll(index, drafts), given.getRows(),
+                         std::min(tokens, samples.back()));
+    if (!choice.schedule)
+      return llvm::createStringError(
+          llvm::formatv("no schedule for {0} has tiles of {1} rows",
+                        getMatmulName(matmuls[index]), given.getRows()));
+  }
+  return llvm::Error::success();
+}
+
+//===----------------------------------------------------------------------===//
+// The file's part
+//===----------------------------------------------------------------------===//
+
+static ArrayRef<ScheduleFile::Range> getRanges(const ScheduleFile &file,
+                                               MatmulOp op) {
+  auto entry = file.matmuls.find(getMatmulName(op));
+  if (entry == file.matmuls.end())
+    return {};
+  return entry->second;
+}
+
+/// Returns the index of the range or regime that holds `tokens`, or their
+/// count.
+template <typename RangesT>
+static size_t findRange(const RangesT &ranges, int64_t tokens) {
+  return llvm::count_if(
+      ranges, [&](const auto &range) { return range.maxTokens < tokens; });
+}
+
+/// Returns what the file gives at `tokens`, with gaps where it is silent.
+static llvm::Expected<Lineup> readLineup(ArrayRef<MatmulOp> matmuls,
+                                         const ScheduleFile &file,
+                                         const Device &device, int64_t tokens) {
+  Lineup lineup(matmuls.size());
+  std::string firstPlace;
+  int firstRows = 0;
+  for (auto [op, choice] : llvm::zip_equal(matmuls, lineup)) {
+    ArrayRef<ScheduleFile::Range> ranges = getRanges(file, op);
+    size_t index = findRange(ranges, tokens);
+    std::optional<Draft> draft =
+        index < ranges.size() ? ranges[index].draft : std::nullopt;
+    if (!draft)
+      continue;
+    std::string place = llvm::formatv("{0}[{1}]", getMatmulName(op), index);
+    if (llvm::Error error = draft->fit(op, device).moveInto(choice))
+      return moe::makeFileError(file.path, "{0}: {1}", place,
+                                llvm::toString(std::move(error)));
+    if (firstRows == 0)
+      std::tie(firstPlace, firstRows) = {place, draft->rows};
+    if (draft->rows != firstRows)
+      return moe::makeFileError(
+          file.path,
+          "{0} has {1} rows and {2} has {3}, but the matmuls of a plan share "
+          "its tiles",
+          firstPlace, firstRows, place, draft->rows);
+  }
+  return lineup;
+}
+
+llvm::Expected<SmallVector<Regime>>
+moegpu::chooseRegimes(ArrayRef<MatmulOp> matmuls, const ScheduleFile &file,
+                      const Device &device) {
+  Selector selector(matmuls, device);
+  SmallVector<Regime> usual = selector.choose();
+  if (usual.empty())
+    return llvm::createStringError("no schedule for " +
+                                   getMatmulName(matmuls.front()) +
+                                   " fits the device's shared memory");
+
+  std::set<int64_t> fileEnds = {kAllTokens};
+  for (MatmulOp op : matmuls)
+    for (const ScheduleFile::Range &range : getRanges(file, op))
+      fileEnds.insert(range.maxTokens);
+
+  SmallVector<Regime> regimes;
+  int64_t start = 1;
+  for (int64_t end : fileEnds) {
+    llvm::Expected<Lineup> lineup = readLineup(matmuls, file, device, end);
+    if (!lineup)
+      return lineup.takeError();
+    const Choice *given =
+        llvm::find_if(*lineup, [](Choice choice) { return choice.schedule; });
+    if (given == lineup->end()) {
+      for (size_t index = findRange(usual, start);
+           index <= findRange(usual, end); ++index)
+        regimes.push_back(
+            {std::min(end, usual[index].maxTokens), usual[index].choices});
+    } else {
+      if (llvm::Error error = selector.complete(*lineup, given->schedule, end))
+        return moe::makeFileError(file.path, "{0}",
+                                  llvm::toString(std::move(error)));
+      regimes.push_back({end, *lineup});
+    }
+    start = end + (end != kAllTokens);
+  }
+  return regimes;
 }

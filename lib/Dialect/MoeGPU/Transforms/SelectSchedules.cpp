@@ -1,10 +1,14 @@
-//===- SelectSchedules.cpp - A schedule for each range of row counts ------===//
+//===- SelectSchedules.cpp - A schedule for each range of token counts ----===//
 
 #include "ScheduleRules.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
 #include "moe/Dialect/MoeGPU/Utils/KernelBuilder.h"
+#include "moe/Support/Files.h"
+#include "llvm/ADT/StringExtras.h"
+
+#include <set>
 
 namespace mlir::moegpu {
 #define GEN_PASS_DEF_SELECTSCHEDULESPASS
@@ -25,76 +29,59 @@ static void copyRowsFirst(MatmulOp op) {
   op.getSourcesMutable().clear();
 }
 
-/// Inserts a copy of `op`, the `index`-th matmul, for each regime.
-static void emitVersions(KernelBuilder &b, MatmulOp op, size_t index,
+/// Returns the regimes of the `index`-th matmul alone, equal neighbours joined.
+static SmallVector<Regime> project(ArrayRef<Regime> regimes, size_t index) {
+  SmallVector<Regime> own;
+  for (const Regime &regime : regimes) {
+    Choice choice = regime.choices[index];
+    if (!own.empty() && own.back().choices.front() == choice)
+      own.pop_back();
+    own.push_back({regime.maxTokens, {choice}});
+  }
+  return own;
+}
+
+/// Inserts a copy of `op` for each of its own regimes.
+static void emitVersions(KernelBuilder &b, MatmulOp op,
                          ArrayRef<Regime> regimes) {
   auto emitFirst = [&] {
+    Choice choice = regimes.front().choices.front();
     auto version = cast<MatmulOp>(b.clone(*op));
-    version.setScheduleAttr(regimes.front().schedules[index]);
-    if (prefersCopiedRows(version))
+    version.setScheduleAttr(choice.schedule);
+    if (choice.copiesRows)
       copyRowsFirst(version);
   };
   if (regimes.size() == 1)
     return emitFirst();
-  b.when(b.rowCount(op.getOutput()) <= regimes.front().maxRows, emitFirst,
-         [&] { emitVersions(b, op, index, regimes.drop_front()); });
+  int64_t maxRows = regimes.front().maxTokens * MatmulProblem(op).rowsPerToken;
+  b.when(b.rowCount(op.getOutput()) <= maxRows, emitFirst,
+         [&] { emitVersions(b, op, regimes.drop_front()); });
 }
 
-static SmallVector<Regime> schedule(ArrayRef<MatmulOp> matmuls) {
-  if (llvm::all_of(matmuls, [](MatmulOp op) { return op.getScheduleAttr(); }))
-    return {Regime{0, llvm::map_to_vector(matmuls, [](MatmulOp op) {
-                     return op.getScheduleAttr();
-                   })}};
-  SmallVector<Regime> regimes = chooseRegimes(matmuls);
-  for (size_t index = 0; index < matmuls.size(); ++index) {
-    MatmulOp op = matmuls[index];
-    KernelBuilder b(op.getLoc(), op);
-    emitVersions(b, op, index, regimes);
-    op.erase();
-  }
-  return regimes;
-}
-
-/// Schedules the matmuls of the plan that `op` makes.
+/// Tells the plan that `op` makes which tiles to cut.
 template <typename OpT>
-static LogicalResult schedulePlan(OpT op) {
-  SmallVector<MatmulOp> matmuls;
-  op->getBlock()->walk([&](MatmulOp matmul) {
-    if (matmul.getTiles() == op.getTiles())
-      matmuls.push_back(matmul);
-  });
+static LogicalResult setTileRows(OpT op, ArrayRef<Regime> regimes) {
   KernelBuilder b(op.getLoc(), op);
-  if (matmuls.empty()) {
-    op.getTileRowsMutable().assign(
-        {b.i32(kMmaMaxRows), b.i32(kMinTileRows), b.i32(1)});
-    return success();
-  }
-
-  // A counter serves one launch, so not a matmul that a loop may repeat.
-  int counter = 1;
-  for (MatmulOp matmul : matmuls)
-    if (matmul->getBlock() == op->getBlock() && counter < kTileWidth)
-      matmul.setCounter(counter++);
-
   Value rows, step, multiple;
-  SmallVector<Regime> regimes = schedule(matmuls);
   for (const Regime &regime : llvm::reverse(regimes)) {
-    ScheduleAttr first = regime.schedules.front();
-    for (ScheduleAttr other : regime.schedules)
-      if (other.getRows() != first.getRows())
+    ScheduleAttr first = regime.choices.front().schedule;
+    bool paired = false;
+    for (Choice choice : regime.choices) {
+      if (choice.schedule.getRows() != first.getRows())
         return op.emitOpError() << "cannot cut tiles of " << first.getRows()
                                 << " rows for one matmul and of "
-                                << other.getRows() << " for another";
-    Int applies = b.rowCount(op.getSources()) <= regime.maxRows;
+                                << choice.schedule.getRows() << " for another";
+      paired |= choice.schedule.getPaired();
+    }
     auto choose = [&](int value, Value otherwise) {
-      return otherwise ? applies.select(b.i32(value), b(otherwise))
-                       : b.i32(value);
+      if (!otherwise)
+        return b.i32(value);
+      int64_t maxRows = regime.maxTokens * moe::getWidth(op.getPositions());
+      return (b.rowCount(op.getSources()) <= maxRows)
+          .select(b.i32(value), b(otherwise));
     };
     rows = choose(first.getRows(), rows);
     step = choose(first.getStep(), step);
-    bool paired = llvm::any_of(regime.schedules, [](ScheduleAttr schedule) {
-      return schedule.getPaired();
-    });
     multiple = choose(paired ? 2 : 1, multiple);
   }
   op.getTileRowsMutable().assign({rows, step, multiple});
@@ -104,6 +91,14 @@ static LogicalResult schedulePlan(OpT op) {
 namespace {
 struct SelectSchedulesPass
     : moegpu::impl::SelectSchedulesPassBase<SelectSchedulesPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(run()))
+      signalPassFailure();
+  }
+
+private:
   /// Returns the ops of one kind that are on buffers.
   template <typename OpT>
   SmallVector<OpT> collect() {
@@ -115,19 +110,116 @@ struct SelectSchedulesPass
     return ops;
   }
 
-  template <typename OpT>
-  void schedulePlans() {
-    for (OpT op : collect<OpT>())
-      if (op.getTileRows().empty() && failed(schedulePlan(op)))
-        signalPassFailure();
+  LogicalResult report(llvm::Error error) {
+    return emitError(UnknownLoc::get(&getContext()))
+           << llvm::toString(std::move(error));
   }
 
-  void runOnOperation() override {
-    for (MatmulOp op : collect<MatmulOp>())
-      if (!op.getTiles())
-        schedule(op);
-    schedulePlans<OrderOp>();
-    schedulePlans<RouteAndOrderOp>();
-  }
+  LogicalResult run();
+  LogicalResult readOptions();
+  FailureOr<SmallVector<Regime>> schedule(ArrayRef<MatmulOp> matmuls);
+  template <typename OpT>
+  LogicalResult schedulePlans();
+
+  Device target;
+  ScheduleFile given, chosen;
 };
 } // namespace
+
+LogicalResult SelectSchedulesPass::readOptions() {
+  FailureOr<Device> parsed =
+      Device::parse(device, UnknownLoc::get(&getContext()));
+  if (failed(parsed))
+    return failure();
+  target = *parsed;
+  if (scheduleFile.empty())
+    return success();
+  if (llvm::Error error = ScheduleFile::read(scheduleFile).moveInto(given))
+    return report(std::move(error));
+
+  std::set<std::string> names;
+  for (MatmulOp op : collect<MatmulOp>())
+    names.insert(getMatmulName(op));
+  // A function without matmuls, such as the one that prepares, is not meant.
+  for (const auto &[name, ranges] : given.matmuls)
+    if (!names.empty() && !names.count(name))
+      return report(moe::makeFileError(
+          given.path, "names the matmul '{0}', but the layer's are {1}", name,
+          llvm::join(names, ", ")));
+  return success();
+}
+
+FailureOr<SmallVector<Regime>>
+SelectSchedulesPass::schedule(ArrayRef<MatmulOp> matmuls) {
+  SmallVector<Regime> regimes;
+  if (llvm::all_of(matmuls, [&](MatmulOp op) {
+        return op.getScheduleAttr() && !given.matmuls.count(getMatmulName(op));
+      })) {
+    Regime &only = regimes.emplace_back(Regime{kAllTokens, {}});
+    for (MatmulOp op : matmuls)
+      only.choices.push_back({op.getScheduleAttr()});
+  } else if (llvm::Error error =
+                 chooseRegimes(matmuls, given, target).moveInto(regimes)) {
+    return report(std::move(error));
+  }
+
+  for (size_t index = 0; index < matmuls.size(); ++index) {
+    MatmulOp op = matmuls[index];
+    SmallVector<Regime> own = project(regimes, index);
+    chosen.matmuls[getMatmulName(op)] =
+        llvm::map_to_vector<0>(own, [](const Regime &regime) {
+          return ScheduleFile::Range{regime.maxTokens,
+                                     Draft::from(regime.choices.front())};
+        });
+    KernelBuilder b(op.getLoc(), op);
+    emitVersions(b, op, own);
+    op.erase();
+  }
+  return regimes;
+}
+
+template <typename OpT>
+LogicalResult SelectSchedulesPass::schedulePlans() {
+  for (OpT op : collect<OpT>()) {
+    if (!op.getTileRows().empty())
+      continue;
+    SmallVector<MatmulOp> matmuls;
+    op->getBlock()->walk([&](MatmulOp matmul) {
+      if (matmul.getTiles() == op.getTiles())
+        matmuls.push_back(matmul);
+    });
+    if (matmuls.empty()) {
+      KernelBuilder b(op.getLoc(), op);
+      op.getTileRowsMutable().assign(
+          {b.i32(kMmaMaxRows), b.i32(kMinTileRows), b.i32(1)});
+      continue;
+    }
+
+    // A counter serves one launch, so not a matmul that a loop may repeat.
+    int counter = 1;
+    for (MatmulOp matmul : matmuls)
+      if (matmul->getBlock() == op->getBlock() && counter < kTileWidth)
+        matmul.setCounter(counter++);
+
+    FailureOr<SmallVector<Regime>> regimes = schedule(matmuls);
+    if (failed(regimes) || failed(setTileRows(op, *regimes)))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult SelectSchedulesPass::run() {
+  chosen = {};
+  if (failed(readOptions()))
+    return failure();
+  for (MatmulOp op : collect<MatmulOp>())
+    if (!op.getTiles() && failed(schedule(op)))
+      return failure();
+  if (failed(schedulePlans<OrderOp>()) ||
+      failed(schedulePlans<RouteAndOrderOp>()))
+    return failure();
+  if (record)
+    getOperation()->setAttr(kRecordedSchedulesAttr,
+                            StringAttr::get(&getContext(), chosen.print()));
+  return success();
+}

@@ -49,12 +49,21 @@ def OverlapLaunchesPass : Pass<"moe-gpu-overlap-launches", "func::FuncOp"> {
 }
 
 def SelectSchedulesPass : Pass<"moe-gpu-select-schedules", "func::FuncOp"> {
-  let summary = "Gives each matmul a schedule for each range of row counts";
+  let summary = "Gives each matmul a schedule for each range of token counts";
   let description = [{
     Replaces a matmul on buffers by a chain of `scf.if` on its row count, with a
     scheduled copy in each branch, and tells its plan which tiles to cut. The
-    matmuls of a plan keep their schedules if they all have one already.
+    matmuls of a plan keep their schedules if they all have one already. What
+    a schedule file leaves open is chosen by a cost model.
   }];
+  let options = [
+    Option<"scheduleFile", "schedule", "std::string", "\"\"",
+           "A file of schedules to use">,
+    Option<"device", "device", "std::string", "\"\"",
+           "How the GPU differs from an H100 SXM, as name=value,...">,
+    Option<"record", "record", "bool", "false",
+           "Keep the choices, as a file's text, in moe_gpu.schedules">
+  ];
   let dependentDialects = [
     "arith::ArithDialect", "memref::MemRefDialect", "scf::SCFDialect"
   ];

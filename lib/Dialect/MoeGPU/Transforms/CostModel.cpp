@@ -1,0 +1,244 @@
+//===- CostModel.cpp - How long a matmul takes ----------------------------===//
+//
+// A matmul waits for memory, or for the multiprocessors to get through their
+// tiles. A tile in turn waits for the tensor cores, for L2, or for its ring.
+// The constants are fitted to benchmarks/results/h100.csv.
+//
+//===----------------------------------------------------------------------===//
+
+#include "moe/Dialect/MoeGPU/Transforms/CostModel.h"
+
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::moegpu;
+
+constexpr double kLaunchSeconds = 1.9e-6;
+/// From a stage's release to its being full again, while memory is busy.
+constexpr double kRefillSeconds = 2.2e-6;
+/// What a lone block's loads pause for between tiles.
+constexpr double kTileChangeSeconds = 85e-9;
+/// For a multiprocessor to take one sum through the body and store it.
+constexpr double kStoreSeconds = 62e-12;
+/// What gathering adds to the tensor cores' time.
+constexpr double kGatherOverhead = 0.08;
+/// What each contiguous piece of weights costs memory, beyond its own bytes.
+constexpr double kPieceOverheadBytes = 3;
+/// The share of streamed weights that have left L2 when they are read again.
+constexpr double kStreamingMisses = 0.2;
+/// The share of a tile's time for which the last ones leave the GPU idle.
+constexpr double kTailTiles = 0.15;
+
+//===----------------------------------------------------------------------===//
+// The device
+//===----------------------------------------------------------------------===//
+
+FailureOr<Device> Device::parse(StringRef text, Location loc) {
+  struct Property {
+    StringRef name;
+    double Device::*field;
+    double unit, least, most;
+  };
+  static constexpr Property kProperties[] = {
+      {"multiprocessors", &Device::multiprocessors, 1, 1, 1e4},
+      {"bandwidth", &Device::bandwidth, 1e9, 1, 1e6},
+      {"l2-bandwidth", &Device::l2Bandwidth, 1e9, 1, 1e6},
+      {"tensor-rate", &Device::tensorRate, 1e12, 1, 1e6},
+      {"shared-memory", &Device::sharedBytes, 1024, 64,
+       kMaxSharedBytes / 1024.0}};
+
+  Device device;
+  SmallVector<StringRef> settings;
+  text.split(settings, ',', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
+  for (StringRef setting : settings) {
+    auto [name, number] = setting.split('=');
+    const Property *property =
+        llvm::find_if(kProperties, [name = name](const Property &property) {
+          return property.name == name;
+        });
+    if (property == std::end(kProperties))
+      return emitError(loc)
+             << "the device has no property '" << name << "', only "
+             << llvm::join(
+                    llvm::map_range(kProperties, [](auto p) { return p.name; }),
+                    ", ");
+    double value = 0;
+    if (number.getAsDouble(value) || std::isnan(value) ||
+        value < property->least || value > property->most)
+      return emitError(loc)
+             << "the device's " << name << " is '" << number
+             << "', but must be a number from " << std::lround(property->least)
+             << " to " << std::lround(property->most);
+    device.*property->field = value * property->unit;
+  }
+  return device;
+}
+
+//===----------------------------------------------------------------------===//
+// The problem
+//===----------------------------------------------------------------------===//
+
+/// The bytes along the last dimension.
+static double getRowBytes(Value buffer) {
+  return static_cast<double>(moe::getWidth(buffer)) *
+         getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
+}
+
+MatmulProblem::MatmulProblem(MatmulOp op)
+    : depth(moe::getWidth(op.getInput())),
+      weightRows(moe::getWidth(op.getOutput()) * (op.getGating() ? 2 : 1)),
+      grouped(op.getTiles()), gathers(op.getSources()),
+      weightBytes(getRowBytes(op.getWeights()) / depth),
+      inputBytes(getRowBytes(op.getInput()) / depth),
+      outputRowBytes(getRowBytes(op.getOutput())),
+      tensorSpeedup(kElementBytes / inputBytes) {
+  if (!grouped)
+    return;
+  experts = op.getWeights().getType().getDimSize(0);
+  for (Operation *user : op.getTiles().getUsers())
+    TypeSwitch<Operation *>(user).Case<OrderOp, RouteAndOrderOp>(
+        [&](auto plan) { rowsPerToken = moe::getWidth(plan.getPositions()); });
+  // Under expert parallelism, the other rows belong to other ranks' experts.
+  moe::MeshAttr mesh = moe::MeshAttr::lookup(op);
+  double allExperts = experts * (mesh ? mesh.getEp() : 1);
+  chance = std::min(1.0, rowsPerToken / allExperts);
+}
+
+double MatmulProblem::countWeightBytes(int64_t tokens) const {
+  double hit = experts * (1 - std::pow(1 - chance, tokens));
+  return hit * weightRows * depth * weightBytes;
+}
+
+double MatmulProblem::getTensorSeconds(int64_t tokens,
+                                       const Device &device) const {
+  double rows = tokens * chance * experts;
+  return 2 * rows * weightRows * depth / (device.tensorRate * tensorSpeedup);
+}
+
+//===----------------------------------------------------------------------===//
+// The estimate
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// What the plan is expected to hold, over all experts.
+struct RowTiles {
+  double experts = 0;
+  double tiles = 0;
+  double rows = 0;
+  /// The rows that the tensor cores multiply, ragged ends rounded up.
+  double paddedRows = 0;
+};
+} // namespace
+
+/// An expert's rows are binomially distributed. Their scatter is what makes
+/// some experts take one tile more than the mean would.
+static RowTiles cutRows(const MatmulProblem &problem, double tokens,
+                        ScheduleAttr schedule) {
+  RowTiles result;
+  double cluster = schedule.getRowTilesPerCluster(), step = schedule.getStep();
+  double clusterRows = schedule.getRows() * cluster;
+  auto add = [&](double experts, double rows) {
+    double tiles = std::ceil(rows / clusterRows) * cluster;
+    result.experts += experts;
+    result.tiles += experts * tiles;
+    result.rows += experts * rows;
+    result.paddedRows +=
+        experts * std::max(std::ceil(rows / step), tiles) * step;
+  };
+  double chance = problem.chance, mean = tokens * chance;
+  if (chance == 1) {
+    add(problem.experts, tokens);
+    return result;
+  }
+  double reach = 4 * std::sqrt(mean);
+  int64_t first = std::max(1.0, mean - reach);
+  int64_t last = std::min(tokens, mean + reach + 4);
+  int64_t stride = (1 + (last - first) / 64) | 1;
+  for (int64_t rows = first; rows <= last; rows += stride) {
+    double logOdds = std::lgamma(tokens + 1) - std::lgamma(rows + 1) -
+                     std::lgamma(tokens - rows + 1) + rows * std::log(chance) +
+                     (tokens - rows) * std::log1p(-chance);
+    add(std::exp(logOdds) * stride * problem.experts, rows);
+  }
+  return result;
+}
+
+/// The time of two things that overlap: the longer one's, and up to 15% more
+/// where they are alike, as each then stalls the other at times.
+static double overlap(double a, double b) {
+  constexpr double kSharpness = 5;
+  return std::pow(std::pow(a, kSharpness) + std::pow(b, kSharpness),
+                  1 / kSharpness);
+}
+
+/// The time for which the mean tile occupies a multiprocessor.
+static double estimateTile(const MatmulProblem &problem, const RowTiles &cut,
+                           Choice choice, const Device &device) {
+  ScheduleAttr schedule = choice.schedule;
+  double rows = cut.rows / cut.tiles, padded = cut.paddedRows / cut.tiles;
+  double weightRows = schedule.getWeightRows(), depth = problem.depth;
+
+  // A narrow mma waits for shared memory to deliver its weights.
+  double mmaRows = std::max(padded, (kMmaWeightRows + padded) / 2);
+  double multiply = 2 * mmaRows * weightRows * depth * device.multiprocessors /
+                    (device.tensorRate * problem.tensorSpeedup);
+  if (problem.gathers && !choice.copiesRows)
+    multiply *= 1 + kGatherOverhead;
+
+  double bytesPerColumn =
+      weightRows * problem.weightBytes / schedule.getRowTilesPerCluster() +
+      rows * problem.inputBytes / schedule.getColumnTilesPerCluster();
+  double load =
+      bytesPerColumn * depth * device.multiprocessors / device.l2Bandwidth;
+  double refill = std::ceil(depth / schedule.getDepth()) * kRefillSeconds /
+                  (schedule.getStages() * schedule.getBlocks());
+  double loop = overlap(multiply, overlap(load, refill));
+
+  double store = rows * weightRows * kStoreSeconds;
+  bool hidesStores = schedule.getAlternate() || schedule.getBlocks() > 1;
+  return hidesStores ? overlap(loop, store) : loop + store;
+}
+
+double MatmulProblem::estimateSeconds(int64_t tokens, Choice choice,
+                                      const Device &device) const {
+  ScheduleAttr schedule = choice.schedule;
+  RowTiles cut = cutRows(*this, tokens, schedule);
+  int twins = schedule.getColumnTilesPerCluster();
+  double columnTiles =
+      llvm::divideCeilSigned(weightRows, schedule.getWeightRows() * twins) *
+      twins;
+  double waves = cut.tiles * columnTiles / device.multiprocessors;
+  // Equal tiles leave a last wave partly idle, whereas unequal ones even out.
+  if (!grouped && waves > 1)
+    waves = std::ceil(waves);
+  double tile = estimateTile(*this, cut, choice, device);
+
+  double reads = cut.experts;
+  if (schedule.getStreaming())
+    reads += kStreamingMisses *
+             (cut.tiles / schedule.getRowTilesPerCluster() - cut.experts);
+  double weightRowBytes =
+      depth * (weightBytes + kPieceOverheadBytes / schedule.getDepth());
+  double inputRowBytes = depth * inputBytes;
+  double inputRows = gathers && !choice.copiesRows
+                         ? std::min<double>(tokens, cut.rows)
+                         : cut.rows;
+  double bytes = reads * weightRows * weightRowBytes +
+                 inputRows * inputRowBytes + cut.rows * outputRowBytes;
+
+  double seconds =
+      kLaunchSeconds +
+      overlap(bytes / device.bandwidth, std::max(1.0, waves) * tile) +
+      kTailTiles * std::min(1.0, waves) * tile;
+  if (schedule.getBlocks() == 1)
+    seconds += std::max(1.0, waves) * kTileChangeSeconds;
+  // A copy reads and writes each row, and leaves none of them in L2.
+  if (choice.copiesRows)
+    seconds += kLaunchSeconds +
+               3.0 * tokens * rowsPerToken * inputRowBytes / device.bandwidth;
+  return seconds;
+}

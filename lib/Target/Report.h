@@ -1,0 +1,19 @@
+//===- Report.h - What a library does at each token count -------*- C++ -*-===//
+
+#ifndef MOE_LIB_TARGET_REPORT_H
+#define MOE_LIB_TARGET_REPORT_H
+
+#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
+
+#include <string>
+
+namespace mlir::moe {
+
+/// Describes a module of scheduled kernel ops whose workspace is planned.
+/// `device` is as for --moe-gpu-select-schedules.
+FailureOr<std::string>
+printReport(ModuleOp module, const LayerSignature &signature, StringRef device);
+
+} // namespace mlir::moe
+
+#endif // MOE_LIB_TARGET_REPORT_H
