@@ -155,6 +155,10 @@ static void printEnum(raw_ostream &stream, const LayerSignature &signature,
     });
     stream << "]";
     for (SplitAttr split : tensor.splits) {
+      if (split.getOnce()) {
+        stream << ", zeros on all but the first rank of " << split.getAxis();
+        continue;
+      }
       stream << ", dimension " << split.getDim() << " cut from "
              << split.getSize() << " over " << split.getAxis();
       if (split.getParts() > 1)

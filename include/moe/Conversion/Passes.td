@@ -37,8 +37,8 @@ def ConvertLinalgToTasks : Pass<"convert-linalg-to-tasks"> {
 def ConvertLinalgToVector : Pass<"convert-linalg-to-vector"> {
   let summary = "Vectorises linalg ops on buffers for AVX2";
   let description = [{
-    A product with a transposed second operand becomes tiles of dot products,
-    each summed in one fixed order. Elementwise ops go through upstream's
+    A product becomes tiles of dot products, each summed in one fixed order. Its
+    body may decode the weights. Elementwise ops go through upstream's
     vectoriser. Other ops are left for `convert-linalg-to-loops`.
   }];
   let dependentDialects = [
@@ -78,8 +78,8 @@ def ConvertMoeToMoeGPUPass : Pass<"convert-moe-to-moe-gpu"> {
     padded with zeros where their rows are not aligned to 16 bytes.
   }];
   let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::moegpu::MoeGPUDialect",
-    "::mlir::tensor::TensorDialect"
+    "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::moegpu::MoeGPUDialect", "::mlir::tensor::TensorDialect"
   ];
 }
 

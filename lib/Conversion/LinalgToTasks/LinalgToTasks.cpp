@@ -78,7 +78,17 @@ static void merge(RewriterBase &rewriter, scf::ForallOp outer,
   dissolve(outer, merged.getTerminator(), indices.take_front(outer.getRank()));
 }
 
-static LogicalResult tileProduct(RewriterBase &rewriter, linalg::MatmulOp op) {
+/// Returns true if `op` folds several inputs into a matrix, along one loop.
+static bool isProduct(linalg::LinalgOp op) {
+  using utils::IteratorType;
+  return op.getNumDpsInputs() > 1 &&
+         op.getIteratorTypesArray() ==
+             SmallVector<IteratorType>{IteratorType::parallel,
+                                       IteratorType::parallel,
+                                       IteratorType::reduction};
+}
+
+static LogicalResult tileProduct(RewriterBase &rewriter, linalg::LinalgOp op) {
   if (!op->getParentOfType<scf::ForallOp>())
     return tile(rewriter, op, LoopType::ForallOp,
                 {kProductRows, kProductColumns});
@@ -130,9 +140,8 @@ struct ConvertLinalgToTasks
         ops.push_back(op);
     });
     for (linalg::LinalgOp op : ops) {
-      auto product = dyn_cast<linalg::MatmulOp>(*op);
-      if (failed(product ? tileProduct(rewriter, product)
-                         : tileRows(rewriter, op)))
+      if (failed(isProduct(op) ? tileProduct(rewriter, op)
+                               : tileRows(rewriter, op)))
         return signalPassFailure();
     }
   }

@@ -1,4 +1,5 @@
 moe_add_library(MoeLinalgToVector
   DotProducts.cpp
   LinalgToVector.cpp
+  ProductBody.cpp
   LINK MoeUtils)

@@ -1,7 +1,8 @@
 //===- DotProducts.cpp - The matrix product's inner kernel ----------------===//
 //
-// Both inputs run along K, so each element of the result is a dot product with
-// a vector of partial sums. A tile of them shares its loads. Every element is
+// Where the weights run along K, each element of the result is a dot product
+// with a vector of partial sums. Where they run along N, each lane is a dot
+// product of its own. A tile of vectors shares its loads. Every element is
 // summed in the same order whatever tile it falls in, which is what makes a
 // token's bits independent of its batch.
 //
@@ -9,63 +10,80 @@
 
 #include "DotProducts.h"
 
+#include "ProductBody.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "moe/Dialect/Moe/Utils/ScalarMath.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 
 using namespace mlir;
 using namespace mlir::moe;
 
+namespace {
+
 /// Tile sizes, each for what the one before leaves over. The largest tile's 12
 /// sums leave 4 of the 16 registers for operands.
-static constexpr int64_t kTileRows[] = {3, 2, 1};
-static constexpr int64_t kTileColumns[] = {4, 1};
-
-namespace {
+struct TileSizes {
+  SmallVector<int64_t> rows, columns;
+};
 
 class DotProductEmitter {
 public:
-  DotProductEmitter(OpBuilder &builder, linalg::MatmulOp op)
-      : b(op.getLoc(), builder), input(op.getInputs()[0]),
-        weights(op.getInputs()[1]), result(op.getOutputs()[0]),
-        depth(op.getStaticLoopRanges().back()),
-        sumType(VectorType::get(kLanes, b.getF32Type())) {}
+  DotProductEmitter(OpBuilder &builder, ProductBody &body)
+      : b(body.op.getLoc(), builder), body(body),
+        result(body.op.getDpsInits()[0]),
+        depth(body.op.getStaticLoopRanges().back()),
+        isAlongDepth(body.laneLoop == ProductBody::kDepth) {}
 
   void emit();
 
 private:
-  /// The indices of a tile's elements. Its sums are listed column by column.
+  /// The first indices of a tile's vectors, which are listed column by column.
   struct Tile {
-    ValueRange rows, columns;
+    SmallVector<Value> rows, columns;
+    int64_t lanes;
   };
 
   Value index(int64_t value) {
     return arith::ConstantIndexOp::create(b, value);
   }
+  Value createZeros(int64_t lanes) {
+    return arith::ConstantOp::create(
+        b, b.getZeroAttr(VectorType::get(lanes, b.getF32Type())));
+  }
+  TileSizes getTileSizes();
   void forEachRun(Value count, ArrayRef<int64_t> lengths,
-                  function_ref<void(ValueRange)> body);
-  Value load(Value matrix, Value row, Value k, int64_t count);
-  SmallVector<Value> accumulate(Tile tile, ValueRange sums, Value k,
-                                int64_t count);
-  SmallVector<Value> getColumnsToPrefetch(Tile tile);
+                  function_ref<void(ValueRange)> emitRun);
+  SmallVector<Value> accumulate(const Tile &tile, SmallVector<Value> sums,
+                                Value k, int64_t lanes);
+  SmallVector<Value> getColumnsToPrefetch(const Tile &tile);
   Value addLanes(Value sums);
-  void emitTile(Tile tile);
+  void addToResult(Value sums, ValueRange indices);
+  void emitTile(const Tile &tile);
 
   ImplicitLocOpBuilder b;
-  Value input, weights, result;
+  ProductBody &body;
+  Value result;
   int64_t depth;
-  VectorType sumType;
+  bool isAlongDepth;
 };
 
 } // namespace
 
+TileSizes DotProductEmitter::getTileSizes() {
+  if (!isAlongDepth)
+    return {{3, 2, 1}, {4 * kLanes, kLanes, 1}};
+  // A weight that takes work to decode should serve many rows.
+  if (getElementTypeOrSelf(body.weights).getIntOrFloatBitWidth() == 8)
+    return {{6, 3, 1}, {2, 1}};
+  return {{3, 2, 1}, {4, 1}};
+}
+
 /// Covers [0, count) with runs of consecutive indices, longest first.
 void DotProductEmitter::forEachRun(Value count, ArrayRef<int64_t> lengths,
-                                   function_ref<void(ValueRange)> body) {
+                                   function_ref<void(ValueRange)> emitRun) {
   Value begin = index(0);
   for (int64_t length : lengths) {
     Value step = index(length);
@@ -79,43 +97,52 @@ void DotProductEmitter::forEachRun(Value count, ArrayRef<int64_t> lengths,
     for (int64_t i = 0; i < length; ++i)
       run.push_back(
           b.createOrFold<arith::AddIOp>(loop.getInductionVar(), index(i)));
-    body(run);
+    emitRun(run);
     begin = end;
   }
 }
 
-/// Loads `count` elements as f32, with zeros in the remaining lanes.
-Value DotProductEmitter::load(Value matrix, Value row, Value k, int64_t count) {
-  auto type = VectorType::get(count, getElementTypeOrSelf(matrix));
-  Value values = vector::LoadOp::create(b, type, matrix, ValueRange{row, k});
-  values = convertFloat(b, values, b.getF32Type());
-  if (count == kLanes)
-    return values;
-  Value zeros = arith::ConstantOp::create(b, b.getZeroAttr(sumType));
-  return vector::InsertStridedSliceOp::create(
-      b, values, zeros, ArrayRef<int64_t>{0}, ArrayRef<int64_t>{1});
-}
-
-/// Adds the products of `count` elements from `k` on to `sums`.
-SmallVector<Value> DotProductEmitter::accumulate(Tile tile, ValueRange sums,
-                                                 Value k, int64_t count) {
-  SmallVector<Value> inputs, updated;
+/// Adds the products at `k` to the first `lanes` lanes of `sums`.
+SmallVector<Value> DotProductEmitter::accumulate(const Tile &tile,
+                                                 SmallVector<Value> sums,
+                                                 Value k, int64_t lanes) {
+  SmallVector<ProductBody::Point, 0> rows, columns;
   for (Value row : tile.rows)
-    inputs.push_back(load(input, row, k, count));
-  for (Value column : tile.columns) {
-    Value weight = load(weights, column, k, count);
-    for (Value value : inputs)
-      updated.push_back(
-          vector::FMAOp::create(b, value, weight, sums[updated.size()]));
+    rows.push_back({{row, nullptr, k}, lanes});
+  for (Value column : tile.columns)
+    columns.push_back({{nullptr, column, k}, lanes});
+  auto evaluate = [&](Value factor, ProductBody::Point &point) -> Value {
+    Value values = body.evaluate(b, factor, point);
+    if (lanes == tile.lanes)
+      return values;
+    return vector::InsertStridedSliceOp::create(
+        b, values, createZeros(tile.lanes), ArrayRef<int64_t>{0},
+        ArrayRef<int64_t>{1});
+  };
+
+  // The factors of the shorter side stay in registers.
+  bool holdsRows = rows.size() <= columns.size();
+  for (auto [rowFactor, columnFactor] : body.terms) {
+    SmallVector<Value> held;
+    for (ProductBody::Point &point : holdsRows ? rows : columns)
+      held.push_back(evaluate(holdsRows ? rowFactor : columnFactor, point));
+    for (auto [i, point] : llvm::enumerate(holdsRows ? columns : rows)) {
+      Value passing = evaluate(holdsRows ? columnFactor : rowFactor, point);
+      for (auto [j, value] : llvm::enumerate(held)) {
+        Value &sum =
+            sums[holdsRows ? i * rows.size() + j : j * rows.size() + i];
+        sum = vector::FMAOp::create(b, value, passing, sum);
+      }
+    }
   }
-  return updated;
+  return sums;
 }
 
 /// A tile of one row waits for memory, so it fetches the next run of weights.
-SmallVector<Value> DotProductEmitter::getColumnsToPrefetch(Tile tile) {
-  if (tile.rows.size() > 1)
+SmallVector<Value> DotProductEmitter::getColumnsToPrefetch(const Tile &tile) {
+  if (tile.rows.size() > 1 || !isAlongDepth)
     return {};
-  Value count = b.createOrFold<memref::DimOp>(weights, 0);
+  Value count = b.createOrFold<memref::DimOp>(body.weights, 0);
   Value last = b.createOrFold<arith::SubIOp>(count, index(1));
   return llvm::map_to_vector(tile.columns, [&](Value column) -> Value {
     Value next = arith::AddIOp::create(b, column, index(tile.columns.size()));
@@ -136,58 +163,65 @@ Value DotProductEmitter::addLanes(Value sums) {
   return vector::ExtractOp::create(b, sums, 0);
 }
 
-void DotProductEmitter::emitTile(Tile tile) {
-  Value zeros = arith::ConstantOp::create(b, b.getZeroAttr(sumType));
-  SmallVector<Value> sums(tile.rows.size() * tile.columns.size(), zeros);
+void DotProductEmitter::addToResult(Value sums, ValueRange indices) {
+  if (isAlongDepth) {
+    Value old = memref::LoadOp::create(b, result, indices);
+    Value total = arith::AddFOp::create(b, old, addLanes(sums));
+    memref::StoreOp::create(b, total, result, indices);
+    return;
+  }
+  Value old = vector::LoadOp::create(b, cast<VectorType>(sums.getType()),
+                                     result, indices);
+  vector::StoreOp::create(b, arith::AddFOp::create(b, old, sums), result,
+                          indices);
+}
+
+void DotProductEmitter::emitTile(const Tile &tile) {
+  SmallVector<Value> sums(tile.rows.size() * tile.columns.size(),
+                          createZeros(tile.lanes));
   SmallVector<Value> upcoming = getColumnsToPrefetch(tile);
-  int64_t tail = depth % kLanes;
-  Value begin = index(0), end = index(depth - tail), step = index(kLanes);
-  sums = scf::ForOp::create(
-             b, begin, end, step, sums,
-             [&](OpBuilder &, Location, Value k, ValueRange partial) {
-               for (Value column : upcoming)
-                 memref::PrefetchOp::create(
-                     b, weights, ValueRange{column, k}, /*isWrite=*/false,
-                     /*localityHint=*/2, /*isDataCache=*/true);
-               scf::YieldOp::create(b, accumulate(tile, partial, k, kLanes));
-             })
-             .getResults();
+  int64_t stride = isAlongDepth ? kLanes : 1, tail = depth % stride;
+  Value begin = index(0), end = index(depth - tail), step = index(stride);
+  auto emitStep = [&](OpBuilder &, Location, Value k, ValueRange partial) {
+    for (Value column : upcoming)
+      memref::PrefetchOp::create(b, body.weights, ValueRange{column, k},
+                                 /*isWrite=*/false, /*localityHint=*/2,
+                                 /*isDataCache=*/true);
+    scf::YieldOp::create(b, accumulate(tile, partial, k, tile.lanes));
+  };
+  sums = scf::ForOp::create(b, begin, end, step, sums, emitStep).getResults();
   if (tail != 0)
     sums = accumulate(tile, sums, end, tail);
 
   const Value *sum = sums.begin();
-  for (Value column : tile.columns) {
-    for (Value row : tile.rows) {
-      Value old = memref::LoadOp::create(b, result, ValueRange{row, column});
-      Value total = arith::AddFOp::create(b, old, addLanes(*sum++));
-      memref::StoreOp::create(b, total, result, ValueRange{row, column});
-    }
-  }
+  for (Value column : tile.columns)
+    for (Value row : tile.rows)
+      addToResult(*sum++, {row, column});
 }
 
 void DotProductEmitter::emit() {
   Value numRows = b.createOrFold<memref::DimOp>(result, 0);
   Value numColumns = b.createOrFold<memref::DimOp>(result, 1);
+  TileSizes sizes = getTileSizes();
   // A run of weights comes from memory once, and then serves every row.
-  forEachRun(numColumns, kTileColumns, [&](ValueRange columns) {
-    forEachRun(numRows, kTileRows,
-               [&](ValueRange rows) { emitTile({rows, columns}); });
+  forEachRun(numColumns, sizes.columns, [&](ValueRange columns) {
+    Tile tile = {{}, {}, isAlongDepth || columns.size() > 1 ? kLanes : 1};
+    for (size_t i = 0; i < columns.size(); i += isAlongDepth ? 1 : kLanes)
+      tile.columns.push_back(columns[i]);
+    forEachRun(numRows, sizes.rows, [&](ValueRange rows) {
+      tile.rows = rows;
+      emitTile(tile);
+    });
   });
 }
 
 LogicalResult moe::rewriteAsDotProducts(RewriterBase &rewriter,
-                                        linalg::MatmulTransposeBOp op) {
-  auto isStreamable = [](Value matrix) {
-    auto type = cast<MemRefType>(matrix.getType());
-    return type.isLastDimUnitStride() &&
-           isa<BFloat16Type, Float16Type, Float32Type>(type.getElementType());
-  };
-  if (!llvm::all_of(op.getInputs(), isStreamable) ||
-      !getElementTypeOrSelf(op.getOutputs()[0]).isF32() ||
-      ShapedType::isDynamic(op.getStaticLoopRanges().back()))
+                                        linalg::LinalgOp op) {
+  std::optional<ProductBody> body = ProductBody::match(op);
+  if (!body)
     return failure();
   rewriter.setInsertionPoint(op);
-  DotProductEmitter(rewriter, op).emit();
+  DotProductEmitter(rewriter, *body).emit();
   rewriter.eraseOp(op);
   return success();
 }

@@ -7,13 +7,8 @@
 
 namespace mlir::moe {
 
-/// The f32 values in an AVX2 register.
-constexpr int64_t kLanes = 8;
-
-/// Rewrites a product of buffers into vector ops, if both its inputs are
-/// contiguous along a static K and it sums in f32.
-LogicalResult rewriteAsDotProducts(RewriterBase &rewriter,
-                                   linalg::MatmulTransposeBOp op);
+/// Rewrites `op` into vector ops, if `ProductBody` matches it.
+LogicalResult rewriteAsDotProducts(RewriterBase &rewriter, linalg::LinalgOp op);
 
 } // namespace mlir::moe
 

@@ -1,6 +1,7 @@
 //===- LinalgToVector.cpp - Vectorises linalg ops on buffers --------------===//
 
 #include "DotProducts.h"
+#include "ProductBody.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -72,11 +73,9 @@ struct ConvertLinalgToVector
         ops.push_back(op);
     });
     IRRewriter rewriter(&getContext());
-    for (linalg::LinalgOp op : ops) {
-      auto product = dyn_cast<linalg::MatmulTransposeBOp>(*op);
-      if (!product || failed(rewriteAsDotProducts(rewriter, product)))
+    for (linalg::LinalgOp op : ops)
+      if (failed(rewriteAsDotProducts(rewriter, op)))
         vectorizeElementwise(rewriter, op);
-    }
 
     // A tile is one row high, so its vectors can be flat.
     RewritePatternSet patterns(&getContext());

@@ -87,6 +87,11 @@ Value moe::createReduction(ImplicitLocOpBuilder &b, Value input, Value output,
                        body);
 }
 
+Value moe::createContraction(ImplicitLocOpBuilder &b, ArrayRef<Indexed> inputs,
+                             Value output, ScalarFn body) {
+  return createGeneric(b, /*numLoops=*/3, inputs, output, body);
+}
+
 Value moe::createRounded(ImplicitLocOpBuilder &b, Value rows,
                          Type elementType) {
   if (getElementTypeOrSelf(rows) == elementType)
@@ -118,6 +123,16 @@ Slice Slice::rows(Value matrix, Value first, Value count) {
   Slice slice = at(matrix, first);
   slice.type = getTensorType(matrix);
   slice.sizes.front() = count;
+  return slice;
+}
+
+Slice Slice::columns(ImplicitLocOpBuilder &b, Value matrix, int64_t first,
+                     int64_t count, int64_t stride) {
+  Slice slice = rows(matrix, createIndex(b, 0), createRowCount(b, matrix));
+  slice.type = slice.type.clone({ShapedType::kDynamic, count});
+  slice.offsets.back() = b.getIndexAttr(first);
+  slice.sizes.back() = b.getIndexAttr(count);
+  slice.strides.back() = b.getIndexAttr(stride);
   return slice;
 }
 

@@ -43,16 +43,25 @@ Value createMap(ImplicitLocOpBuilder &b, ArrayRef<Indexed> inputs, Value output,
 Value createReduction(ImplicitLocOpBuilder &b, Value input, Value output,
                       ScalarFn body);
 
+/// Folds into the matrix `output`, over loops for its rows, its columns and the
+/// depth of `inputs`.
+Value createContraction(ImplicitLocOpBuilder &b, ArrayRef<Indexed> inputs,
+                        Value output, ScalarFn body);
+
 /// Converts a matrix of rows to `elementType`, unless it has that type.
 Value createRounded(ImplicitLocOpBuilder &b, Value rows, Type elementType);
 
-/// A part of a tensor, with unit strides.
+/// A part of a tensor.
 struct Slice {
   /// Returns `tensor[indices..., :, ...]`, without the indexed dimensions.
   static Slice at(Value tensor, ValueRange indices);
 
   /// Returns `matrix[first : first + count, :]`.
   static Slice rows(Value matrix, Value first, Value count);
+
+  /// Returns `count` columns of `matrix`, `stride` apart from `first` on.
+  static Slice columns(ImplicitLocOpBuilder &b, Value matrix, int64_t first,
+                       int64_t count, int64_t stride);
 
   Value extract(ImplicitLocOpBuilder &b) const;
 

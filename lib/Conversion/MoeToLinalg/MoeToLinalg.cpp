@@ -2,6 +2,7 @@
 
 #include "Builders.h"
 #include "Plan.h"
+#include "Product.h"
 #include "Route.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -16,6 +17,7 @@
 #include "moe/Conversion/Passes.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/Utils/ScalarMath.h"
+#include "moe/Dialect/Moe/Utils/Tables.h"
 
 namespace mlir::moe {
 #define GEN_PASS_DEF_CONVERTMOETOLINALG
@@ -37,9 +39,27 @@ static Replacements convert(ImplicitLocOpBuilder &b, RouteOp op) {
   return {{results[0]}, {results[1]}};
 }
 
-/// Copies each of `tokens` into the rows of its slots.
-static Value copyToRows(ImplicitLocOpBuilder &b, Value tokens,
-                        const Plan &plan) {
+static Replacements convert(ImplicitLocOpBuilder &b, LookupOp op) {
+  return {{createLookup(b, op.getTable(), op.getIndices())}};
+}
+
+/// Returns `value` in f32, times `weight` unless that is null.
+static Value weigh(ImplicitLocOpBuilder &b, Value value, Value weight) {
+  value = convertFloat(b, value, b.getF32Type());
+  return weight ? arith::MulFOp::create(b, weight, value) : value;
+}
+
+/// Returns the weight of a token and a slot, or null if there are no weights.
+static Value loadWeight(ImplicitLocOpBuilder &b, Value weights,
+                        ValueRange slot) {
+  return weights ? convertFloat(b, tensor::ExtractOp::create(b, weights, slot),
+                                b.getF32Type())
+                 : Value();
+}
+
+/// Copies each of `tokens` into the rows of its slots, times any `weights`.
+static Value copyToRows(ImplicitLocOpBuilder &b, Value tokens, const Plan &plan,
+                        Value weights = nullptr) {
   int64_t topK = getWidth(plan.rowOfSlot);
   Value numTokens = createRowCount(b, tokens);
   Value numRows = arith::MulIOp::create(b, numTokens, createIndex(b, topK));
@@ -50,15 +70,21 @@ static Value copyToRows(ImplicitLocOpBuilder &b, Value tokens,
         Value row = tensor::ExtractOp::create(b, plan.rowOfSlot, slot);
         return Slice::at(all, row);
       },
-      [&](Value row, ValueRange slot) {
+      [&](Value row, ValueRange slot) -> Value {
         Value token = Slice::at(tokens, slot.front()).extract(b);
-        return linalg::CopyOp::create(b, token, row).getResult(0);
+        Value weight = loadWeight(b, weights, slot);
+        if (!weight)
+          return linalg::CopyOp::create(b, token, row).getResult(0);
+        return createMap(b, {token}, row, [&](ValueRange in) {
+          return convertFloat(b, weigh(b, in[0], weight), in[0].getType());
+        });
       });
 }
 
 static Replacements convert(ImplicitLocOpBuilder &b, DispatchOp op) {
   Plan plan = Plan::create(b, op.getIds(), op.getPlan().getType());
-  return {{copyToRows(b, op.getInput(), plan)}, plan.getValues()};
+  return {{copyToRows(b, op.getInput(), plan, op.getWeights())},
+          plan.getValues()};
 }
 
 static Replacements convert(ImplicitLocOpBuilder &b, ReorderOp op,
@@ -80,20 +106,17 @@ static Replacements convert(ImplicitLocOpBuilder &b, ExpertCountsOp op,
 /// Adds the weighted row of `slot`, a token and a slot, to the vector `sum`.
 static Value addSlot(ImplicitLocOpBuilder &b, CombineOp op, const Plan &plan,
                      ValueRange slot, Value sum) {
-  Type f32 = b.getF32Type();
   Value lastExpert = createIndex(b, op.getPlan().getType().getNumExperts() - 1);
   Value heldRows = tensor::ExtractOp::create(b, plan.ends, lastExpert);
   Value row = tensor::ExtractOp::create(b, plan.rowOfSlot, slot);
   Value isHeld =
       arith::CmpIOp::create(b, arith::CmpIPredicate::ult, row, heldRows);
   auto add = [&](OpBuilder &, Location) {
-    Value weight = convertFloat(
-        b, tensor::ExtractOp::create(b, op.getWeights(), slot), f32);
+    Value weight = loadWeight(b, op.getWeights(), slot);
     Value values = Slice::at(op.getRows(), row).extract(b);
     scf::YieldOp::create(b, createMap(b, {values}, sum, [&](ValueRange in) {
-                           Value term = arith::MulFOp::create(
-                               b, weight, convertFloat(b, in[0], f32));
-                           return arith::AddFOp::create(b, in[1], term);
+                           return arith::AddFOp::create(
+                               b, in[1], weigh(b, in[0], weight));
                          }));
   };
   auto skip = [&](OpBuilder &, Location) { scf::YieldOp::create(b, sum); };
@@ -102,12 +125,12 @@ static Value addSlot(ImplicitLocOpBuilder &b, CombineOp op, const Plan &plan,
 
 static Replacements convert(ImplicitLocOpBuilder &b, CombineOp op,
                             const Plan &plan) {
-  Value weights = op.getWeights();
+  Value slots = plan.rowOfSlot;
   int64_t width = getWidth(op.getResult());
-  Value numTokens = createRowCount(b, weights);
-  Value topK = createIndex(b, getWidth(weights));
+  Value numTokens = createRowCount(b, slots);
+  Value topK = createIndex(b, getWidth(slots));
   Value sums = createForall(
-      b, {numTokens}, createEmptyRows(b, weights, width, b.getF32Type()),
+      b, {numTokens}, createEmptyRows(b, slots, width, b.getF32Type()),
       Slice::at, [&](Value empty, ValueRange token) {
         return createFor(b, topK, createZeroed(b, empty),
                          [&](Value slot, ValueRange sum) -> SmallVector<Value> {
@@ -120,7 +143,7 @@ static Replacements convert(ImplicitLocOpBuilder &b, CombineOp op,
   if (op.getScale().isExactlyValue(1))
     return {{createRounded(b, sums, resultType)}};
   Value scale = arith::ConstantOp::create(b, op.getScaleAttr());
-  return {{createMap(b, {sums}, createEmptyRows(b, weights, width, resultType),
+  return {{createMap(b, {sums}, createEmptyRows(b, slots, width, resultType),
                      [&](ValueRange in) {
                        Value scaled = arith::MulFOp::create(b, scale, in[0]);
                        return convertFloat(b, scaled, resultType);
@@ -131,45 +154,13 @@ static Replacements convert(ImplicitLocOpBuilder &b, CombineOp op,
 // Matrix products
 //===----------------------------------------------------------------------===//
 
-/// Returns `sums + input * transpose(weights)`.
-static Value addProduct(ImplicitLocOpBuilder &b, Value input, Value weights,
-                        Value sums) {
-  return linalg::MatmulTransposeBOp::create(b, b.getLoc(), sums.getType(),
-                                            {input, weights}, sums)
-      .getResult(0);
-}
-
-template <typename OpT>
-static Value createZeroSums(ImplicitLocOpBuilder &b, OpT op) {
-  return createZeroed(b, createEmptyRows(b, op.getInput(),
-                                         getWidth(op.getResult()),
-                                         b.getF32Type()));
-}
-
 static Replacements convert(ImplicitLocOpBuilder &b, MatmulOp op) {
-  Value sums =
-      addProduct(b, op.getInput(), op.getWeights(), createZeroSums(b, op));
-  return {{createRounded(b, sums, getElementTypeOrSelf(op.getResult()))}};
+  return {{createProduct(b, op, /*plan=*/nullptr)}};
 }
 
 static Replacements convert(ImplicitLocOpBuilder &b, ExpertMatmulOp op,
                             const Plan &plan) {
-  Value expert, first, count;
-  Value sums = createForall(
-      b, {plan.numBusyExperts}, createZeroSums(b, op),
-      [&](Value all, ValueRange index) {
-        expert = tensor::ExtractOp::create(b, plan.busyExperts, index);
-        count = tensor::ExtractOp::create(b, plan.counts, expert);
-        Value end = tensor::ExtractOp::create(b, plan.ends, expert);
-        first = arith::SubIOp::create(b, end, count);
-        return Slice::rows(all, first, count);
-      },
-      [&](Value zeros, ValueRange) {
-        Value input = Slice::rows(op.getInput(), first, count).extract(b);
-        Value weights = Slice::at(op.getWeights(), expert).extract(b);
-        return addProduct(b, input, weights, zeros);
-      });
-  return {{createRounded(b, sums, getElementTypeOrSelf(op.getResult()))}};
+  return {{createProduct(b, op, &plan)}};
 }
 
 //===----------------------------------------------------------------------===//
@@ -198,13 +189,11 @@ static Replacements convert(ImplicitLocOpBuilder &b, ActivationOp op) {
 
   int64_t width = getWidth(op.getResult());
   bool isStacked = op.getGating() == Gating::Stacked;
-  Slice half = Slice::rows(input, createIndex(b, 0), createRowCount(b, input));
-  half.type = half.type.clone({ShapedType::kDynamic, width});
-  half.sizes.back() = b.getIndexAttr(width);
-  half.strides.back() = b.getIndexAttr(isStacked ? 1 : 2);
-  Value gate = half.extract(b);
-  half.offsets.back() = b.getIndexAttr(isStacked ? width : 1);
-  return {{mapBody(b, op, {gate, half.extract(b)}, input)}};
+  int64_t stride = isStacked ? 1 : 2;
+  Value gate = Slice::columns(b, input, 0, width, stride).extract(b);
+  Value up =
+      Slice::columns(b, input, isStacked ? width : 1, width, stride).extract(b);
+  return {{mapBody(b, op, {gate, up}, input)}};
 }
 
 static Replacements convert(ImplicitLocOpBuilder &b, ElementwiseOp op) {
@@ -226,26 +215,6 @@ static Replacements convert(ImplicitLocOpBuilder &b, ElementwiseOp op) {
 //===----------------------------------------------------------------------===//
 // Pass
 //===----------------------------------------------------------------------===//
-
-static LogicalResult verifySupported(Operation *op) {
-  if (auto matmul = dyn_cast<moe::MatmulOpInterface>(op)) {
-    if (moe::FormatAttr format = matmul.getFormatAttr())
-      return op->emitOpError() << "cannot yet be lowered with " << format;
-    if (matmul.getBias() || matmul.getTransposed())
-      return op->emitOpError()
-             << "cannot yet be lowered with "
-             << (matmul.getBias() ? "a bias" : "transposed weights");
-  }
-  if (auto route = dyn_cast<moe::RouteOp>(op);
-      route && (route.getGiven() || route.getClamp() || route.getByLogits() ||
-                route.getScore() == moe::ScoreFunction::SqrtSoftplus))
-    return op->emitOpError() << "cannot yet be lowered with given, clamp, "
-                                "by_logits or sqrt_softplus";
-  if ((isa<moe::DispatchOp>(op) && op->getNumOperands() == 3) ||
-      (isa<moe::CombineOp>(op) && op->getNumOperands() == 2))
-    return op->emitOpError() << "cannot yet weight the experts' input";
-  return success();
-}
 
 namespace {
 
@@ -273,12 +242,6 @@ struct Convert : OpConversionPattern<OpT> {
 struct ConvertMoeToLinalg
     : moe::impl::ConvertMoeToLinalgBase<ConvertMoeToLinalg> {
   void runOnOperation() override {
-    if (getOperation()
-            ->walk(
-                [](Operation *op) { return WalkResult(verifySupported(op)); })
-            .wasInterrupted())
-      return signalPassFailure();
-
     TypeConverter types;
     types.addConversion([](Type type) { return type; });
     types.addConversion([](PlanType plan, SmallVectorImpl<Type> &results) {
@@ -298,8 +261,8 @@ struct ConvertMoeToLinalg
     RewritePatternSet patterns(&getContext());
     patterns.add<Convert<ActivationOp>, Convert<CombineOp>, Convert<DispatchOp>,
                  Convert<ElementwiseOp>, Convert<ExpertCountsOp>,
-                 Convert<ExpertMatmulOp>, Convert<MatmulOp>, Convert<ReorderOp>,
-                 Convert<RouteOp>>(types, &getContext());
+                 Convert<ExpertMatmulOp>, Convert<LookupOp>, Convert<MatmulOp>,
+                 Convert<ReorderOp>, Convert<RouteOp>>(types, &getContext());
     // A plan may pass through loops and calls.
     scf::populateSCFStructuralTypeConversions(types, patterns);
     populateFunctionOpInterfaceTypeConversionPattern<func::FuncOp>(patterns,

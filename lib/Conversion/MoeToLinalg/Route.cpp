@@ -14,6 +14,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "moe/Dialect/Moe/Utils/ScalarMath.h"
+#include "moe/Dialect/Moe/Utils/Tables.h"
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -86,13 +87,14 @@ static Value createRowSums(ImplicitLocOpBuilder &b, Value rows) {
   });
 }
 
-static Value createScores(ImplicitLocOpBuilder &b, RouteOp op) {
+static Value createScores(ImplicitLocOpBuilder &b, ScoreFunction function,
+                          Value logits) {
   Type f32 = b.getF32Type();
-  Value logits = createRounded(b, op.getLogits(), f32);
-  Value scores = createEmptyRows(b, logits, op.getNumExperts(), f32);
-  if (op.getScore() == ScoreFunction::Sigmoid)
-    return createMap(b, {logits}, scores,
-                     [&](ValueRange in) { return createSigmoid(b, in[0]); });
+  Value scores = createEmptyRows(b, logits, getWidth(logits), f32);
+  if (function != ScoreFunction::Softmax)
+    return createMap(b, {logits}, scores, [&](ValueRange in) {
+      return createScore(b, function, in[0]);
+    });
 
   Value lowest = createFilled(
       b, createEmptyRows(b, logits, {}, f32),
@@ -157,31 +159,51 @@ static Value keepBestGroups(ImplicitLocOpBuilder &b, Value ranks,
   return tensor::CollapseShapeOp::create(b, grouped, splitExperts);
 }
 
-SmallVector<Value> moe::createRouting(ImplicitLocOpBuilder &b, RouteOp op) {
-  Value scores = createScores(b, op);
-  Value ranks = createRanks(b, scores, op.getBias());
+static Value chooseIds(ImplicitLocOpBuilder &b, RouteOp op, Value keys) {
+  Type idType = getElementTypeOrSelf(op.getIds());
+  Value ids = createEmptyRows(b, keys, getWidth(op.getIds()), idType);
+  if (op.getGiven())
+    return createMap(b, {op.getGiven()}, ids, [&](ValueRange in) {
+      Value id = arith::IndexCastOp::create(b, b.getIndexType(), in[0]);
+      Value isValid = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, id,
+                                            createIndex(b, op.getNumExperts()));
+      id = arith::SelectOp::create(b, isValid, id, createIndex(b, -1));
+      return arith::IndexCastOp::create(b, idType, id);
+    });
+
+  Value ranks = createRanks(b, keys, op.getBias());
   if (op.getGroups())
     ranks = keepBestGroups(b, ranks, op.getGroupsAttr());
-  int64_t topK = getWidth(op.getIds());
-  Value chosen = createBestEntries(b, ranks, topK);
+  Value chosen = createBestEntries(b, ranks, getWidth(ids));
+  return createMap(b, {chosen}, ids, [&](ValueRange in) {
+    return arith::IndexCastOp::create(b, idType, createIndexOfEntry(b, in[0]));
+  });
+}
 
-  Type idType = getElementTypeOrSelf(op.getIds());
-  Value ids = createMap(b, {chosen}, createEmptyRows(b, scores, topK, idType),
-                        [&](ValueRange in) {
-                          return arith::IndexCastOp::create(
-                              b, idType, createIndexOfEntry(b, in[0]));
-                        });
-  Value weights = createMap(
-      b, {chosen}, createEmptyRows(b, scores, topK, b.getF32Type()),
-      [&](ValueRange in) {
-        Value token = linalg::IndexOp::create(b, 0);
-        Value expert = createIndexOfEntry(b, in[0]);
-        return tensor::ExtractOp::create(b, scores, ValueRange{token, expert});
-      });
+/// Returns what `values` holds for each slot's expert, or 0 for an id of -1.
+static Value gatherSlots(ImplicitLocOpBuilder &b, Value values, Value ids) {
+  Value slots = createEmptyRows(b, values, getWidth(ids), b.getF32Type());
+  return createMap(b, {ids}, slots, [&](ValueRange in) {
+    Value expert = arith::IndexCastOp::create(b, b.getIndexType(), in[0]);
+    return createCheckedExtract(b, values,
+                                {linalg::IndexOp::create(b, 0), expert},
+                                /*dim=*/1, b.getF32FloatAttr(0));
+  });
+}
+
+SmallVector<Value> moe::createRouting(ImplicitLocOpBuilder &b, RouteOp op) {
+  Value values = createRounded(b, op.getLogits(), b.getF32Type());
+  if (!op.getByLogits())
+    values = createScores(b, op.getScore(), values);
+  Value ids = chooseIds(b, op, values);
+  Value weights = gatherSlots(b, values, ids);
+  if (op.getByLogits())
+    weights = createScores(b, op.getScore(), weights);
   if (std::optional<APFloat> epsilon = op.getRenormalize())
     weights =
         createMap(b, {createRowSums(b, weights)}, weights, [&](ValueRange in) {
-          return createRenormalized(b, in[1], in[0], epsilon->convertToFloat());
+          return createRenormalized(b, in[1], in[0], epsilon->convertToFloat(),
+                                    op.getClamp());
         });
   return {ids, weights};
 }

@@ -1,10 +1,12 @@
 //===- MoeToMoeGPU.cpp - From moe ops to kernel ops -----------------------===//
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/DialectConversion.h"
 #include "moe/Conversion/Passes.h"
+#include "moe/Dialect/Moe/Utils/Tables.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "moe/Dialect/MoeGPU/Utils/KernelBuilder.h"
 
@@ -29,6 +31,11 @@ static SmallVector<Type> getPlanTypes(moe::PlanType plan) {
           RankedTensorType::get(dynamic, i32),
           RankedTensorType::get({dynamic, moegpu::kTileWidth}, i32),
           RankedTensorType::get(plan.getNumExperts(), i32)};
+}
+
+/// Returns what an optional operand has become, or null.
+static Value getOptional(ValueRange converted) {
+  return converted.empty() ? Value() : converted.front();
 }
 
 /// Asks the destination rather than the result, which fusion may remove.
@@ -100,13 +107,22 @@ void Conversion<moe::RouteOp>::convert(moe::RouteOp op, Adaptor adaptor,
                                        KernelBuilder &b,
                                        ConversionPatternRewriter &rewriter) {
   Value logits = adaptor.getLogits().front();
-  Value bias = op.getBias() ? adaptor.getBias().front() : Value();
   Value ids = createEmptyLike(b, op.getIds().getType(), logits);
   Value weights = createEmptyLike(b, op.getWeights().getType(), logits);
   rewriter.replaceOpWithNewOp<moegpu::RouteOp>(
-      op, op.getResultTypes(), logits, bias, ids, weights,
+      op, op.getResultTypes(), logits, getOptional(adaptor.getBias()),
+      getOptional(adaptor.getGiven()), ids, weights,
       b.getAttr<moegpu::RoutingAttr>(op.getScore(), op.getGroupsAttr(),
-                                     op.getRenormalizeAttr()));
+                                     op.getRenormalizeAttr(), op.getClamp(),
+                                     op.getByLogits()));
+}
+
+template <>
+void Conversion<moe::LookupOp>::convert(moe::LookupOp op, Adaptor adaptor,
+                                        KernelBuilder &b,
+                                        ConversionPatternRewriter &rewriter) {
+  rewriter.replaceOp(op, moe::createLookup(b, adaptor.getTable().front(),
+                                           adaptor.getIndices().front()));
 }
 
 template <>
@@ -134,10 +150,14 @@ void Conversion<moe::DispatchOp>::convert(moe::DispatchOp op, Adaptor adaptor,
                          .take_front(kNumPlanParts);
 
   Type type = op.getRows().getType();
-  auto copy =
-      moegpu::CopyOp::create(b, type, adaptor.getInput().front(),
-                             parts[kSources], createEmpty(b, type, rows));
-  rewriter.replaceOpWithMultiple(op, {copy.getResults(), parts});
+  Value input = adaptor.getInput().front(), output = createEmpty(b, type, rows);
+  Operation *copy;
+  if (Value weights = getOptional(adaptor.getWeights()))
+    copy = moegpu::ScatterOp::create(b, type, input, parts[kPositions], weights,
+                                     output);
+  else
+    copy = moegpu::CopyOp::create(b, type, input, parts[kSources], output);
+  rewriter.replaceOpWithMultiple(op, {copy->getResults(), parts});
 }
 
 template <>
@@ -164,7 +184,7 @@ void Conversion<moe::CombineOp>::convert(moe::CombineOp op, Adaptor adaptor,
   Value positions = adaptor.getPlan()[kPositions];
   auto combine = moegpu::CombineOp::create(
       b, op.getType(), adaptor.getRows().front(), positions,
-      adaptor.getWeights().front(), ValueRange(),
+      getOptional(adaptor.getWeights()), ValueRange(),
       createEmptyLike(b, op.getType(), positions));
   addScalingBody(b, combine, op.getScale().convertToFloat());
   rewriter.replaceOp(op, combine);
@@ -241,14 +261,6 @@ static LogicalResult verifySupported(Operation *op) {
              << "cannot yet be lowered with "
              << (matmul.getBias() ? "a bias" : "transposed weights");
   }
-  if (auto route = dyn_cast<moe::RouteOp>(op);
-      route && (route.getGiven() || route.getClamp() || route.getByLogits() ||
-                route.getScore() == moe::ScoreFunction::SqrtSoftplus))
-    return op->emitOpError() << "cannot yet be lowered with given, clamp, "
-                                "by_logits or sqrt_softplus";
-  if ((isa<moe::DispatchOp>(op) && op->getNumOperands() == 3) ||
-      (isa<moe::CombineOp>(op) && op->getNumOperands() == 2))
-    return op->emitOpError() << "cannot yet weight the experts' input";
   if (isa<moe::MatmulOp, moe::ExpertMatmulOp>(op) &&
       getElementTypeOrSelf(op->getOperand(0)).isF32())
     return op->emitOpError() << "multiplies f32, but sm_90a takes bf16 or f16; "
@@ -289,12 +301,13 @@ struct ConvertMoeToMoeGPUPass
                       moe::ReadCountsOp, moe::YieldOp>();
 
     RewritePatternSet patterns(&getContext());
-    patterns.add<Conversion<moe::ActivationOp>, Conversion<moe::CombineOp>,
-                 Conversion<moe::DispatchOp>, Conversion<moe::ElementwiseOp>,
-                 Conversion<moe::ExpertCountsOp>,
-                 Conversion<moe::ExpertMatmulOp>, Conversion<moe::MatmulOp>,
-                 Conversion<moe::ReorderOp>, Conversion<moe::RouteOp>>(
-        converter, &getContext());
+    patterns
+        .add<Conversion<moe::ActivationOp>, Conversion<moe::CombineOp>,
+             Conversion<moe::DispatchOp>, Conversion<moe::ElementwiseOp>,
+             Conversion<moe::ExpertCountsOp>, Conversion<moe::ExpertMatmulOp>,
+             Conversion<moe::LookupOp>, Conversion<moe::MatmulOp>,
+             Conversion<moe::ReorderOp>, Conversion<moe::RouteOp>>(
+            converter, &getContext());
     if (failed(applyPartialConversion(getOperation(), target,
                                       std::move(patterns))))
       signalPassFailure();

@@ -31,11 +31,23 @@ func.func @elementwise(%x: memref<?x21xf32>, %y: memref<?x21xf32>) {
   return
 }
 
+// Weights that run along N have a lane for each column.
+// CHECK-LABEL: func @along_columns
+// CHECK: %{{.*}}:12 = scf.for %{{.*}} = %c0 to %c19 step %c1
+// CHECK-COUNT-12: vector.fma {{.*}} : vector<8xf32>
+// CHECK-COUNT-12: vector.store
+// CHECK: vector.fma {{.*}} : vector<1xf32>
+// CHECK-NOT: linalg.
+func.func @along_columns(%x: memref<?x19xbf16>, %w: memref<19x33xbf16>, %y: memref<?x33xf32>) {
+  linalg.matmul ins(%x, %w : memref<?x19xbf16>, memref<19x33xbf16>) outs(%y : memref<?x33xf32>)
+  return
+}
+
 // CHECK-LABEL: func @left_alone
 // CHECK-NEXT: linalg.reduce
 // CHECK: linalg.matmul
-func.func @left_alone(%x: memref<?x8xf32>, %sums: memref<?xf32>, %w: memref<8x8xf32>, %y: memref<?x8xf32>) {
+func.func @left_alone(%x: memref<?x8xf32>, %sums: memref<?xf32>, %w: memref<8x8xf32, strided<[16, 2]>>, %y: memref<?x8xf32>) {
   linalg.reduce { arith.addf } ins(%x : memref<?x8xf32>) outs(%sums : memref<?xf32>) dimensions = [1]
-  linalg.matmul ins(%x, %w : memref<?x8xf32>, memref<8x8xf32>) outs(%y : memref<?x8xf32>)
+  linalg.matmul ins(%x, %w : memref<?x8xf32>, memref<8x8xf32, strided<[16, 2]>>) outs(%y : memref<?x8xf32>)
   return
 }

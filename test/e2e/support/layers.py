@@ -11,6 +11,7 @@ from harness.build import Recipe
 from harness.compare import TOLERANCE
 from harness.shapes import SHAPES, Shape
 from support import conformance, reference
+from support.memory import DTYPES
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,20 @@ class Layer:
     # From those and the routing to outputs by name.
     compute: Callable | None
     tolerance: float = TOLERANCE["bf16"]
+    # From a random generator to weights by name, where normal values will not do.
+    draw_weights: Callable | None = None
 
     def routing(self, tensors):
         return self.route(_widen(tensors)) if self.route else None
 
     def expected(self, tensors):
         return self.compute(_widen(tensors), self.routing(tensors))
+
+    def draw_inputs(self, random, specs, weights, num_tokens):
+        def draw(count):
+            return {spec.name: _draw_input(random, spec, weights, count) for spec in specs}
+
+        return self.without_fragile_tokens(draw, weights, num_tokens)
 
     def without_fragile_tokens(self, draw, weights, num_tokens):
         """Calls `draw(count)` for inputs, until rounding can change no token's experts."""
@@ -39,8 +48,21 @@ class Layer:
         return inputs
 
 
+def _draw_input(random, spec, weights, count):
+    shape = spec.shape_for(count)
+    if spec.name == "topk_ids":
+        values = random.integers(len(weights["down"]), size=shape)
+    elif spec.name == "input_ids":
+        values = random.integers(len(weights["table"]), size=shape)
+    elif spec.name == "topk_weights":
+        values = random.uniform(0.1, 1, shape)
+    else:
+        values = random.normal(size=shape)
+    return values.astype(DTYPES[spec.dtype])
+
+
 def _widen(tensors):
-    return {n: t if t.dtype.kind == "i" else t.astype(np.float64) for n, t in tensors.items()}
+    return {n: t if t.dtype.kind in "iu" else t.astype(np.float64) for n, t in tensors.items()}
 
 
 def take(tensors, tokens):

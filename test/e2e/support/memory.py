@@ -13,6 +13,10 @@ DTYPES = {
     "f32": np.dtype(np.float32),
     "i32": np.dtype(np.int32),
     "i64": np.dtype(np.int64),
+    "f8e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    # The exponent's bits.
+    "e8m0": np.dtype(np.uint8),
+    "u8": np.dtype(np.uint8),
     "byte": np.dtype(np.uint8),
 }
 

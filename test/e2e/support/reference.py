@@ -25,6 +25,10 @@ def softmax(x):
     return exp / exp.sum(axis=1, keepdims=True)
 
 
+def sqrt_softplus(x):
+    return np.sqrt(np.logaddexp(x, 0))
+
+
 def swiglu(gate_up):
     gate, up = np.split(gate_up, 2, axis=1)
     return gate * sigmoid(gate) * up
@@ -38,32 +42,50 @@ def _best(keys, count):
     return order[:, :count], ((gaps > 0) & (gaps < NEAR_TIE * np.abs(best[:, :1]))).any(axis=1)
 
 
-def route(logits, top_k, *, score=softmax, bias=0, groups=None, epsilon=None):
-    """`groups` is (how many are kept, how many there are). An `epsilon` renormalises."""
+def weigh(scores, ids, *, epsilon=None, least_sum=None):
+    """Takes the scores of valid ids. An `epsilon` or a `least_sum` renormalises them."""
+    ids = np.where((ids >= 0) & (ids < scores.shape[1]), ids, -1)
+    weights = np.take_along_axis(scores, ids, axis=1).astype(np.float64) * (ids >= 0)
+    if epsilon is not None or least_sum is not None:
+        total = np.maximum(weights.sum(axis=1, keepdims=True) + (epsilon or 0), least_sum or 0)
+        weights = np.divide(weights, total, out=np.zeros_like(weights), where=total != 0)
+    return Routing(ids, weights, np.zeros(len(ids), bool))
+
+
+def lookup(table, indices):
+    is_valid = (indices >= 0) & (indices < len(table))
+    return np.where(is_valid[:, None], table[indices * is_valid], -1)
+
+
+def route_by_logits(logits, top_k, score):
+    ids, is_fragile = _best(logits, top_k)
+    return Routing(ids, score(np.take_along_axis(logits, ids, axis=1)), is_fragile)
+
+
+def route(logits, top_k, *, score=softmax, bias=0, groups=None, **renormalization):
+    """`groups` is (how many are kept, how many there are, how many keys score one)."""
     scores = score(logits.astype(np.float32))
     keys = scores + np.float32(bias)
     is_fragile = False
     if groups:
-        keep, count = groups
+        keep, count, top = groups
         size = keys.shape[1] // count
-        top_two = np.sort(keys.reshape(len(keys), count, size), axis=2)[:, :, -2:]
-        kept, is_fragile = _best(top_two.sum(axis=2), keep)
+        leaders = np.sort(keys.reshape(len(keys), count, size), axis=2)[:, :, -top:]
+        kept, is_fragile = _best(leaders.sum(axis=2), keep)
         is_kept = (np.arange(keys.shape[1])[:, None] // size == kept[:, None, :]).any(axis=2)
         keys = np.where(is_kept, keys, -np.inf)
     ids, is_near_tie = _best(keys, top_k)
-    weights = np.take_along_axis(scores, ids, axis=1).astype(np.float64)
-    if epsilon is not None:
-        total = weights.sum(axis=1, keepdims=True) + epsilon
-        weights = np.divide(weights, total, out=np.zeros_like(weights), where=total != 0)
-    return Routing(ids, weights, is_fragile | is_near_tie)
+    return weigh(scores, ids, **renormalization)._replace(is_fragile=is_fragile | is_near_tie)
 
 
-def mix(x, routing, num_experts, expert):
+def mix(x, routing, num_experts, expert, weights_on_input=False):
     """Sums `expert(e, rows)` over each token's valid slots, by their weights."""
     output = np.zeros(x.shape)
     for e in range(num_experts):
         tokens, slots = np.nonzero(routing.ids == e)
-        np.add.at(output, tokens, routing.weights[tokens, slots, None] * expert(e, x[tokens]))
+        weights, rows = routing.weights[tokens, slots, None], x[tokens]
+        terms = expert(e, weights * rows) if weights_on_input else weights * expert(e, rows)
+        np.add.at(output, tokens, terms)
     return output
 
 
@@ -95,7 +117,7 @@ def route_model(config, tensors):
         top_k,
         score=sigmoid,
         bias=tensors["gate_bias"],
-        groups=(config["topk_group"], config["n_group"]),
+        groups=(config["topk_group"], config["n_group"], 2),
         epsilon=1e-20 if renormalize else None,
     )
     return routing._replace(weights=routing.weights * config["routed_scaling_factor"])

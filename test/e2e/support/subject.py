@@ -29,17 +29,17 @@ class Subject(Instance):
         self.layer = layer
         self.random = np.random.default_rng(0)
         self.arrays = {}
-        self.change_weights(**{spec.name: self._draw_weight(spec) for spec in library.weights})
+        if layer.draw_weights:
+            self.change_weights(**layer.draw_weights(self.random))
+        else:
+            self.change_weights(**{spec.name: self._draw_weight(spec) for spec in library.weights})
 
     def change_weights(self, **arrays):
         self.arrays |= arrays
         self.set_weights(self.arrays)
 
     def draw_inputs(self, num_tokens):
-        def draw(count):
-            return {spec.name: self._draw_input(spec, count) for spec in self.library.inputs}
-
-        return self.layer.without_fragile_tokens(draw, self.arrays, num_tokens)
+        return self.layer.draw_inputs(self.random, self.library.inputs, self.arrays, num_tokens)
 
     def find_errors(self, inputs, outputs):
         """Describes how `outputs` differ from the reference's, if they do."""
@@ -71,13 +71,3 @@ class Subject(Instance):
         # A product is as large as its input, and a selection bias matters without deciding all.
         deviation = 0.1 if spec.name == "gate_bias" else np.prod(spec.shape[1:][-1:]) ** -0.5
         return self.random.normal(0, deviation, spec.shape).astype(DTYPES[spec.dtype])
-
-    def _draw_input(self, spec, count):
-        shape = spec.shape_for(count)
-        if spec.name == "topk_ids":
-            values = self.random.integers(len(self.arrays["down"]), size=shape)
-        elif spec.name == "topk_weights":
-            values = self.random.uniform(0.1, 1, shape)
-        else:
-            values = self.random.normal(size=shape)
-        return values.astype(DTYPES[spec.dtype])

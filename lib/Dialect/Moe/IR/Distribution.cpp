@@ -49,7 +49,7 @@ public:
 
 private:
   Axes getAxes(Axis axis) const;
-  Axes getSplitAxes(Value weights, int64_t dimFromEnd);
+  Axes getSplitAxes(Value weights, int64_t dimFromEnd, bool once = false);
   /// The axes whose ranks hold the same tokens as `value` does here.
   Axes getAxesWithSameTokens(const Distribution &value) const {
     return mesh.splitsTokens() && value.gathered != kReceived ? value.gathered
@@ -60,7 +60,8 @@ private:
   LogicalResult expectSameTokens(Operation *op);
   LogicalResult visitBlock(Block &block);
   LogicalResult visit(Operation *op);
-  LogicalResult visitProduct(Operation *op, Value plan);
+  LogicalResult visitProduct(MatmulOpInterface op, Value plan);
+  LogicalResult visitBias(MatmulOpInterface op, const Distribution &sums);
   LogicalResult visitBody(Operation *op);
   LogicalResult visitRouting(Operation *op);
   LogicalResult visitReduction(Operation *op, Axis axis);
@@ -109,15 +110,17 @@ Axes DistributionVerifier::getAxes(Axis axis) const {
   return axes;
 }
 
-Axes DistributionVerifier::getSplitAxes(Value weights, int64_t dimFromEnd) {
+Axes DistributionVerifier::getSplitAxes(Value weights, int64_t dimFromEnd,
+                                        bool once) {
   auto argument = dyn_cast<BlockArgument>(weights);
   if (!argument || argument.getOwner() != &function.front())
     return 0;
   if (auto splits = function.getArgAttrOfType<ArrayAttr>(
           argument.getArgNumber(), MoeDialect::kShardAttr))
     for (SplitAttr split : splits.getAsRange<SplitAttr>())
-      if (split.getDim() + dimFromEnd ==
-          cast<ShapedType>(weights.getType()).getRank())
+      if (split.getOnce() == once &&
+          split.getDim() + dimFromEnd ==
+              cast<ShapedType>(weights.getType()).getRank())
         return getAxes(split.getAxis());
   return 0;
 }
@@ -149,10 +152,31 @@ LogicalResult DistributionVerifier::expectSameTokens(Operation *op) {
   return success();
 }
 
-LogicalResult DistributionVerifier::visitProduct(Operation *op, Value plan) {
-  Value weights = op->getOperand(1);
-  Distribution result = get(op->getOperand(0));
+LogicalResult DistributionVerifier::visitBias(MatmulOpInterface op,
+                                              const Distribution &sums) {
+  Distribution bias = get(op.getBias());
+  if (bias.partial != sums.partial)
+    return op->emitOpError()
+           << "adds a bias that is " << describeSum(bias.partial)
+           << " to sums that are " << describeSum(sums.partial);
+  if (bias.columns != sums.columns)
+    return op->emitOpError()
+           << "the bias is split over " << describe(bias.columns)
+           << ", but the result's columns over " << describe(sums.columns);
+  return success();
+}
+
+LogicalResult DistributionVerifier::visitProduct(MatmulOpInterface op,
+                                                 Value plan) {
+  Value weights = op.getWeights();
+  Distribution result = get(op.getInput());
   Axes summed = getSplitAxes(weights, 1), columns = getSplitAxes(weights, 2);
+  if (op.getTransposed())
+    std::swap(summed, columns);
+  if (FormatAttr format = op.getFormatAttr();
+      format && format.quantizesInput() && result.partial)
+    return op->emitOpError()
+           << "quantises an input that is " << describeSum(result.partial);
   if (known.contains(op->getOperand(0)) && result.columns != summed)
     return op->emitOpError()
            << "the input's columns are split over " << describe(result.columns)
@@ -170,6 +194,8 @@ LogicalResult DistributionVerifier::visitProduct(Operation *op, Value plan) {
                              << ", whose ranks hold different tokens";
   result.partial |= summed;
   result.columns = columns;
+  if (op.getBias() && failed(visitBias(op, result)))
+    return failure();
   return set(op->getResults(), result);
 }
 
@@ -228,7 +254,7 @@ LogicalResult DistributionVerifier::visitRouting(Operation *op) {
 }
 
 LogicalResult DistributionVerifier::visitCombine(CombineOp op) {
-  if (failed(expectComplete(op, op.getWeights())))
+  if (op.getWeights() && failed(expectComplete(op, op.getWeights())))
     return failure();
   Distribution result = get(op.getRows()), plan = get(op.getPlan());
   if (!plan.namesRanks) {
@@ -358,19 +384,24 @@ LogicalResult DistributionVerifier::visitReturn(Operation *op) {
 LogicalResult DistributionVerifier::visit(Operation *op) {
   if (op->hasTrait<OpTrait::ReturnLike>() && op->getParentOp() == function)
     return visitReturn(op);
-  if (isa<DispatchOp, ReorderOp, ExpertMatmulOp, ElementwiseOp>(op) &&
+  if (isa<RouteOp, DispatchOp, ReorderOp, ExpertMatmulOp, ElementwiseOp>(op) &&
       failed(expectSameTokens(op)))
     return failure();
 
   return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case([&](MatmulOp) { return visitProduct(op, /*plan=*/nullptr); })
+      .Case([&](MatmulOp matmul) {
+        return visitProduct(matmul, /*plan=*/nullptr);
+      })
       .Case([&](ExpertMatmulOp matmul) {
-        return visitProduct(op, matmul.getPlan());
+        return visitProduct(matmul, matmul.getPlan());
       })
       .Case<ActivationOp, ElementwiseOp>([&](auto) { return visitBody(op); })
-      .Case<RouteOp, LocalIdsOp, DestinationsOp>(
+      .Case<RouteOp, LookupOp, LocalIdsOp, DestinationsOp>(
           [&](auto) { return visitRouting(op); })
       .Case([&](DispatchOp dispatch) {
+        if (dispatch.getWeights() &&
+            failed(expectComplete(op, dispatch.getWeights())))
+          return failure();
         Distribution plan = get(dispatch.getIds());
         plan.gathered |= get(dispatch.getInput()).gathered;
         known[dispatch.getPlan()] = plan;
@@ -404,8 +435,10 @@ LogicalResult DistributionVerifier::visitBlock(Block &block) {
 }
 
 LogicalResult DistributionVerifier::run() {
-  for (BlockArgument argument : function.getArguments())
+  for (BlockArgument argument : function.getArguments()) {
     known[argument].columns = getSplitAxes(argument, 1);
+    known[argument].partial = getSplitAxes(argument, 1, /*once=*/true);
+  }
   return success(llvm::all_of(function.getFunctionBody(), [&](Block &block) {
     return succeeded(visitBlock(block));
   }));

@@ -83,9 +83,9 @@ LogicalResult RouteOp::verify() {
     return failure();
   if (getGroups() && failed(verifyGroups(*this, getGroupsAttr())))
     return failure();
-  if (getGiven() && (getBias() || getGroups()))
-    return emitOpError() << "is given its ids, so it has no use for "
-                         << (getBias() ? "a bias" : "groups");
+  if (getGiven() && (getBias() || getGroups() || getByLogits()))
+    return emitOpError()
+           << "is given its ids, so it takes no bias, groups or by_logits";
   if (failed(verifySlots(*this, "given ids", getGiven(), "top-k", topK)))
     return failure();
   if (getClamp() && !getRenormalize())

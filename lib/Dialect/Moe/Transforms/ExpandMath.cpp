@@ -42,6 +42,10 @@ static LogicalResult verifyExpandable(Operation *op) {
   auto refuse = [op] {
     return op->emitOpError() << "would need a library call";
   };
+  // This is how quantised weights are read.
+  if (isa<arith::BitcastOp>(op) &&
+      getElementTypeOrSelf(op->getResult(0)).isInteger(8))
+    return success();
   SmallVector<Type> types(op->getOperandTypes());
   llvm::append_range(types, op->getResultTypes());
   for (Type type : types)

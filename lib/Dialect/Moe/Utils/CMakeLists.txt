@@ -1,3 +1,4 @@
 moe_add_library(MoeUtils
   ScalarMath.cpp
+  Tables.cpp
   LINK MoeDialect)

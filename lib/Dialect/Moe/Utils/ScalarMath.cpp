@@ -44,10 +44,25 @@ Value moe::createSigmoid(ImplicitLocOpBuilder &b, Value x) {
   return arith::DivFOp::create(b, one, arith::AddFOp::create(b, one, exp));
 }
 
+Value moe::createScore(ImplicitLocOpBuilder &b, ScoreFunction function,
+                       Value logit) {
+  assert(function != ScoreFunction::Softmax && "softmax takes a whole row");
+  if (function == ScoreFunction::Sigmoid)
+    return createSigmoid(b, logit);
+  // As max(x, 0) + log(1 + exp(-|x|)), softplus cannot overflow.
+  Value exp = math::ExpOp::create(
+      b, arith::NegFOp::create(b, math::AbsFOp::create(b, logit)));
+  Value ramp = arith::MaximumFOp::create(b, logit, floatLike(b, logit, 0));
+  return math::SqrtOp::create(
+      b, arith::AddFOp::create(b, ramp, math::Log1pOp::create(b, exp)));
+}
+
 Value moe::createRenormalized(ImplicitLocOpBuilder &b, Value weight, Value sum,
-                              float epsilon) {
+                              float epsilon, bool clamp) {
   Value zero = floatLike(b, sum, 0);
-  Value divisor = arith::AddFOp::create(b, sum, floatLike(b, sum, epsilon));
+  Value least = floatLike(b, sum, epsilon);
+  Value divisor = clamp ? Value(arith::MaximumFOp::create(b, sum, least))
+                        : arith::AddFOp::create(b, sum, least);
   Value isZero =
       arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, divisor, zero);
   return arith::SelectOp::create(b, isZero, zero,

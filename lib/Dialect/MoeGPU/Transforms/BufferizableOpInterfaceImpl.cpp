@@ -46,6 +46,6 @@ void moegpu::registerBufferizableOpInterfaceExternalModels(
     DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, MoeGPUDialect *) {
     attachModels<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, RouteAndOrderOp,
-                 RouteOp>(*context);
+                 RouteOp, ScatterOp>(*context);
   });
 }

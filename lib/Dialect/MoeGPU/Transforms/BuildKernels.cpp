@@ -104,7 +104,7 @@ struct BuildKernelsPass : moegpu::impl::BuildKernelsPassBase<BuildKernelsPass> {
     getOperation().walk([&](DestinationStyleOpInterface kernel) {
       TypeSwitch<Operation *>(kernel)
           .Case<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, RouteAndOrderOp,
-                RouteOp>([&](auto op) {
+                RouteOp, ScatterOp>([&](auto op) {
             if (failed(verifyReady(kernel)))
               return signalPassFailure();
             relaxDivisions(op);

@@ -130,7 +130,7 @@ static LogicalResult fuseRouteIntoOrder(OrderOp order,
   llvm::append_range(types, order.getResultTypes());
   auto fused = RouteAndOrderOp::create(
       rewriter, route.getLoc(), types, route.getLogits(), route.getBias(),
-      order.getTileRows(), route.getIds(), route.getWeights(),
+      route.getGiven(), order.getTileRows(), route.getIds(), route.getWeights(),
       order.getPositions(), order.getSources(), order.getTiles(),
       order.getCounts(), order.getScratch(), route.getRouting());
   rewriter.replaceOp(order,

@@ -47,14 +47,38 @@ func.func @returned_hidden(%x: tensor<?x8xf32>, %w1: tensor<6x8xf32>, %w2: tenso
 !weights = tensor<4x8x8xf32>
 !plan = !moe.plan<2 of 4>
 
+// A bias ahead of the combine is left to one rank.
+// CHECK-LABEL: @expert_bias
+// CHECK-SAME: tensor<8xf32> {moe.shard = [#moe.split<dim 0 of 8 over tp once>]}
 func.func @expert_bias(%x: !rows, %ids: tensor<?x2xi32>, %scores: tensor<?x2xf32>,
     %w1: !weights, %w2: !weights, %bias: tensor<8xf32>) -> !rows {
   %rows, %plan = moe.dispatch %x, %ids : !rows, tensor<?x2xi32> -> !rows, !plan
   %hidden = moe.expert_matmul %rows, %w1 by %plan : !rows, !weights, !plan -> !rows
   %down = moe.expert_matmul %hidden, %w2 by %plan : !rows, !weights, !plan -> !rows
-  // expected-error @+1 {{adds a complete value to one that is partial over 'tp', so that it would count once for each rank}}
   %biased = moe.elementwise %down, %bias : !rows, tensor<8xf32> -> !rows {
   ^bb0(%a: f32, %b: f32):
+    %r = arith.addf %a, %b : f32
+    moe.yield %r
+  }
+  %y = moe.combine %biased, %scores by %plan : !rows, tensor<?x2xf32>, !plan -> !rows
+  return %y : !rows
+}
+
+// -----
+
+!rows = tensor<?x8xf32>
+!weights = tensor<4x8x8xf32>
+!plan = !moe.plan<2 of 4>
+
+func.func @constant_term(%x: !rows, %ids: tensor<?x2xi32>, %scores: tensor<?x2xf32>,
+    %w1: !weights, %w2: !weights) -> !rows {
+  %rows, %plan = moe.dispatch %x, %ids : !rows, tensor<?x2xi32> -> !rows, !plan
+  %hidden = moe.expert_matmul %rows, %w1 by %plan : !rows, !weights, !plan -> !rows
+  %down = moe.expert_matmul %hidden, %w2 by %plan : !rows, !weights, !plan -> !rows
+  // expected-error @+1 {{adds a complete value to one that is partial over 'tp', so that it would count once for each rank}}
+  %biased = moe.elementwise %down : !rows -> !rows {
+  ^bb0(%a: f32):
+    %b = arith.constant 1.0 : f32
     // expected-note @+1 {{in this operation}}
     %r = arith.addf %a, %b : f32
     moe.yield %r

@@ -8,6 +8,7 @@
 #define MOE_DIALECT_MOE_UTILS_SCALARMATH_H
 
 #include "mlir/IR/Builders.h"
+#include "moe/Dialect/Moe/IR/Moe.h"
 
 namespace mlir::moe {
 
@@ -17,9 +18,13 @@ Value convertFloat(ImplicitLocOpBuilder &b, Value value, Type elementType);
 /// Returns 1 / (1 + exp(-x)).
 Value createSigmoid(ImplicitLocOpBuilder &b, Value x);
 
-/// Returns weight / (sum + epsilon), or zero where that would divide by zero.
+/// Applies a score function that takes each logit by itself: any but softmax.
+Value createScore(ImplicitLocOpBuilder &b, ScoreFunction function, Value logit);
+
+/// Returns weight / (sum + epsilon), or with `clamp` weight / max(sum,
+/// epsilon), or zero where that would divide by zero.
 Value createRenormalized(ImplicitLocOpBuilder &b, Value weight, Value sum,
-                         float epsilon);
+                         float epsilon, bool clamp);
 
 /// Maps f32 keys to i32 ranks whose unsigned order is `moe.route`'s: the zeros
 /// are equal and NaN is lowest. No key has rank 0, which can therefore mark an

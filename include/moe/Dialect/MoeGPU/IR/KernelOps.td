@@ -29,15 +29,15 @@ class MoeGPU_KernelOp<string mnemonic, int numOutputs, list<Trait> traits = []>
 // Routing and ordering
 //===----------------------------------------------------------------------===//
 
-def MoeGPU_RouteOp : MoeGPU_KernelOp<"route", 2> {
+def MoeGPU_RouteOp : MoeGPU_KernelOp<"route", 2, [AttrSizedOperandSegments]> {
   let summary = "`moe.route`, with a warp for each token";
   let arguments = (ins
     MoeGPU_Data:$logits, Optional<MoeGPU_Data>:$bias,
-    MoeGPU_Data:$ids, MoeGPU_Data:$weights,
+    Optional<MoeGPU_Data>:$given, MoeGPU_Data:$ids, MoeGPU_Data:$weights,
     MoeGPU_RoutingAttr:$routing);
   let assemblyFormat = [{
-    $routing $logits (`bias` $bias^)? `into` $ids `,` $weights
-    attr-dict `:` functional-type(operands, results)
+    $routing $logits (`bias` $bias^)? (`given` $given^)?
+    `into` $ids `,` $weights attr-dict `:` functional-type(operands, results)
   }];
 }
 
@@ -77,11 +77,12 @@ def MoeGPU_RouteAndOrderOp
   let summary = "`moe_gpu.route` and `moe_gpu.order` in one";
   let arguments = !con(
     (ins MoeGPU_Data:$logits, Optional<MoeGPU_Data>:$bias,
-         Variadic<I32>:$tile_rows, MoeGPU_Data:$ids, MoeGPU_Data:$weights),
+         Optional<MoeGPU_Data>:$given, Variadic<I32>:$tile_rows,
+         MoeGPU_Data:$ids, MoeGPU_Data:$weights),
     MoeGPU_PlanOutputs, (ins MoeGPU_RoutingAttr:$routing));
   let assemblyFormat = !strconcat(
-      "$routing $logits (`bias` $bias^)? `into` $ids `,` $weights `,` ",
-      MoeGPU_PlanFormat);
+      "$routing $logits (`bias` $bias^)? (`given` $given^)? ",
+      "`into` $ids `,` $weights `,` ", MoeGPU_PlanFormat);
 }
 
 //===----------------------------------------------------------------------===//
@@ -94,6 +95,17 @@ def MoeGPU_CopyOp : MoeGPU_KernelOp<"copy", 1> {
     MoeGPU_Data:$input, Optional<MoeGPU_Data>:$sources, MoeGPU_Data:$output);
   let assemblyFormat = [{
     $input (`gather` $sources^)? `into` $output
+    attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def MoeGPU_ScatterOp : MoeGPU_KernelOp<"scatter", 1> {
+  let summary = "Writes each token to its slots' rows, times their weights";
+  let arguments = (ins
+    MoeGPU_Data:$input, MoeGPU_Data:$positions, MoeGPU_Data:$weights,
+    MoeGPU_Data:$output);
+  let assemblyFormat = [{
+    $input `,` $weights `into` $output `[` $positions `]`
     attr-dict `:` functional-type(operands, results)
   }];
 }
@@ -115,7 +127,8 @@ def MoeGPU_MapOp : MoeGPU_BodyKernelOp<"map"> {
   }];
 }
 
-def MoeGPU_CombineOp : MoeGPU_BodyKernelOp<"combine"> {
+def MoeGPU_CombineOp
+    : MoeGPU_BodyKernelOp<"combine", [AttrSizedOperandSegments]> {
   let summary = "`moe.combine`, followed by an elementwise body";
   let description = [{
     The body takes the weighted sum, then a value from each of `inputs`. With
@@ -123,10 +136,10 @@ def MoeGPU_CombineOp : MoeGPU_BodyKernelOp<"combine"> {
     still running.
   }];
   let arguments = (ins
-    MoeGPU_Data:$rows, MoeGPU_Data:$positions, MoeGPU_Data:$weights,
+    MoeGPU_Data:$rows, MoeGPU_Data:$positions, Optional<MoeGPU_Data>:$weights,
     Variadic<MoeGPU_Data>:$inputs, MoeGPU_Data:$output, UnitAttr:$early);
   let assemblyFormat = [{
-    $rows `[` $positions `]` `,` $weights (`with` $inputs^)? `into` $output
+    $rows `[` $positions `]` (`,` $weights^)? (`with` $inputs^)? `into` $output
     attr-dict `:` functional-type(operands, results) $body
   }];
 }

@@ -32,7 +32,9 @@ def MoeGPU_RoutingAttr : AttrDef<MoeGPU_Dialect, "Routing"> {
   let parameters = (ins
     EnumParameter<Moe_ScoreFunction>:$score,
     OptionalParameter<"::mlir::moe::GroupsAttr">:$groups,
-    OptionalParameter<"::mlir::FloatAttr">:$renormalize);
+    OptionalParameter<"::mlir::FloatAttr">:$renormalize,
+    DefaultValuedParameter<"bool", "false">:$clamp,
+    DefaultValuedParameter<"bool", "false">:$byLogits);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

@@ -9,6 +9,7 @@
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
 #include "moe/Dialect/Moe/Utils/RankCounts.h"
+#include "moe/Dialect/Moe/Utils/Tables.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::moe {
@@ -69,23 +70,6 @@ static Values expand(ImplicitLocOpBuilder &b, AllToAllOp op) {
 //===----------------------------------------------------------------------===//
 // The placement
 //===----------------------------------------------------------------------===//
-
-/// Builds a matrix with as many rows as `like`, from each element's indices.
-static Value tabulate(ImplicitLocOpBuilder &b, Type type, Value like,
-                      function_ref<Value(Value row, Value column)> element) {
-  Value rows = tensor::DimOp::create(b, like, 0);
-  Value empty = tensor::EmptyOp::create(b, type, rows);
-  auto body = [&](OpBuilder &, Location, ValueRange) {
-    Value row = linalg::IndexOp::create(b, 0);
-    Value column = linalg::IndexOp::create(b, 1);
-    linalg::YieldOp::create(b, element(row, column));
-  };
-  return linalg::GenericOp::create(
-             b, type, ValueRange(), empty, b.getMultiDimIdentityMap(2),
-             SmallVector<utils::IteratorType>(2, utils::IteratorType::parallel),
-             body)
-      .getResult(0);
-}
 
 namespace {
 /// Where a slot's expert lies among the experts of the ranks at one `ep` index.

@@ -40,7 +40,8 @@ private:
   LogicalResult shardRouted(DispatchOp dispatch);
   LogicalResult splitByExperts(RoutedExperts &experts);
   LogicalResult splitByColumns(RoutedExperts &experts);
-  void dispatchLocally(RoutedExperts &experts, Value tokens, Value ids);
+  void dispatchLocally(RoutedExperts &experts, Value tokens, Value ids,
+                       Value weights);
   void exchangeTokens(RoutedExperts &experts);
   void shardDense(MatmulOp down);
 
@@ -139,13 +140,13 @@ LogicalResult Sharder::splitByExperts(RoutedExperts &experts) {
            << getWidth(placement);
 
   for (ExpertMatmulOp matmul : experts.matmuls) {
-    if (!isOwnWeight(matmul.getWeights()))
+    if (!ownsWeights(matmul))
       return matmul.emitOpError() << "cannot be split over 'ep': its weights "
                                      "must be an argument that it alone uses";
-    splitWeight(matmul.getWeights(),
-                b.getAttr<SplitAttr>(/*dim=*/0, count, Axis::EP, /*parts=*/1,
-                                     /*once=*/false),
-                mesh.getShare(count, Axis::EP));
+    auto split = b.getAttr<SplitAttr>(/*dim=*/0, count, Axis::EP, /*parts=*/1,
+                                      /*once=*/false);
+    for (Value weight : getWeightTensors(matmul))
+      splitWeight(weight, split, mesh.getShare(count, Axis::EP));
   }
   return success();
 }
@@ -160,8 +161,10 @@ LogicalResult Sharder::splitByColumns(RoutedExperts &experts) {
     if (isa_and_present<ActivationOp, ElementwiseOp>(op)) {
       rows.insert_range(llvm::make_filter_range(
           op->getOperands(), [](Value input) { return getWidth(input) > 1; }));
-    } else if (isa_and_present<ExpertMatmulOp, MatmulOp>(op)) {
-      std::optional<HiddenLayer> layer = HiddenLayer::find(op);
+      if (auto elementwise = dyn_cast<ElementwiseOp>(op))
+        countBiasesOnce(elementwise, Axis::TP);
+    } else if (auto down = dyn_cast_if_present<MatmulOpInterface>(op)) {
+      std::optional<HiddenLayer> layer = HiddenLayer::find(down);
       if (!layer)
         return op->emitOpError()
                << "cannot be split over 'tp': its input must come from other "
@@ -175,7 +178,8 @@ LogicalResult Sharder::splitByColumns(RoutedExperts &experts) {
 
 /// Moves the products and combines to a dispatch of `tokens` to this rank's
 /// experts. The counts stay with the old plan, which has all the experts.
-void Sharder::dispatchLocally(RoutedExperts &experts, Value tokens, Value ids) {
+void Sharder::dispatchLocally(RoutedExperts &experts, Value tokens, Value ids,
+                              Value weights) {
   DispatchOp old = experts.dispatch;
   ImplicitLocOpBuilder b(old.getLoc(), old);
   PlanType plan = old.getPlan().getType();
@@ -185,7 +189,7 @@ void Sharder::dispatchLocally(RoutedExperts &experts, Value tokens, Value ids) {
       b, tokens.getType(),
       b.getType<PlanType>(plan.getTopK(),
                           mesh.getShare(plan.getNumExperts(), Axis::EP)),
-      tokens, ids);
+      tokens, ids, weights);
   old.getRows().replaceAllUsesWith(local.getRows());
   old.getPlan().replaceUsesWithIf(local.getPlan(), [](OpOperand &use) {
     return !isa<ExpertCountsOp>(use.getOwner());
@@ -197,7 +201,12 @@ void Sharder::exchangeTokens(RoutedExperts &experts) {
   TokenExchange exchange(dispatch,
                          {getRankTokens(Axis::All), placement, fixedCapacity});
   Value ids = exchange.send(dispatch.getIds(), dispatch);
+  Value weights = dispatch.getWeights();
+  if (weights)
+    weights = exchange.send(weights, dispatch);
   for (CombineOp combine : experts.combines) {
+    if (!combine.getWeights())
+      continue;
     // Weights that are ready go with the ids, so that nothing is sent between
     // the products and their combine.
     Operation *source = combine.getWeights().getDefiningOp();
@@ -205,7 +214,7 @@ void Sharder::exchangeTokens(RoutedExperts &experts) {
     combine.getWeightsMutable().assign(exchange.send(
         combine.getWeights(), isReady ? dispatch.getOperation() : combine));
   }
-  dispatchLocally(experts, exchange.getReceivedTokens(), ids);
+  dispatchLocally(experts, exchange.getReceivedTokens(), ids, weights);
   for (CombineOp combine : experts.combines)
     exchange.sendBack(combine);
 }
@@ -228,7 +237,8 @@ LogicalResult Sharder::shardRouted(DispatchOp dispatch) {
   for (OpOperand &operand : dispatch->getOpOperands())
     gather(operand, Axis::All);
   if (placement)
-    dispatchLocally(*experts, dispatch.getInput(), dispatch.getIds());
+    dispatchLocally(*experts, dispatch.getInput(), dispatch.getIds(),
+                    dispatch.getWeights());
   for (CombineOp combine : experts->combines) {
     for (OpOperand &weights : combine.getWeightsMutable())
       gather(weights, Axis::All);
@@ -270,19 +280,6 @@ LogicalResult Sharder::run() {
     if (isa<DispatchOp, MatmulOp>(op))
       ops.push_back(op);
   });
-  WalkResult refusal = function.walk([](Operation *op) -> WalkResult {
-    auto matmul = dyn_cast<MatmulOpInterface>(op);
-    if (matmul &&
-        (matmul.getFormatAttr() || matmul.getBias() || matmul.getTransposed()))
-      return op->emitOpError() << "cannot yet be sharded with a format, a bias "
-                                  "or transposed weights";
-    if (isa<CombineOp, DispatchOp>(op) &&
-        op->getNumOperands() != (isa<CombineOp>(op) ? 3 : 2))
-      return op->emitOpError() << "cannot yet be sharded with weighted inputs";
-    return WalkResult::advance();
-  });
-  if (refusal.wasInterrupted())
-    return failure();
   for (Operation *op : ops) {
     if (op->getParentOp() != function)
       return op->emitOpError()

@@ -3,6 +3,9 @@
 #include "Weights.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "moe/Dialect/Moe/IR/Distribution.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -18,25 +21,175 @@ static void setDimSize(Value value, int64_t dim, int64_t size) {
   value.setType(type.clone(shape));
 }
 
-bool moe::isOwnWeight(Value value) {
+static bool isOwnWeight(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   return argument && argument.hasOneUse() &&
          isa<func::FuncOp>(argument.getOwner()->getParentOp());
 }
 
-void moe::splitWeight(Value weight, SplitAttr split, int64_t size) {
-  setDimSize(weight, split.getDim(), size);
+SmallVector<Value> moe::getWeightTensors(MatmulOpInterface op) {
+  SmallVector<Value> tensors = {op.getWeights(), op.getScales(), op.getBias()};
+  llvm::erase(tensors, Value());
+  return tensors;
+}
 
+bool moe::ownsWeights(MatmulOpInterface op) {
+  return llvm::all_of(getWeightTensors(op), isOwnWeight);
+}
+
+/// Replaces an attribute of `weight` by what `update` makes of it, or of null.
+template <typename AttrT>
+static void updateAttr(Value weight, StringRef name,
+                       function_ref<AttrT(AttrT)> update) {
   auto function = cast<func::FuncOp>(weight.getParentBlock()->getParentOp());
   unsigned index = cast<BlockArgument>(weight).getArgNumber();
-  SmallVector<Attribute> splits;
-  if (auto earlier =
-          function.getArgAttrOfType<ArrayAttr>(index, MoeDialect::kShardAttr))
-    llvm::append_range(splits, earlier);
-  splits.push_back(split);
-  function.setArgAttr(index, MoeDialect::kShardAttr,
-                      ArrayAttr::get(split.getContext(), splits));
+  function.setArgAttr(index, name,
+                      update(function.getArgAttrOfType<AttrT>(index, name)));
 }
+
+void moe::splitWeight(Value weight, SplitAttr split, int64_t size) {
+  setDimSize(weight, split.getDim(), size);
+  updateAttr<ArrayAttr>(weight, MoeDialect::kShardAttr, [&](ArrayAttr earlier) {
+    SmallVector<Attribute> splits;
+    if (earlier)
+      llvm::append_range(splits, earlier);
+    splits.push_back(split);
+    return ArrayAttr::get(split.getContext(), splits);
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Biases of partial sums
+//===----------------------------------------------------------------------===//
+
+static void leaveToOneRank(Value bias, Axis axis) {
+  splitWeight(bias,
+              SplitAttr::get(bias.getContext(), getRank(bias) - 1,
+                             getWidth(bias), axis, /*parts=*/1, /*once=*/true),
+              getWidth(bias));
+}
+
+void moe::countBiasesOnce(ElementwiseOp op, Axis axis) {
+  SmallVector<Value> variables = llvm::filter_to_vector(
+      SmallVector<Value>(op.getInputs()), [](Value input) {
+        return isRowsType(input.getType()) && getWidth(input) > 1;
+      });
+  auto getLinearity = [&] {
+    return Linearity::get(op.getBody(), [&](unsigned index) {
+      return llvm::is_contained(variables, op.getInputs()[index]);
+    });
+  };
+  for (Linearity linearity = getLinearity(); linearity.addsConstant;
+       linearity = getLinearity()) {
+    auto isBias = [&](BlockArgument argument) {
+      Value input = op.getInputs()[argument.getArgNumber()];
+      return !isRowsType(input.getType()) && isOwnWeight(input) &&
+             !llvm::is_contained(variables, input) &&
+             llvm::is_contained(argument.getUsers(), linearity.obstacle);
+    };
+    auto *found = llvm::find_if(op.getBody().getArguments(), isBias);
+    // The verifier then explains what is wrong.
+    if (found == op.getBody().args_end())
+      return;
+    variables.push_back(op.getInputs()[found->getArgNumber()]);
+    leaveToOneRank(variables.back(), axis);
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// The weights of a product
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// How the rows or the columns of a product's matrices are shared out.
+struct Cut {
+  /// Applies this to a tensor whose elements stand for `step` indices each.
+  void apply(Value weight, int64_t dimFromEnd, int64_t step = 1) const {
+    splitWeight(weight,
+                SplitAttr::get(weight.getContext(),
+                               getRank(weight) - dimFromEnd,
+                               llvm::divideCeilSigned(whole, step), axis, parts,
+                               /*once=*/false),
+                share / step);
+  }
+
+  /// Applies this to scales, in finer blocks of `newBlock` indices.
+  void applyToScales(Value scales, int64_t dimFromEnd, int64_t block,
+                     int64_t newBlock) const;
+
+  Axis axis;
+  int64_t whole, share, parts;
+};
+} // namespace
+
+void Cut::applyToScales(Value scales, int64_t dimFromEnd, int64_t block,
+                        int64_t newBlock) const {
+  apply(scales, dimFromEnd, newBlock);
+  if (newBlock == block)
+    return;
+  updateAttr<DenseI64ArrayAttr>(
+      scales, MoeDialect::kRepeatAttr, [&](DenseI64ArrayAttr earlier) {
+        SmallVector<int64_t> factors(getRank(scales), 1);
+        if (earlier)
+          factors.assign(earlier.asArrayRef());
+        factors.end()[-dimFromEnd] *= block / newBlock;
+        return DenseI64ArrayAttr::get(scales.getContext(), factors);
+      });
+}
+
+static void setBlock(MatmulOpInterface op, int64_t rows, int64_t columns) {
+  FormatAttr format = op.getFormatAttr();
+  op.setFormatAttr(FormatAttr::get(op.getContext(), format.getEncoding(), rows,
+                                   columns, format.getPowerOfTwo()));
+}
+
+/// Shares out the result's columns.
+static void cutWidth(MatmulOpInterface op, const Cut &cut) {
+  cut.apply(op.getWeights(), /*dimFromEnd=*/op.getTransposed() ? 1 : 2);
+  if (op.getBias())
+    cut.apply(op.getBias(), /*dimFromEnd=*/1);
+  FormatAttr format = op.getFormatAttr();
+  if (!format)
+    return;
+
+  int64_t block = format.getBlockRows();
+  int64_t run = cut.whole / cut.parts, rows = cut.share / cut.parts;
+  // One scale for the matrix, or for each of its parts, serves every rank.
+  if (block >= cut.whole) {
+    rows = cut.share;
+  } else if (block != run) {
+    rows = std::gcd(rows, cut.parts > 1 ? std::gcd(block, run) : block);
+    cut.applyToScales(op.getScales(), /*dimFromEnd=*/2, block, rows);
+  }
+  setBlock(op, rows, format.getBlockColumns());
+}
+
+/// Shares out the input's columns, which leaves the result partial.
+static void cutDepth(MatmulOpInterface op, const Cut &cut, int64_t ranks) {
+  FormatAttr format = op.getFormatAttr();
+  cut.apply(op.getWeights(), /*dimFromEnd=*/op.getTransposed() ? 2 : 1,
+            format ? format.getPacking() : 1);
+  if (op.getBias())
+    leaveToOneRank(op.getBias(), cut.axis);
+  if (!format)
+    return;
+
+  // A padded int4 is -8, so it needs a padded scale too.
+  bool padsScales =
+      format.getEncoding() == Encoding::Int4 && cut.share * ranks != cut.whole;
+  int64_t block = format.getBlockColumns(), columns = cut.share;
+  if (block < cut.whole || padsScales) {
+    columns =
+        std::gcd(columns, padsScales ? std::gcd(block, cut.whole) : block);
+    columns = int64_t{1} << llvm::countr_zero<uint64_t>(columns);
+    cut.applyToScales(op.getScales(), /*dimFromEnd=*/1, block, columns);
+  }
+  setBlock(op, format.getBlockRows(), columns);
+}
+
+//===----------------------------------------------------------------------===//
+// HiddenLayer
+//===----------------------------------------------------------------------===//
 
 LogicalResult HiddenLayer::add(Value value, int64_t parts) {
   auto [entry, isNew] = values.insert({value, parts});
@@ -46,9 +199,9 @@ LogicalResult HiddenLayer::add(Value value, int64_t parts) {
     return success(isOwnWeight(value));
 
   Operation *op = value.getDefiningOp();
-  if (isa_and_present<MatmulOp, ExpertMatmulOp>(op)) {
+  if (auto product = dyn_cast_if_present<MatmulOpInterface>(op)) {
     inputs.push_back(&op->getOpOperand(0));
-    return success(isOwnWeight(op->getOperand(1)));
+    return success(ownsWeights(product));
   }
   if (auto activation = dyn_cast_if_present<ActivationOp>(op))
     return add(activation.getInput(),
@@ -64,10 +217,9 @@ LogicalResult HiddenLayer::add(Value value, int64_t parts) {
   return success();
 }
 
-std::optional<HiddenLayer> HiddenLayer::find(Operation *down) {
+std::optional<HiddenLayer> HiddenLayer::find(MatmulOpInterface down) {
   HiddenLayer layer(down);
-  if (!isOwnWeight(down->getOperand(1)) ||
-      failed(layer.add(down->getOperand(0), /*parts=*/1)))
+  if (!ownsWeights(down) || failed(layer.add(down.getInput(), /*parts=*/1)))
     return std::nullopt;
   for (Value value : llvm::make_first_range(layer.values)) {
     for (OpOperand &use : value.getUses()) {
@@ -75,7 +227,7 @@ std::optional<HiddenLayer> HiddenLayer::find(Operation *down) {
       bool isInside = user->getNumResults() == 1 &&
                       layer.values.contains(user->getResult(0)) &&
                       !llvm::is_contained(layer.inputs, &use);
-      if (user != down && !isInside)
+      if (user != down.getOperation() && !isInside)
         return std::nullopt;
     }
   }
@@ -83,26 +235,20 @@ std::optional<HiddenLayer> HiddenLayer::find(Operation *down) {
 }
 
 void HiddenLayer::split(MeshAttr mesh, Axis axis) {
-  int64_t width = getWidth(down->getOperand(0));
+  int64_t width = getWidth(down.getInput());
   int64_t share = mesh.getShare(width, axis);
-  auto cut = [&](Value weight, int64_t dimFromEnd, int64_t parts) {
-    int64_t dim = getRank(weight) - dimFromEnd;
-    int64_t size = cast<RankedTensorType>(weight.getType()).getDimSize(dim);
-    splitWeight(
-        weight,
-        SplitAttr::get(mesh.getContext(), dim, size, axis, parts, false),
-        size / width * share);
-  };
+  if (down.getFormatAttr())
+    share = llvm::alignTo(share, FormatAttr::kMinBlockColumns);
+  cutDepth(down, {axis, width, share, /*parts=*/1}, mesh.getSize(axis));
 
-  cut(down->getOperand(1), /*dimFromEnd=*/1, /*parts=*/1);
   for (auto [value, parts] : values) {
-    Operation *op = value.getDefiningOp();
-    if (!op) {
-      cut(value, /*dimFromEnd=*/1, parts);
+    Cut cut = {axis, getWidth(value), getWidth(value) / width * share, parts};
+    if (isa<BlockArgument>(value)) {
+      cut.apply(value, /*dimFromEnd=*/1);
       continue;
     }
-    if (isa<MatmulOp, ExpertMatmulOp>(op))
-      cut(op->getOperand(1), /*dimFromEnd=*/2, parts);
-    setDimSize(value, 1, getWidth(value) / width * share);
+    if (auto product = value.getDefiningOp<MatmulOpInterface>())
+      cutWidth(product, cut);
+    setDimSize(value, 1, cut.share);
   }
 }

@@ -10,20 +10,27 @@
 
 namespace mlir::moe {
 
-/// Returns true for an argument of the function that one op alone uses, so that
-/// it can be cut to suit that op.
-bool isOwnWeight(Value value);
+/// Returns the weights of `op`, and its scales and bias where it has them.
+SmallVector<Value> getWeightTensors(MatmulOpInterface op);
+
+/// Returns true if those are arguments of the function that `op` alone uses, so
+/// that they can be cut to suit it.
+bool ownsWeights(MatmulOpInterface op);
 
 /// Makes such an argument a shard of `size` along `split`'s dimension. The
 /// function's type is left to the caller.
 void splitWeight(Value weight, SplitAttr split, int64_t size);
+
+/// Leaves the vectors that `op` adds to rows that are partial over `axis` to
+/// one rank of it.
+void countBiasesOnce(ElementwiseOp op, Axis axis);
 
 /// The values between a down projection and the products that feed it. Each
 /// column is computed by itself, so ranks can share the columns out.
 class HiddenLayer {
 public:
   /// Gives nothing unless all that leads to `down` is private to it.
-  static std::optional<HiddenLayer> find(Operation *down);
+  static std::optional<HiddenLayer> find(MatmulOpInterface down);
 
   /// Leaves the down projection's result partial over `axis`.
   void split(MeshAttr mesh, Axis axis);
@@ -32,10 +39,10 @@ public:
   ArrayRef<OpOperand *> getInputs() const { return inputs; }
 
 private:
-  explicit HiddenLayer(Operation *down) : down(down) {}
+  explicit HiddenLayer(MatmulOpInterface down) : down(down) {}
   LogicalResult add(Value value, int64_t parts);
 
-  Operation *down;
+  MatmulOpInterface down;
   /// Rows and per-column weights, with the number of runs in their columns.
   llvm::MapVector<Value, int64_t> values;
   SmallVector<OpOperand *> inputs;

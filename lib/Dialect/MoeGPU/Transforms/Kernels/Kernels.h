@@ -17,6 +17,7 @@ void buildKernel(KernelBuilder &b, MatmulOp op);
 void buildKernel(KernelBuilder &b, OrderOp op);
 void buildKernel(KernelBuilder &b, RouteAndOrderOp op);
 void buildKernel(KernelBuilder &b, RouteOp op);
+void buildKernel(KernelBuilder &b, ScatterOp op);
 
 /// Returns true if `op` makes each element of a matrix from its indices alone.
 bool isTable(linalg::GenericOp op);
@@ -42,10 +43,10 @@ struct Routing {
   template <typename OpT>
   explicit Routing(OpT op)
       : options(op.getRouting()), logits(op.getLogits()), bias(op.getBias()),
-        ids(op.getIds()), weights(op.getWeights()) {}
+        given(op.getGiven()), ids(op.getIds()), weights(op.getWeights()) {}
 
   RoutingAttr options;
-  Value logits, bias, ids, weights;
+  Value logits, bias, given, ids, weights;
 };
 
 /// Makes the calling warp route one token.

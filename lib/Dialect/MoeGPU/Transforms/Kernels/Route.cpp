@@ -44,12 +44,14 @@ private:
   Int without(Int ranks, Int indices, Int index);
 
   // The steps of moe.route.
-  void prepareSoftmax(Value logits, Int isExpert);
+  void prepareSoftmax(Value logits, Int isValid);
   Value exponential(Value logits);
   Value score(Value logits);
   Int scoreGroups(Int ranks, Int groupOfExpert, moe::GroupsAttr groups);
   Int rejectGroups(Int ranks, Int indices, moe::GroupsAttr groups);
   Int chooseExperts(Int ranks, Int indices, Int slots);
+  Int choose(Value logits, Value bias, Int slots);
+  Int loadGivenIds(Int slots);
   void storeSlots(Value values, Value buffer);
 
   KernelBuilder &b;
@@ -141,15 +143,17 @@ Value TokenRouter::exponential(Value logits) {
       b, arith::SubFOp::create(b, logits, splat(maxLogit, logits)));
 }
 
-void TokenRouter::prepareSoftmax(Value logits, Int isExpert) {
-  maxLogit =
-      moe::createKeyOfRank(b, findHighestRank(b(moe::createRank(b, logits))));
-  softmaxSum = sum(exponential(logits), isExpert);
+void TokenRouter::prepareSoftmax(Value logits, Int isValid) {
+  if (routing.options.getScore() != moe::ScoreFunction::Softmax)
+    return;
+  Int ranks = isValid.select(b(moe::createRank(b, logits)), 0);
+  maxLogit = moe::createKeyOfRank(b, findHighestRank(ranks));
+  softmaxSum = sum(exponential(logits), isValid);
 }
 
 Value TokenRouter::score(Value logits) {
-  if (routing.options.getScore() == moe::ScoreFunction::Sigmoid)
-    return moe::createSigmoid(b, logits);
+  if (routing.options.getScore() != moe::ScoreFunction::Softmax)
+    return moe::createScore(b, routing.options.getScore(), logits);
   return arith::DivFOp::create(b, exponential(logits),
                                splat(softmaxSum, logits),
                                arith::FastMathFlags::arcp);
@@ -208,42 +212,65 @@ Int TokenRouter::chooseExperts(Int ranks, Int indices, Int slots) {
   return b(state[0]);
 }
 
+/// Returns the spread ids of the slots, from the spread logits of all experts.
+Int TokenRouter::choose(Value logits, Value bias, Int slots) {
+  Value keys = routing.options.getByLogits() ? logits : score(logits);
+  if (bias)
+    keys = arith::AddFOp::create(b, keys, bias);
+  Int indices = spreadIndices(experts);
+  Int ranks = (indices < experts).select(b(moe::createRank(b, keys)), 0);
+  if (moe::GroupsAttr groups = routing.options.getGroups())
+    ranks = rejectGroups(ranks, indices, groups);
+  return chooseExperts(ranks, indices, slots);
+}
+
+/// Returns the spread ids of the slots, with -1 for those of no expert.
+Int TokenRouter::loadGivenIds(Int slots) {
+  Value clamped = slots.min(topK - 1);
+  Values ids;
+  for (int64_t i = 0; i < getLength(slots); ++i) {
+    Int slot = b(vector::ExtractOp::create(b, clamped, i));
+    Int id = b(b.load(routing.given, {token, slot}));
+    ids.push_back((id < experts).select(id.toI32(), -1));
+  }
+  return b(vector::FromElementsOp::create(b, clamped.getType(), ids));
+}
+
 void TokenRouter::storeSlots(Value values, Value buffer) {
   for (int64_t i = 0; i < getLength(values); ++i) {
     Int slot = b.laneId() + i * kWarpSize;
     b.when(slot < topK, [&] {
       Value value = vector::ExtractOp::create(b, values, i);
       if (getElementTypeOrSelf(buffer).isInteger(64))
-        value = b(value).toI64();
+        value = arith::ExtSIOp::create(b, b.getI64Type(), value);
       b.store(value, buffer, {token, slot});
     });
   }
 }
 
 void TokenRouter::build() {
-  Int indices = spreadIndices(experts);
-  Int isExpert = indices < experts;
+  RoutingAttr options = routing.options;
+  Int indices = spreadIndices(experts), slots = spreadIndices(topK);
   Value logits = spreadLoad(routing.logits, token, indices);
+  // Loaded ahead of the softmax, whose reductions then hide the wait.
   Value bias = routing.bias ? spreadLoad(routing.bias, {}, indices) : nullptr;
-  if (routing.options.getScore() == moe::ScoreFunction::Softmax)
-    prepareSoftmax(logits, isExpert);
-  Value keys = score(logits);
-  if (bias)
-    keys = arith::AddFOp::create(b, keys, bias);
-
-  Int ranks = isExpert.select(b(moe::createRank(b, keys)), 0);
-  if (moe::GroupsAttr groups = routing.options.getGroups())
-    ranks = rejectGroups(ranks, indices, groups);
-  Int slots = spreadIndices(topK);
-  Int ids = chooseExperts(ranks, indices, slots);
+  if (!options.getByLogits())
+    prepareSoftmax(logits, indices < experts);
+  Int ids = routing.given ? loadGivenIds(slots) : choose(logits, bias, slots);
   storeSlots(ids, routing.ids);
 
   // Scoring the chosen logits again is cheaper than fetching other lanes'.
-  Value weights = score(spreadLoad(routing.logits, token, ids));
-  if (FloatAttr epsilon = routing.options.getRenormalize())
+  Value chosen = spreadLoad(routing.logits, token, ids);
+  if (options.getByLogits())
+    prepareSoftmax(chosen, slots < topK);
+  Value weights = score(chosen);
+  if (routing.given)
+    weights = arith::SelectOp::create(b, ids < experts, weights,
+                                      b.zero(weights.getType()));
+  if (FloatAttr epsilon = options.getRenormalize())
     weights = moe::createRenormalized(
         b, weights, splat(sum(weights, slots < topK), weights),
-        epsilon.getValue().convertToFloat());
+        epsilon.getValue().convertToFloat(), options.getClamp());
   storeSlots(weights, routing.weights);
 }
 

@@ -76,7 +76,7 @@ static void mapAndStore(KernelBuilder &b, Region &body, ArrayRef<Value> vectors,
 }
 
 //===----------------------------------------------------------------------===//
-// Copy
+// Copy and scatter
 //===----------------------------------------------------------------------===//
 
 /// Views a stack of matrices as one.
@@ -101,6 +101,30 @@ void moegpu::buildKernel(KernelBuilder &b, CopyOp op) {
         b.zero(VectorType::get(length, getElementTypeOrSelf(input))));
     b.storeVector(values, output, {piece.row, piece.column});
   });
+}
+
+void moegpu::buildKernel(KernelBuilder &b, ScatterOp op) {
+  Value output = op.getOutput();
+  int64_t topK = getWidth(op.getPositions());
+  // The output has a row for each slot, so its pieces also number theirs.
+  auto body = [&](const Piece &piece) {
+    AwaitInputsOp::create(b);
+    Int token = piece.row / topK, slot = piece.row % topK;
+    Int row = b(b.load(op.getPositions(), {token, slot}));
+    b.when(row != -1, [&] {
+      Type f32 = b.getF32Type();
+      Value values = moe::convertFloat(
+          b, b.loadVector(piece.length, op.getInput(), {token, piece.column}),
+          f32);
+      Value weight = vector::BroadcastOp::create(
+          b, values.getType(),
+          moe::convertFloat(b, b.load(op.getWeights(), {token, slot}), f32));
+      values = arith::MulFOp::create(b, weight, values);
+      b.storeVector(moe::convertFloat(b, values, getElementTypeOrSelf(output)),
+                    output, {row, piece.column});
+    });
+  };
+  launchOverPieces(b, "scatter", output, getPieceLength(output), body);
 }
 
 //===----------------------------------------------------------------------===//
@@ -176,7 +200,9 @@ static Value addSlots(KernelBuilder &b, CombineOp op, const Piece &piece,
   Values positions, weights, rows;
   for (int64_t i = 0; i < count; ++i) {
     positions.push_back(b.load(op.getPositions(), {piece.row, first + i}));
-    weights.push_back(b.load(op.getWeights(), {piece.row, first + i}));
+    weights.push_back(op.getWeights()
+                          ? b.load(op.getWeights(), {piece.row, first + i})
+                          : arith::ConstantOp::create(b, b.getF32FloatAttr(1)));
   }
   if (op.getEarly())
     AwaitInputsOp::create(b);

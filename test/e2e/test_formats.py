@@ -1,0 +1,130 @@
+"""Quantised, transposed and biased weights, against a reference that models each format."""
+
+import numpy as np
+import pytest
+
+from harness.build import CPU
+from harness.compare import TOLERANCE, find_different_bits
+from harness.runtime import Library
+from support.blocks import Block
+from support.formats import Format
+from support.instance import Instance
+from support.layers import on, take
+from support.sharding import Layout
+from support.subject import assert_same_bits, report
+
+BLOCKS = Format("e4m3", 128, 128)
+MXFP4 = Format("e2m1", 1, 32)
+STATIC = Format("e4m3", None, None, static=True)
+
+FP8 = Block(width=256, format=BLOCKS, shared_width=192, shared_format=Format("e4m3", 64, 128))
+FP8_BLOCKS = FP8.layer("fp8_blocks")
+FP8_FINE_BLOCKS = Block(
+    dtype="f16",
+    format=Format("e4m3", 64, 64, pow2=True),
+    shared_format=Format("e4m3", 32, 32),
+    bias=True,
+).layer("fp8_fine_blocks_f16")
+FP8_CHANNELS = Block(format=Format("e4m3", 1, None), routing="table").layer("fp8_channels")
+FP8_STATIC = Block(width=160, format=STATIC, shared_format=STATIC).layer("fp8_static")
+MXFP4_BIASES = Block(
+    width=160, format=MXFP4, shared_format=MXFP4, bias=True, gating="interleaved", routing="softmax"
+).layer("mxfp4_biases")
+INT4 = Block(format=Format("int4", 1, 32), shared_format=Format("int4", 1, 128)).layer("int4")
+UNGATED_4_BITS = Block(
+    dtype="f16", format=Format("int4", 1, None), shared_format=MXFP4, gating="", latent=224
+).layer("ungated_4_bits_f16")
+TRANSPOSED = Block(
+    hidden=424, width=168, bias=True, transposed=True, routing="sigmoid", weights_on_input=True
+).layer("transposed_biases")
+
+E4M3 = [FP8_BLOCKS, FP8_FINE_BLOCKS, FP8_CHANNELS, FP8_STATIC]
+ALL = [*E4M3, MXFP4_BIASES, INT4, UNGATED_4_BITS, TRANSPOSED]
+# An expert gets 2 rows for 5 tokens.
+COUNTS = [1, 2, 9, 20, 41, 80, 161, 330, 700]
+
+
+@on(*ALL)
+def test_formats_match_the_reference(subject):
+    subject.check_token_counts([0, *COUNTS])
+
+
+@on(*E4M3)
+def test_inputs_are_quantised_as_stated(subject):
+    """Each row may be a step off, but with other groups or scales most rows are."""
+    inputs = subject.draw_inputs(200)
+    expected = subject.layer.expected(subject.arrays | inputs)["output"]
+    errors = np.linalg.norm(subject.run(inputs)["output"].astype(np.float64) - expected, axis=1)
+    assert np.median(errors / np.linalg.norm(expected, axis=1)) < TOLERANCE["bf16"]
+
+
+@on(*ALL)
+def test_a_token_does_not_depend_on_its_batch_in_any_format(subject):
+    inputs = subject.draw_inputs(1100)
+    whole = subject.run(inputs)["output"]
+    assert np.isfinite(whole).all()
+    problems = {}
+    for count in COUNTS:
+        tokens = subject.random.choice(1100, count, replace=False)
+        part = subject.run(take(inputs, tokens))["output"]
+        problems[f"{count} tokens"] = find_different_bits(part, whole[tokens])
+    report(problems)
+
+
+def spread_magnitudes(inputs):
+    """Makes rows and groups of columns that no one scale could serve, and a row of zeros."""
+    x = inputs["hidden_states"]
+    x[1::3] *= 2**-24
+    x[2::3, :128] *= 128
+    x[0] = 0
+    return inputs
+
+
+@on(FP8_CHANNELS)
+def test_each_row_keeps_its_own_scales(subject):
+    subject.check(spread_magnitudes(subject.draw_inputs(40)))
+
+
+@on(FP8_CHANNELS)
+def test_a_nan_row_and_idle_experts_harm_no_other_row(subject):
+    subject.change_weights(table=subject.arrays["table"] % 2 * 3 + 1)
+    inputs = subject.draw_inputs(40)
+    clean = subject.check(inputs)["output"]
+    for name in "gate_up", "gate_up_scales", "down", "down_scales":
+        poisoned = subject.arrays[name].copy()
+        poisoned[[0, 2, 3]] = np.nan
+        subject.change_weights(**{name: poisoned})
+    inputs["hidden_states"][7] = np.nan
+    output = subject.run(inputs)["output"]
+    assert np.isnan(output[7]).all()
+    report({"output": find_different_bits(np.delete(output, 7, 0), np.delete(clean, 7, 0))})
+
+
+IN_PARTS = Layout(chunk_size=128, micro_batches=3)
+
+
+def check_parts(subject, whole, target):
+    library = Library(whole.recipe.library(target))
+    plain = Instance(library, subject.memory)
+    plain.set_weights(subject.arrays)
+    for count in 0, 1, 127, 128, 129, 389:
+        inputs = subject.draw_inputs(count)
+        assert_same_bits(subject.run(inputs), plain.run(inputs))
+    library.close()
+
+
+@pytest.mark.parametrize(
+    ("layer", "whole"), [(IN_PARTS.apply(FP8_CHANNELS), FP8_CHANNELS)], ids=["fp8_channels"]
+)
+def test_parts_give_the_bits_of_the_whole(subject, whole, target):
+    check_parts(subject, whole, target)
+
+
+@pytest.mark.targets(CPU)
+@pytest.mark.parametrize(
+    ("layer", "whole"),
+    [(IN_PARTS.apply(layer), layer) for layer in [FP8_STATIC, TRANSPOSED]],
+    ids=["fp8_static", "transposed"],
+)
+def test_parts_slice_only_what_tokens_own(subject, whole, target):
+    check_parts(subject, whole, target)
