@@ -30,3 +30,5 @@ add_subdirectory(lib)
 add_subdirectory(tools)
 add_subdirectory(test)
 add_subdirectory(docs)
+
+include(Install)

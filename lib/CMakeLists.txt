@@ -11,3 +11,7 @@ add_subdirectory(Runtime/Checkpoint)
 add_subdirectory(Runtime/Library)
 add_subdirectory(Support)
 add_subdirectory(Target)
+
+# These gather the libraries above.
+add_subdirectory(CAPI)
+add_subdirectory(Plugin)

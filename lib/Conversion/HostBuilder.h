@@ -14,6 +14,10 @@ class HostBuilder : public ImplicitLocOpBuilder {
 public:
   HostBuilder(Operation *op, OpBuilder &builder)
       : ImplicitLocOpBuilder(op->getLoc(), builder), op(op) {}
+  explicit HostBuilder(FunctionOpInterface function)
+      : ImplicitLocOpBuilder(function.getLoc(), &function.front(),
+                             function.front().begin()),
+        op(function) {}
 
   Type pointerType() { return getType<LLVM::LLVMPointerType>(); }
 
@@ -24,8 +28,10 @@ public:
   /// Allocates in the function's entry, so that a loop does not grow the stack.
   Value allocate(Type type, unsigned alignment = 0) {
     InsertionGuard guard(*this);
-    setInsertionPointToStart(
-        &op->getParentOfType<FunctionOpInterface>().front());
+    auto function = dyn_cast<FunctionOpInterface>(op);
+    if (!function)
+      function = op->getParentOfType<FunctionOpInterface>();
+    setInsertionPointToStart(&function.front());
     return LLVM::AllocaOp::create(*this, pointerType(), type, integer(64, 1),
                                   alignment);
   }

@@ -13,6 +13,7 @@ moe_add_library(MoePipelines
   MoeLinalgToTasks
   MoeLinalgToVector
   MoeTasksToRuntime
+  MoeToCalls
   MoeToLinalg
   MoeToMoeGPU
   MoeTransforms

@@ -17,7 +17,8 @@ void moe::buildDistributePipeline(OpPassManager &pm,
   if (options.leavePartial)
     pm.addPass(createLeavePartialPass());
   if (options.chunkSize)
-    pm.addPass(createChunkActivationsPass({*options.chunkSize}));
+    pm.addPass(
+        createChunkActivationsPass({*options.chunkSize, /*whole=*/true}));
   if (options.microBatches != 1)
-    pm.addPass(createMicroBatchPass({options.microBatches}));
+    pm.addPass(createMicroBatchPass({options.microBatches, /*whole=*/true}));
 }

@@ -27,6 +27,8 @@
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
 #include "moe/Pipelines/Pipelines.h"
 
+#include <mutex>
+
 using namespace mlir;
 
 namespace {
@@ -61,7 +63,8 @@ void moe::registerDialects(DialectRegistry &registry) {
   vector::registerSubsetOpInterfaceExternalModels(registry);
 }
 
-void moe::registerPasses() {
+static void registerPassesOnce() {
+  using namespace mlir::moe;
   registerMoeConversionPasses();
   registerMoeTransformsPasses();
   moegpu::registerMoeGPUPasses();
@@ -74,4 +77,9 @@ void moe::registerPasses() {
       [](OpPassManager &pm, const NVVMOptions &options) {
         buildLowerToNVVMPipeline(pm, {options.schedule, options.device});
       });
+}
+
+void moe::registerPasses() {
+  static std::once_flag once;
+  std::call_once(once, registerPassesOnce);
 }

@@ -3,8 +3,8 @@
 #include "Kernels.h"
 
 #include "Backend.h"
-#include "Scratch.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "moe/Support/Scratch.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"

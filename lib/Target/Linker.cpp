@@ -3,9 +3,9 @@
 #include "Linker.h"
 
 #include "Backend.h"
-#include "Scratch.h"
 #include "lld/Common/Driver.h"
 #include "mlir/IR/Diagnostics.h"
+#include "moe/Support/Scratch.h"
 #include "llvm/BinaryFormat/ELF.h"
 #include "llvm/InterfaceStub/ELFObjHandler.h"
 #include "llvm/InterfaceStub/IFSStub.h"

@@ -20,6 +20,32 @@ def ConvertMoeToLinalg : Pass<"convert-moe-to-linalg"> {
   ];
 }
 
+def OutlineLayersPass : Pass<"moe-outline-layers", "::mlir::ModuleOp"> {
+  let summary = "Replaces a host's moe ops by calls of emitted libraries";
+  let description = [{
+    Each layer in the module's functions becomes a module of its own, named
+    `layer0`, `layer1` and so on, for `moe-compile`. Equal layers share one. In
+    its place the host calls `@layer0_call`, a function on tensors that holds
+    only upstream ops and calls the library whose prefix is `layer0`.
+  }];
+  let options = [
+    Option<"directory", "directory", "std::string", "",
+           "Write the layers there, instead of nesting them in the module">,
+    Option<"prefix", "prefix", "std::string", [{"layer"}],
+           "Begins the names of the layers">,
+    Option<"stream", "stream", "std::string", "",
+           "The host's function that returns its current CUDA stream">,
+    Option<"onError", "on-error", "std::string", "",
+           "The host's function that takes a failed call's status and message">
+  ];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect",
+    "::mlir::bufferization::BufferizationDialect", "::mlir::func::FuncDialect",
+    "::mlir::LLVM::LLVMDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect"
+  ];
+}
+
 def ConvertLinalgToTasks : Pass<"convert-linalg-to-tasks"> {
   let summary = "Tiles linalg ops on buffers into scf.forall, for CPU threads";
   let description = [{

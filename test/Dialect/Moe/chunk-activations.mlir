@@ -1,4 +1,4 @@
-// RUN: moe-opt %s --split-input-file --verify-diagnostics --moe-chunk-activations=chunk-size=128 --cse | FileCheck %s
+// RUN: moe-opt %s --split-input-file --verify-diagnostics --moe-chunk-activations='chunk-size=128 whole' --cse | FileCheck %s
 
 // Inputs are sliced, and the weight and the per-column scale are not.
 // CHECK: #[[$ROWS:.*]] = affine_map<(d0)[s0] -> (-d0 + s0, 128)>
@@ -72,4 +72,16 @@ func.func @scales_by_counts(%x: tensor<?x4xf32>, %ids: tensor<?x2xi32>) -> tenso
     moe.yield %r
   }
   return %y : tensor<?x4xf32>
+}
+
+// -----
+
+func.func @numbers_tokens(%x: tensor<?x8xi64>) -> tensor<?x8xi64> {
+  // expected-error @below {{'linalg.map' may mix the rows of several tokens}}
+  %y = linalg.map outs(%x : tensor<?x8xi64>) (%out: i64) {
+    %row = linalg.index 0 : index
+    %number = arith.index_cast %row : index to i64
+    linalg.yield %number : i64
+  }
+  return %y : tensor<?x8xi64>
 }

@@ -5,6 +5,7 @@ moe_add_library(MoeTransforms
   EntryPoints.cpp
   ExpandMath.cpp
   ExposeBuffers.cpp
+  HostLayers.cpp
   LayerSignature.cpp
   MathExpansions.cpp
   MicroBatch.cpp

@@ -8,6 +8,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
+#include "moe/Dialect/Moe/Transforms/HostLayers.h"
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
 #include "moe/Dialect/Moe/Utils/RankCounts.h"
@@ -74,6 +75,19 @@ static void chunk(func::FuncOp layer, TokenWork &work, int64_t chunkSize) {
   work.replaceWith(loop.getResults());
 }
 
+static LogicalResult chunkLayer(ModuleOp module, int64_t chunkSize) {
+  FailureOr<LayerSignature> signature = LayerSignature::get(module);
+  if (failed(signature))
+    return failure();
+  func::FuncOp layer = *getLayerFunction(module);
+  FailureOr<TokenWork> work = TokenWork::find(layer);
+  if (failed(work))
+    return failure();
+  if (!work->ops.empty())
+    chunk(layer, *work, std::min(chunkSize, signature->maxTokens));
+  return success();
+}
+
 namespace {
 struct ChunkActivationsPass
     : moe::impl::ChunkActivationsPassBase<ChunkActivationsPass> {
@@ -86,15 +100,12 @@ struct ChunkActivationsPass
           << ", but must be at least 1";
       return signalPassFailure();
     }
-    FailureOr<LayerSignature> signature = LayerSignature::get(getOperation());
-    if (failed(signature))
-      return signalPassFailure();
-    func::FuncOp layer = *getLayerFunction(getOperation());
-    FailureOr<TokenWork> work = TokenWork::find(layer);
-    if (failed(work))
-      return signalPassFailure();
-    if (!work->ops.empty())
-      chunk(layer, *work, std::min<int64_t>(chunkSize, signature->maxTokens));
+    auto transform = [&](ModuleOp module) {
+      return chunkLayer(module, chunkSize);
+    };
+    if (failed(whole ? transform(getOperation())
+                     : transformLayers(getOperation(), transform)))
+      signalPassFailure();
   }
 };
 } // namespace

@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/IRMapping.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
+#include "moe/Dialect/Moe/Transforms/HostLayers.h"
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
 
@@ -106,6 +107,24 @@ static void split(TokenWork &work, int64_t count) {
   work.replaceWith(totals);
 }
 
+static LogicalResult splitLayer(ModuleOp module, int64_t count) {
+  if (failed(LayerSignature::get(module)))
+    return failure();
+  func::FuncOp layer = *getLayerFunction(module);
+  auto loops = layer.getOps<scf::ForOp>();
+  FailureOr<TokenWork> work = llvm::hasSingleElement(loops)
+                                  ? TokenWork::find(*loops.begin())
+                                  : TokenWork::find(layer);
+  if (failed(work))
+    return failure();
+  if (work->ops.empty())
+    return success();
+  split(*work, count);
+  layer->setAttr(MoeDialect::kMicroBatchesAttr,
+                 UnitAttr::get(layer.getContext()));
+  return success();
+}
+
 namespace {
 struct MicroBatchPass : moe::impl::MicroBatchPassBase<MicroBatchPass> {
   using Base::Base;
@@ -119,19 +138,10 @@ struct MicroBatchPass : moe::impl::MicroBatchPassBase<MicroBatchPass> {
     }
     if (count == 1)
       return;
-    if (failed(LayerSignature::get(getOperation())))
-      return signalPassFailure();
-    func::FuncOp layer = *getLayerFunction(getOperation());
-    auto loops = layer.getOps<scf::ForOp>();
-    FailureOr<TokenWork> work = llvm::hasSingleElement(loops)
-                                    ? TokenWork::find(*loops.begin())
-                                    : TokenWork::find(layer);
-    if (failed(work))
-      return signalPassFailure();
-    if (work->ops.empty())
-      return;
-    split(*work, count);
-    layer->setAttr(MoeDialect::kMicroBatchesAttr, UnitAttr::get(&getContext()));
+    auto transform = [&](ModuleOp module) { return splitLayer(module, count); };
+    if (failed(whole ? transform(getOperation())
+                     : transformLayers(getOperation(), transform)))
+      signalPassFailure();
   }
 
   /// Each part is a copy of the host's code.

@@ -78,8 +78,7 @@ static Value matchChunkRows(Operation *user) {
 // Finding the work
 //===----------------------------------------------------------------------===//
 
-/// Returns the operands of `op`, and the values that its regions capture.
-static SetVector<Value> getUsedValues(Operation *op) {
+SetVector<Value> moe::getUsedValues(Operation *op) {
   SetVector<Value> values(op->operand_begin(), op->operand_end());
   getUsedValuesDefinedAbove(op->getRegions(), values);
   return values;
@@ -99,9 +98,29 @@ static InFlightDiagnostic emitCannotSplit(Operation *op) {
                          << op->getName() << "' ";
 }
 
+/// Returns true for a linalg op that maps each row to the same row, and for the
+/// ops that make its empty result.
+static bool isRowMap(Operation *op) {
+  if (auto dim = dyn_cast<tensor::DimOp>(op))
+    return dim.getConstantIndex() == 0 &&
+           llvm::all_of(dim->getUsers(), llvm::IsaPred<tensor::EmptyOp>);
+  if (auto empty = dyn_cast<tensor::EmptyOp>(op))
+    return empty.getNumOperands() == 1 && empty.getType().isDynamicDim(0) &&
+           empty.getOperand(0).getDefiningOp<tensor::DimOp>();
+  auto map = dyn_cast<linalg::LinalgOp>(op);
+  if (!map || map.hasIndexSemantics() || map.getNumReductionLoops() > 0 ||
+      !llvm::all_of(op->getResults(), hasRows))
+    return false;
+  return llvm::all_of(op->getOpOperands(), [&](OpOperand &use) {
+    AffineMap indices = map.getMatchingIndexingMap(&use);
+    return hasRows(use.get()) ? indices.isIdentity()
+                              : !indices.isFunctionOfDim(0);
+  });
+}
+
 static bool keepsTokensApart(Operation *op) {
   if (isa_and_present<MoeDialect>(op->getDialect()) || !touchesTokens(op) ||
-      op->hasTrait<OpTrait::Elementwise>() ||
+      op->hasTrait<OpTrait::Elementwise>() || isRowMap(op) ||
       isa<scf::IfOp, scf::YieldOp, tensor::CastOp>(op))
     return true;
   // Sharding and micro-batching leave these behind.
@@ -143,9 +162,20 @@ static LogicalResult verifyWork(const TokenWork &work) {
   return success();
 }
 
+/// The work is repeated, and the ops around it change places.
+static WalkResult refuseEffects(Operation *op) {
+  if (isa_and_present<MoeDialect>(op->getDialect()) ||
+      op->hasTrait<OpTrait::HasRecursiveMemoryEffects>() ||
+      op->hasTrait<OpTrait::IsTerminator>() || isMemoryEffectFree(op))
+    return WalkResult::advance();
+  return emitCannotSplit(op) << "may have effects";
+}
+
 /// Completes `work` from its inputs and counts. `sinks` stay out of it.
 static FailureOr<TokenWork> collect(TokenWork work, Block &block,
                                     ArrayRef<Operation *> sinks) {
+  if (block.walk(refuseEffects).wasInterrupted())
+    return failure();
   DenseSet<Value> varying(llvm::from_range, work.inputs);
   varying.insert_range(work.rankCounts);
   SmallVector<Operation *> dependents;

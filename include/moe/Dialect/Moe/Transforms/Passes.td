@@ -95,6 +95,9 @@ def ExpandShardingPass : Pass<"moe-expand-sharding"> {
   ];
 }
 
+defvar WholeOption = Option<"whole", "whole", "bool", "false",
+    "Refuse a module that cannot be split as one layer">;
+
 def ChunkActivationsPass : Pass<"moe-chunk-activations", "::mlir::ModuleOp"> {
   let summary = "Works through the tokens in chunks";
   let description = [{
@@ -103,11 +106,13 @@ def ChunkActivationsPass : Pass<"moe-chunk-activations", "::mlir::ModuleOp"> {
     rows of the results, and expert counts are summed. Where ranks hold
     different tokens, all make as many rounds as the one with the most.
 
-    An op of another dialect that may mix the rows of tokens is an error.
+    A module that is no layer, or has an op of another dialect that may mix the
+    rows of tokens, is a host: each layer within it gets a loop of its own.
   }];
   let options = [
     Option<"chunkSize", "chunk-size", "int64_t", "0",
-           "The most tokens in a chunk">
+           "The most tokens in a chunk">,
+    WholeOption
   ];
   let dependentDialects = [
     "::mlir::affine::AffineDialect", "::mlir::linalg::LinalgDialect",
@@ -122,10 +127,12 @@ def MicroBatchPass : Pass<"moe-micro-batch", "::mlir::ModuleOp"> {
     Repeats the layer, or the body of its loop over chunks, for each part. Their
     sizes differ by at most one, and may be zero. The parts take turns at each
     collective, so that one's can run beside the next one's arithmetic. The
-    function is marked `moe.micro_batches`.
+    function is marked `moe.micro_batches`. In a host, each layer is split on
+    its own.
   }];
   let options = [
-    Option<"count", "count", "int64_t", "2", "The number of parts">
+    Option<"count", "count", "int64_t", "2", "The number of parts">,
+    WholeOption
   ];
   let dependentDialects = [
     "::mlir::linalg::LinalgDialect", "::mlir::moe::MoeDialect",

@@ -1,7 +1,7 @@
 //===- Scratch.h - Files for tools that read no memory ----------*- C++ -*-===//
 
-#ifndef MOE_LIB_TARGET_SCRATCH_H
-#define MOE_LIB_TARGET_SCRATCH_H
+#ifndef MOE_SUPPORT_SCRATCH_H
+#define MOE_SUPPORT_SCRATCH_H
 
 #include "moe/Support/Files.h"
 #include "llvm/ADT/ScopeExit.h"
@@ -34,4 +34,4 @@ auto withScratchFolder(Body body) -> decltype(body(llvm::StringRef())) {
 
 } // namespace mlir::moe
 
-#endif // MOE_LIB_TARGET_SCRATCH_H
+#endif // MOE_SUPPORT_SCRATCH_H

@@ -1,0 +1,4 @@
+moe_add_library(MoeToCalls
+  Caller.cpp
+  OutlineLayers.cpp
+  LINK MoeSupport MoeTransforms)
