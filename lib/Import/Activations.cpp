@@ -111,3 +111,19 @@ ArrayRef<Activation> moe::getActivations() {
   };
   return kActivations;
 }
+
+Value ActivationSpec::build(ImplicitLocOpBuilder &b,
+                            ValueRange arguments) const {
+  if (!gating)
+    return function->build(b, arguments[0]);
+  Value gate = arguments[0];
+  Value up = arguments[1];
+  if (limit) {
+    gate = apply<arith::MinimumFOp>(b, gate, *limit);
+    up = apply<arith::MinimumFOp>(b, up, *limit);
+    up = apply<arith::MaximumFOp>(b, up, -*limit);
+  }
+  if (upOffset != 0)
+    up = add(b, up, upOffset);
+  return arith::MulFOp::create(b, function->build(b, gate), up);
+}

@@ -4,6 +4,9 @@
 #define MOE_LIB_IMPORT_ACTIVATIONS_H
 
 #include "mlir/IR/Builders.h"
+#include "moe/Dialect/Moe/IR/Moe.h"
+
+#include <optional>
 
 namespace mlir::moe {
 
@@ -15,6 +18,18 @@ struct Activation {
 };
 
 ArrayRef<Activation> getActivations();
+
+/// `function(min(gate, limit)) * (clamp(up, limit) + upOffset)`, or without
+/// gating `function(up)`.
+struct ActivationSpec {
+  /// Builds the body of a `moe.activation`.
+  Value build(ImplicitLocOpBuilder &b, ValueRange arguments) const;
+
+  std::optional<Gating> gating;
+  const Activation *function = nullptr;
+  std::optional<float> limit;
+  float upOffset = 0;
+};
 
 } // namespace mlir::moe
 

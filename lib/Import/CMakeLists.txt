@@ -1,7 +1,11 @@
 moe_add_library(MoeImport
   Activations.cpp
+  Arguments.cpp
   Config.cpp
   Families.cpp
   Import.cpp
+  LayerKinds.cpp
   LayerSpec.cpp
+  ModuleSet.cpp
+  Quantization.cpp
   LINK MoeDialect MoeSupport MoeUtils)

@@ -2,6 +2,7 @@
 
 #include "Config.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 
 #include <cmath>
@@ -19,27 +20,32 @@ llvm::Expected<Config> Config::open(StringRef model) {
   llvm::Expected<json::Object> object = readJsonObject(path);
   if (!object)
     return object.takeError();
-  return Config(std::move(path), std::move(*object));
+  Config config;
+  config.file = std::make_shared<File>();
+  config.file->path = std::move(path);
+  config.file->root = std::move(*object);
+  config.object = &config.file->root;
+  return config;
 }
 
 StringRef Config::getKey(ArrayRef<StringRef> keys) const {
   for (StringRef key : keys)
-    if (object.get(key))
+    if (object->get(key))
       return key;
   return keys.empty() ? StringRef() : keys.front();
 }
 
 const json::Value *Config::lookup(StringRef key) const {
-  const json::Value *value = object.get(key);
+  const json::Value *value = key.empty() ? nullptr : object->get(key);
   return value && !value->getAsNull() ? value : nullptr;
 }
 
 template <typename T, typename ConvertFn>
 T Config::get(const Setting<T> &setting, StringRef expected,
               ConvertFn convert) {
-  readKeys.insert_range(setting.keys);
+  markRead(setting.keys);
   StringRef key = getKey(setting);
-  const json::Value *value = key.empty() ? nullptr : object.get(key);
+  const json::Value *value = key.empty() ? nullptr : object->get(key);
   if (!value)
     return setting.fallback;
   for (StringRef alias : setting.keys)
@@ -56,10 +62,14 @@ T Config::get(const Setting<T> &setting, StringRef expected,
 int64_t Config::getInteger(const Setting<int64_t> &setting, int64_t min,
                            int64_t max) {
   std::string expected = llvm::formatv("an integer from {0} to {1}", min, max);
-  return get(setting, expected, [&](const json::Value &value) {
+  int64_t result = get(setting, expected, [&](const json::Value &value) {
     std::optional<int64_t> integer = value.getAsInteger();
     return integer >= min && integer <= max ? integer : std::nullopt;
   });
+  if (result >= min)
+    return result;
+  fail("'{0}' must be {1}, but is missing", getKey(setting), expected);
+  return min;
 }
 
 bool Config::getBool(const Setting<bool> &setting) {
@@ -95,8 +105,69 @@ SmallVector<int64_t> Config::getIntegers(StringRef key) {
              });
 }
 
+std::vector<StringRef> Config::getStrings(StringRef key) {
+  using List = std::vector<StringRef>;
+  return get(Setting<List>{{key}, List(), List()}, "a list of strings",
+             [](const json::Value &value) -> std::optional<List> {
+               const json::Array *array = value.getAsArray();
+               if (!array)
+                 return std::nullopt;
+               List list;
+               for (const json::Value &element : *array) {
+                 std::optional<StringRef> string = element.getAsString();
+                 if (!string)
+                   return std::nullopt;
+                 list.push_back(*string);
+               }
+               return list;
+             });
+}
+
+Config Config::getSection(StringRef key) {
+  using Pointer = const json::Object *;
+  Config config;
+  config.file = file;
+  config.section = (section.empty() ? "" : section + ".") + key.str();
+  config.object = get(Setting<Pointer>{{key}, &file->empty, &file->empty},
+                      "an object", [](const json::Value &value) {
+                        Pointer object = value.getAsObject();
+                        return object ? std::optional(object) : std::nullopt;
+                      });
+  return config;
+}
+
+size_t Config::getChoice(const Setting<StringRef> &setting,
+                         ArrayRef<StringRef> choices) {
+  StringRef choice = getString(setting);
+  if (const auto *found = llvm::find(choices, choice); found != choices.end())
+    return found - choices.begin();
+  StringRef key = getKey(setting);
+  fail("'{0}' is {1}, but the supported values are {2}", key,
+       lookup(key) ? abbreviate(choice) : "missing", llvm::join(choices, ", "));
+  return 0;
+}
+
+void Config::require(StringRef key, const json::Value &harmless,
+                     StringRef owner) {
+  const json::Value *value = lookup(key);
+  if (!value || *value == harmless)
+    return;
+  if (harmless.getAsNull())
+    fail("'{0}' is not supported, but is {1}", key, abbreviate(*value));
+  else
+    fail("'{0}' is {1}, but {2} supports only {3}", key, abbreviate(*value),
+         owner, abbreviate(harmless));
+}
+
+SmallVector<StringRef> Config::getKeys() const {
+  SmallVector<StringRef> keys;
+  for (const auto *entry : json::sortedElements(*object))
+    keys.push_back(entry->first);
+  return keys;
+}
+
 llvm::Error Config::takeError() {
-  if (firstError.empty())
+  if (!hasFailed())
     return llvm::Error::success();
-  return makeFileError(path, "{0}", std::exchange(firstError, {}));
+  return makeFileError(file->path, "{0}", std::exchange(file->firstError, {}));
 }

@@ -5,12 +5,15 @@
 
 #include "mlir/Support/LLVM.h"
 #include "moe/Support/Files.h"
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/JSON.h"
 
+#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace mlir::moe {
 
@@ -22,15 +25,15 @@ struct Setting {
 
   /// The key and its aliases. Those that are present must agree.
   SmallVector<StringRef, 3> keys;
-  /// The value when no key is present.
+  /// The value when no key is present. If it is not allowed, one must be.
   T fallback = {};
   /// What null means, if it is allowed.
   std::optional<T> ifNull = std::nullopt;
 };
 
-/// Reads settings and checks their types and ranges. The first error is kept
-/// for `takeError`, and a read that fails still gives a value in range, so a
-/// run of reads needs only one check.
+/// Reads the settings of a file, or of an object in it, and checks their types
+/// and ranges. The file's first error is kept for `takeError`, and a read that
+/// fails still gives a value in range, so a run of reads needs only one check.
 class Config {
 public:
   /// `model` is a folder or its config.json.
@@ -41,13 +44,37 @@ public:
   /// The value is finite.
   float getFloat(const Setting<float> &setting);
   StringRef getString(const Setting<StringRef> &setting);
-  /// Reads a list of integers, which is empty if absent or null.
+  /// These read a list, which is empty if absent or null.
   SmallVector<int64_t> getIntegers(StringRef key);
+  std::vector<StringRef> getStrings(StringRef key);
+  /// Reads an object, which is likewise empty.
+  Config getSection(StringRef key);
+
+  /// Reads one of `choices`, and returns its index.
+  size_t getChoice(const Setting<StringRef> &setting,
+                   ArrayRef<StringRef> choices);
+  /// Returns the entry of `table` whose `name` a setting gives.
+  template <typename T>
+  const T &getEntry(const Setting<StringRef> &setting, ArrayRef<T> table,
+                    StringRef T::*name) {
+    SmallVector<StringRef> names;
+    for (const T &entry : table)
+      names.push_back(entry.*name);
+    return table[getChoice(setting, names)];
+  }
+
+  /// Fails unless `key` is absent, null or `harmless`. `owner` is what supports
+  /// no other value.
+  void require(StringRef key, const llvm::json::Value &harmless,
+               StringRef owner);
 
   /// Returns the value of `key`, unless it is absent or null.
   const llvm::json::Value *lookup(StringRef key) const;
+  /// Returns the keys in alphabetical order.
+  SmallVector<StringRef> getKeys() const;
 
   /// Returns the key by which this file spells a setting.
+  StringRef getKey(ArrayRef<StringRef> keys) const;
   template <typename T>
   StringRef getKey(const Setting<T> &setting) const {
     return getKey(setting.keys);
@@ -55,29 +82,37 @@ public:
 
   /// Returns true if a setting that was read has this key.
   bool wasRead(StringRef key) const { return readKeys.contains(key); }
+  void markRead(ArrayRef<StringRef> keys) { readKeys.insert_range(keys); }
 
   template <typename... Ts>
   void fail(const char *format, const Ts &...values) {
-    if (firstError.empty())
-      firstError = llvm::formatv(format, values...);
+    if (!hasFailed())
+      file->firstError = (section.empty() ? "" : "in '" + section + "', ") +
+                         llvm::formatv(format, values...).str();
   }
 
+  bool hasFailed() const { return !file->firstError.empty(); }
   llvm::Error takeError();
 
 private:
-  Config(std::string path, llvm::json::Object object)
-      : path(std::move(path)), object(std::move(object)) {}
+  struct File {
+    std::string path;
+    llvm::json::Object root;
+    llvm::json::Object empty;
+    std::string firstError;
+  };
 
-  StringRef getKey(ArrayRef<StringRef> keys) const;
+  Config() = default;
 
   /// `convert` gives nothing for a value that is not what is `expected`.
   template <typename T, typename ConvertFn>
   T get(const Setting<T> &setting, StringRef expected, ConvertFn convert);
 
-  std::string path;
-  llvm::json::Object object;
+  std::shared_ptr<File> file;
+  const llvm::json::Object *object = nullptr;
+  /// The keys that lead to `object`.
+  std::string section;
   llvm::StringSet<> readKeys;
-  std::string firstError;
 };
 
 } // namespace mlir::moe

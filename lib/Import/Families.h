@@ -6,25 +6,78 @@
 #include "Config.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 
+#include <optional>
+
 namespace mlir::moe {
 
-/// The names of an MoE block's tensors in a checkpoint.
+/// The names of an expert's weights, or of all experts' stacked. Their biases
+/// and scales are named after them.
+struct ExpertNames {
+  StringRef prefix;
+  /// The gate and the up projection, or one tensor that holds what there is.
+  SmallVector<StringRef, 2> gateUp = {"gate_proj.weight", "up_proj.weight"};
+  StringRef down = "down_proj.weight";
+};
+
+/// The names of an MoE block's tensors in a checkpoint, in the syntax of
+/// `moe.checkpoint`. A part that the family lacks has an empty name.
 struct TensorNames {
-  /// Begins every name below.
-  StringRef block = "model.layers.{layer}.mlp.";
+  /// These two begin every name below.
+  StringRef root = "model.layers.{layer}.";
+  StringRef block = "mlp.";
+
   StringRef gate = "gate.weight";
-  /// Empty if the family has no selection bias.
+  /// Added to the logits.
+  StringRef routerBias;
+  /// Added to the scores, for the choice alone.
   StringRef gateBias;
+  /// The experts of each word.
+  StringRef idTable;
 
-  StringRef expert = "experts.{expert}.";
-  StringRef sharedExpert;
-  /// These three follow `expert` or `sharedExpert`.
-  StringRef gateProjection = "gate_proj.weight";
-  StringRef upProjection = "up_proj.weight";
-  StringRef downProjection = "down_proj.weight";
+  /// Each layout in which checkpoints hold the routed experts.
+  SmallVector<ExpertNames, 2> experts = {
+      {"experts.{expert}."}, {"experts.", {"gate_up_proj"}, "down_proj"}};
+  /// Whether the first layout holds [K, N] matrices, unless they are packed.
+  bool isTransposed = false;
 
-  /// Empty unless a sigmoid of this projection scales the shared expert.
+  ExpertNames shared;
+  /// The projection whose sigmoid scales the shared expert.
   StringRef sharedGate;
+  /// The projections into and out of the routed experts' latent space.
+  StringRef latentIn;
+  StringRef latentOut;
+};
+
+/// A key that gives each layer's kind, as a list of words or as a string with a
+/// letter for each.
+struct LayerList {
+  SmallVector<StringRef, 2> keys;
+  /// The kinds that have experts, chosen by the gate and by a table.
+  StringRef sparse;
+  StringRef table = "";
+  SmallVector<StringRef, 6> dense = {};
+};
+
+/// Which layers have experts.
+struct LayerRules {
+  using Integer = Setting<int64_t>;
+
+  /// Absent if the count is the length of a list.
+  std::optional<Integer> count;
+  /// The first that is present takes the place of the rules below.
+  SmallVector<LayerList, 0> lists;
+  /// So does this key, which lists the layers that have experts.
+  StringRef sparseLayersKey;
+
+  /// The layers before the first and after the last, unless -1, are dense.
+  Integer firstSparse = Integer::fixed(0);
+  Integer lastSparse = Integer::fixed(-1);
+  /// Of each run of this many layers, all but the last are dense.
+  Integer step = Integer::fixed(1);
+  /// The key that lists further dense layers.
+  StringRef denseLayersKey;
+  /// The layers before this one take their experts from a table.
+  Integer numTableLayers = Integer::fixed(0);
 };
 
 /// How a `model_type` describes its MoE layers. The keys and their defaults are
@@ -34,31 +87,47 @@ struct Family {
 
   StringRef modelType;
   TensorNames tensors;
-
-  Integer numLayers;
-  /// The layers before this one are dense.
-  Integer firstSparseLayer = Integer::fixed(0);
-  /// Of each run of this many layers, all but the last are dense.
-  Integer sparseStep = Integer::fixed(1);
-  /// The key that lists further dense layers, if any.
-  StringRef denseLayersKey;
+  LayerRules layers;
+  /// Keys of the configuration class that its MoE block does not read.
+  SmallVector<StringRef, 3> unusedKeys;
 
   Integer hiddenSize;
   Integer intermediateSize;
   Integer numExperts;
-  Setting<StringRef> activation = {{"hidden_act"}, "silu"};
+  /// The width in which the routed experts work; zero for the hidden size.
+  Integer latentSize = Integer::fixed(0);
+  /// The rows of the table of ids.
+  Integer vocabularySize = Integer::fixed(1);
 
-  ScoreFunction score = ScoreFunction::Softmax;
+  /// Absent for experts that have only an up projection.
+  std::optional<Gating> gating = Gating::Stacked;
+  Setting<StringRef> activation = {{"hidden_act"}, "silu"};
+  /// Bounds the gate from above and the up value from both sides.
+  std::optional<Setting<float>> limit;
+  /// Added to the up value.
+  float upOffset = 0;
+  bool hasExpertBias = false;
+  /// Whether the shared expert and the latent projections have biases.
+  Setting<bool> hasDenseBias = Setting<bool>::fixed(false);
+
+  /// As `scoring_func` spells it.
+  Setting<StringRef> score = Setting<StringRef>::fixed("softmax");
+  /// Whether only the best logits are scored.
+  bool choosesByLogits = false;
   Integer topK;
   Integer numGroups = Integer::fixed(1);
   Integer keptGroups = Integer::fixed(1);
   /// How many of a group's best keys add up to its score.
   int64_t groupTop = 1;
-  /// What DeepSeek's `topk_method` calls this way of choosing.
-  StringRef topKMethod = "greedy";
+  /// What DeepSeek calls this way of choosing. "greedy" has no groups.
+  Setting<StringRef> topKMethod = Setting<StringRef>::fixed("greedy");
   Setting<bool> renormalize = {{"norm_topk_prob"}, false};
-  float epsilon = 0;
+  Setting<float> epsilon = Setting<float>::fixed(0);
+  /// Whether the epsilon bounds the sum from below instead of being added.
+  bool clampsSum = false;
   Setting<float> routedScale = Setting<float>::fixed(1);
+  /// Whether a slot's weight scales its expert's input instead of its output.
+  bool weightsInput = false;
 
   Integer numSharedExperts = Integer::fixed(0);
   /// The intermediate size of each, where it is not the routed experts'.
@@ -66,6 +135,17 @@ struct Family {
 };
 
 ArrayRef<Family> getFamilies();
+
+/// A multimodal `model_type`, whose `text_config` describes its layers.
+struct Wrapper {
+  StringRef modelType;
+  /// The family, where `text_config` does not name it.
+  StringRef textType;
+  /// Takes the place of the family's root.
+  StringRef root;
+};
+
+ArrayRef<Wrapper> getWrappers();
 
 } // namespace mlir::moe
 

@@ -2,6 +2,7 @@
 
 #include "moe/Import/Import.h"
 
+#include "Arguments.h"
 #include "LayerSpec.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -34,180 +35,177 @@ struct Choice {
   Value weights;
 };
 
-/// Builds a layer's function. Each input and weight becomes an argument where
-/// it is first needed, so the function has none that it does not use.
+/// Fills a layer's function. Each input and weight becomes an argument where it
+/// is first needed, so the function has none that it does not use.
 class LayerBuilder {
 public:
-  LayerBuilder(MLIRContext &context, const LayerSpec &spec)
-      : b(&context), spec(spec), dtype(getFloatType(b, spec.dtype)),
+  LayerBuilder(func::FuncOp function, const LayerSpec &spec)
+      : b(OpBuilder::atBlockBegin(function.addEntryBlock())),
+        arguments(function), spec(spec), dtype(getFloatType(b, spec.dtype)),
         f32(b.getF32Type()) {}
 
-  OwningOpRef<ModuleOp> build();
+  /// Returns the layer's result.
+  Value build();
 
 private:
+  Value buildLogits(Value tokens);
   Choice buildChoice(Value tokens);
   Value buildRoutedExperts(Value tokens, Choice choice, Type resultElement);
-  Value buildSharedExpert(Value tokens);
+  /// `plan` is null for the shared expert.
+  Value buildExpert(const ProjectionPair &expert, Value rows, Value plan);
   Value buildSum(Value tokens, Value routed, Value shared);
-  Value buildMatmul(StringRef name, Value input, Value weights, Type element);
+  Value buildProjection(const Projection &projection, Value input, Type element,
+                        Value plan = nullptr);
   Value buildActivation(StringRef name, Value gateUp);
   void buildBody(Operation *op, unsigned numArguments,
                  function_ref<Value(ImplicitLocOpBuilder &, ValueRange)> build);
 
-  Value addArgument(Type type, Location loc, ArrayRef<NamedAttribute> attrs);
-  Value addInput(StringRef name, int64_t width, Type element);
-  /// `sources` name checkpoint tensors, from the MoE block on.
+  /// Returns null if the layer lacks the tensor.
   Value addWeight(StringRef name, ArrayRef<int64_t> shape, Type element,
-                  ArrayRef<Twine> sources);
-
+                  const std::string &tensor) {
+    return tensor.empty()
+               ? Value()
+               : arguments.addWeight(name, shape, element, {{tensor}});
+  }
   Location getLoc(const Twine &name) {
     return NameLoc::get(b.getStringAttr(name));
   }
-  NamedAttribute getNameAttr(StringRef name) {
-    return {MoeDialect::kNameAttr, b.getStringAttr(name)};
-  }
 
   OpBuilder b;
+  Arguments arguments;
   const LayerSpec &spec;
   Type dtype;
   Type f32;
-  func::FuncOp function;
-  SmallVector<DictionaryAttr> argumentAttrs;
 };
 } // namespace
 
-OwningOpRef<ModuleOp> LayerBuilder::build() {
-  Location loc = getLoc("layer");
-  OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
-  (*module)->setAttr(MoeDialect::kVersionAttr,
-                     b.getI64IntegerAttr(MoeDialect::kFormatVersion));
-  b.setInsertionPointToStart(module->getBody());
-  function = func::FuncOp::create(b, loc, "layer", b.getFunctionType({}, {}));
-  function->setAttr(MoeDialect::kLayerAttr, b.getI64IntegerAttr(spec.layer));
-  b.setInsertionPointToStart(function.addEntryBlock());
-
-  Value tokens = addInput("hidden_states", spec.hiddenSize, dtype);
+Value LayerBuilder::build() {
+  Value tokens = arguments.addInput("hidden_states", spec.hiddenSize, dtype);
   Choice choice = buildChoice(tokens);
   // The routed sum is rounded once: with the shared expert, if there is one.
-  bool hasShared = spec.sharedSize > 0;
-  Value output = buildRoutedExperts(tokens, choice, hasShared ? f32 : dtype);
-  if (hasShared)
-    output = buildSum(tokens, output, buildSharedExpert(tokens));
-  func::ReturnOp::create(b, loc, output);
+  Type routedElement = spec.shared ? f32 : dtype;
+  Value output;
+  if (spec.latent) {
+    Value latent = buildProjection(spec.latent->in, tokens, dtype);
+    latent = buildRoutedExperts(latent, choice, dtype);
+    output = buildProjection(spec.latent->out, latent, routedElement);
+  } else {
+    output = buildRoutedExperts(tokens, choice, routedElement);
+  }
+  if (spec.shared)
+    output = buildSum(tokens, output,
+                      buildExpert(*spec.shared, tokens, /*plan=*/nullptr));
+  func::ReturnOp::create(b, getLoc("layer"), output);
+  return output;
+}
 
-  function.setType(
-      b.getFunctionType(function.front().getArgumentTypes(), output.getType()));
-  function.setAllArgAttrs(argumentAttrs);
-  function.setResultAttrs(0, getNameAttr("output"));
-  return module;
+Value LayerBuilder::buildLogits(Value tokens) {
+  if (spec.routing == Routing::Logits)
+    return arguments.addInput("router_logits", spec.numExperts, f32);
+  Value gate = addWeight("gate", {spec.numExperts, spec.hiddenSize}, dtype,
+                         spec.router.gate);
+  Value bias =
+      addWeight("router_bias", spec.numExperts, dtype, spec.router.routerBias);
+  return MatmulOp::create(b, getLoc("logits"),
+                          getRowsType(spec.numExperts, f32), tokens, gate,
+                          /*scales=*/nullptr, /*input_scale=*/nullptr, bias,
+                          /*format=*/nullptr);
 }
 
 Choice LayerBuilder::buildChoice(Value tokens) {
+  const RouterSpec &router = spec.router;
+  Type i32 = b.getI32Type();
   if (spec.routing == Routing::Ids)
-    return {addInput("topk_ids", spec.topK, b.getI32Type()),
-            addInput("topk_weights", spec.topK, f32)};
+    return {arguments.addInput("topk_ids", router.topK, i32),
+            arguments.addInput("topk_weights", router.topK, f32)};
 
-  Value logits;
-  if (spec.routing == Routing::Logits) {
-    logits = addInput("router_logits", spec.numExperts, f32);
-  } else {
-    Value gate = addWeight("gate", {spec.numExperts, spec.hiddenSize}, dtype,
-                           {spec.tensors.gate});
-    logits = buildMatmul("logits", tokens, gate, f32);
+  Value logits = buildLogits(tokens);
+  Value bias = addWeight("gate_bias", spec.numExperts, f32, router.gateBias);
+  Value given;
+  if (!router.idTable.empty()) {
+    Value words = arguments.addInput("input_ids", {}, i32);
+    Value table = addWeight("id_table", {router.vocabularySize, router.topK},
+                            i32, router.idTable);
+    given = LookupOp::create(b, getLoc("given"), getRowsType(router.topK, i32),
+                             table, words);
   }
-  Value bias;
-  if (!spec.tensors.gateBias.empty())
-    bias =
-        addWeight("gate_bias", {spec.numExperts}, f32, {spec.tensors.gateBias});
   GroupsAttr groups;
-  if (spec.groups)
-    groups = GroupsAttr::get(b.getContext(), spec.groups->keep,
-                             spec.groups->count, spec.groups->top);
+  if (router.groups)
+    groups = GroupsAttr::get(b.getContext(), router.groups->keep,
+                             router.groups->count, router.groups->top);
   FloatAttr epsilon;
-  if (spec.renormalize)
-    epsilon = b.getF32FloatAttr(*spec.renormalize);
-  auto route = RouteOp::create(b, getLoc("route"),
-                               getRowsType(spec.topK, b.getI32Type()),
-                               getRowsType(spec.topK, f32), logits, bias,
-                               spec.score, spec.topK, groups, epsilon);
+  if (router.renormalize)
+    epsilon = b.getF32FloatAttr(*router.renormalize);
+  auto route = RouteOp::create(
+      b, getLoc("route"), getRowsType(router.topK, i32),
+      getRowsType(router.topK, f32), logits, bias, given, router.score,
+      router.topK, groups, epsilon, router.clampsSum, router.choosesByLogits);
   return {route.getIds(), route.getWeights()};
 }
 
 Value LayerBuilder::buildRoutedExperts(Value tokens, Choice choice,
                                        Type resultElement) {
-  const TensorNames &names = spec.tensors;
-  int64_t width = spec.intermediateSize;
-  Value gateUpWeights = addWeight(
-      "gate_up", {spec.numExperts, 2 * width, spec.hiddenSize}, dtype,
-      {names.expert + names.gateProjection, names.expert + names.upProjection});
-  Value downWeights =
-      addWeight("down", {spec.numExperts, spec.hiddenSize, width}, dtype,
-                {names.expert + names.downProjection});
-
+  const RouterSpec &router = spec.router;
   auto dispatch = DispatchOp::create(
       b, getLoc("dispatch"), tokens.getType(),
-      b.getType<PlanType>(spec.topK, spec.numExperts), tokens, choice.ids);
-  Value plan = dispatch.getPlan();
-  Value gateUp =
-      ExpertMatmulOp::create(b, getLoc("gate_up"), getRowsType(2 * width, f32),
-                             dispatch.getRows(), gateUpWeights, plan);
-  Value hidden = buildActivation("hidden", gateUp);
-  Value down = ExpertMatmulOp::create(b, getLoc("down"), tokens.getType(),
-                                      hidden, downWeights, plan);
+      b.getType<PlanType>(router.topK, spec.numExperts), tokens, choice.ids,
+      router.weightsInput ? choice.weights : Value());
+  Value down =
+      buildExpert(spec.experts, dispatch.getRows(), dispatch.getPlan());
   // Weights that come from the caller are final.
-  float scale = spec.routing == Routing::Ids ? 1 : spec.routedScale;
+  float scale = spec.routing == Routing::Ids ? 1 : router.scale;
   return CombineOp::create(b, getLoc("routed"),
-                           getRowsType(spec.hiddenSize, resultElement), down,
-                           choice.weights, plan, b.getF32FloatAttr(scale));
+                           getRowsType(getWidth(tokens), resultElement), down,
+                           router.weightsInput ? Value() : choice.weights,
+                           dispatch.getPlan(), b.getF32FloatAttr(scale));
 }
 
-Value LayerBuilder::buildSharedExpert(Value tokens) {
-  const TensorNames &names = spec.tensors;
-  Value gateUpWeights =
-      addWeight("shared_gate_up", {2 * spec.sharedSize, spec.hiddenSize}, dtype,
-                {names.sharedExpert + names.gateProjection,
-                 names.sharedExpert + names.upProjection});
-  Value downWeights =
-      addWeight("shared_down", {spec.hiddenSize, spec.sharedSize}, dtype,
-                {names.sharedExpert + names.downProjection});
-  Value gateUp = buildMatmul("shared_gate_up", tokens, gateUpWeights, f32);
-  Value hidden = buildActivation("shared_hidden", gateUp);
-  return buildMatmul("shared", hidden, downWeights, dtype);
+Value LayerBuilder::buildExpert(const ProjectionPair &expert, Value rows,
+                                Value plan) {
+  Value gateUp = buildProjection(expert.in, rows, f32, plan);
+  Value hidden = buildActivation(plan ? "hidden" : "shared_hidden", gateUp);
+  return buildProjection(expert.out, hidden, dtype, plan);
 }
 
 Value LayerBuilder::buildSum(Value tokens, Value routed, Value shared) {
   SmallVector<Value> inputs = {routed, shared};
-  bool isGated = !spec.tensors.sharedGate.empty();
-  if (isGated) {
-    Value weights = addWeight("shared_gate", {1, spec.hiddenSize}, dtype,
-                              {spec.tensors.sharedGate});
-    inputs.push_back(buildMatmul("shared_logit", tokens, weights, f32));
-  }
+  Value gate =
+      addWeight("shared_gate", {1, spec.hiddenSize}, dtype, spec.sharedGate);
+  if (gate)
+    inputs.push_back(MatmulOp::create(b, getLoc("shared_logit"),
+                                      getRowsType(1, f32), tokens, gate));
   auto sum =
       ElementwiseOp::create(b, getLoc("output"), tokens.getType(), inputs);
   buildBody(sum, inputs.size(), [&](ImplicitLocOpBuilder &body, ValueRange in) {
     Value term = in[1];
-    if (isGated)
+    if (gate)
       term = arith::MulFOp::create(body, createSigmoid(body, in[2]), term);
     return arith::AddFOp::create(body, in[0], term);
   });
   return sum;
 }
 
-Value LayerBuilder::buildMatmul(StringRef name, Value input, Value weights,
-                                Type element) {
-  int64_t width = cast<ShapedType>(weights.getType()).getDimSize(0);
-  return MatmulOp::create(b, getLoc(name), getRowsType(width, element), input,
-                          weights);
+Value LayerBuilder::buildProjection(const Projection &projection, Value input,
+                                    Type element, Value plan) {
+  auto [weights, scales, inputScale, bias, format] =
+      arguments.addProjection(projection, dtype);
+  Location loc = getLoc(projection.name);
+  Type type = getRowsType(projection.width, element);
+  if (plan)
+    return ExpertMatmulOp::create(b, loc, type, input, weights, plan, scales,
+                                  inputScale, bias, format);
+  return MatmulOp::create(b, loc, type, input, weights, scales, inputScale,
+                          bias, format);
 }
 
 Value LayerBuilder::buildActivation(StringRef name, Value gateUp) {
+  std::optional<Gating> gating = spec.activation.gating;
+  unsigned numArguments = gating ? 2 : 1;
   auto op = ActivationOp::create(
-      b, getLoc(name), getRowsType(getWidth(gateUp) / 2, dtype), gateUp,
-      b.getAttr<GatingAttr>(Gating::Stacked));
-  buildBody(op, 2, [&](ImplicitLocOpBuilder &body, ValueRange in) {
-    Value gate = spec.activation->build(body, in[0]);
-    return arith::MulFOp::create(body, gate, in[1]);
+      b, getLoc(name), getRowsType(getWidth(gateUp) / numArguments, dtype),
+      gateUp, gating ? b.getAttr<GatingAttr>(*gating) : nullptr);
+  buildBody(op, numArguments, [&](ImplicitLocOpBuilder &body, ValueRange in) {
+    return spec.activation.build(body, in);
   });
   return op;
 }
@@ -222,26 +220,22 @@ void LayerBuilder::buildBody(
   YieldOp::create(body, build(body, block->getArguments()));
 }
 
-Value LayerBuilder::addArgument(Type type, Location loc,
-                                ArrayRef<NamedAttribute> attrs) {
-  argumentAttrs.push_back(b.getDictionaryAttr(attrs));
-  return function.front().addArgument(type, loc);
-}
-
-Value LayerBuilder::addInput(StringRef name, int64_t width, Type element) {
-  return addArgument(getRowsType(width, element), getLoc(name),
-                     getNameAttr(name));
-}
-
-Value LayerBuilder::addWeight(StringRef name, ArrayRef<int64_t> shape,
-                              Type element, ArrayRef<Twine> sources) {
-  SmallVector<Attribute> tensors;
-  for (const Twine &source : sources)
-    tensors.push_back(b.getStringAttr(spec.tensors.block + source));
-  NamedAttribute checkpoint(MoeDialect::kCheckpointAttr,
-                            b.getArrayAttr(tensors));
-  return addArgument(RankedTensorType::get(shape, element), getLoc("w_" + name),
-                     {getNameAttr(name), checkpoint});
+static OwningOpRef<ModuleOp> buildModule(MLIRContext &context,
+                                         const LayerSpec &spec) {
+  OpBuilder b(&context);
+  Location loc = NameLoc::get(b.getStringAttr("layer"));
+  OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
+  (*module)->setAttr(MoeDialect::kVersionAttr,
+                     b.getI64IntegerAttr(MoeDialect::kFormatVersion));
+  b.setInsertionPointToStart(module->getBody());
+  auto function =
+      func::FuncOp::create(b, loc, "layer", b.getFunctionType({}, {}));
+  function->setAttr(MoeDialect::kLayerAttr, b.getI64IntegerAttr(spec.layer));
+  Value output = LayerBuilder(function, spec).build();
+  function.setType(
+      b.getFunctionType(function.getArgumentTypes(), output.getType()));
+  function.setResultAttr(0, MoeDialect::kNameAttr, b.getStringAttr("output"));
+  return module;
 }
 
 llvm::Expected<OwningOpRef<ModuleOp>>
@@ -254,5 +248,5 @@ moe::importModel(MLIRContext &context, StringRef model,
   if (!spec)
     return spec.takeError();
   context.loadDialect<MoeDialect, func::FuncDialect>();
-  return LayerBuilder(context, *spec).build();
+  return buildModule(context, *spec);
 }

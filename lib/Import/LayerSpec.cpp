@@ -2,97 +2,92 @@
 
 #include "LayerSpec.h"
 
-#include "llvm/ADT/DenseSet.h"
+#include "Families.h"
+#include "LayerKinds.h"
+#include "Quantization.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/Sequence.h"
-#include "llvm/ADT/StringExtras.h"
+
+#include <utility>
 
 using namespace mlir;
 using namespace mlir::moe;
 namespace json = llvm::json;
 
-static constexpr int64_t kMaxLayers = 1 << 16;
 static constexpr int64_t kMaxExperts = 16384;
 static constexpr int64_t kMaxTopK = 256;
 static constexpr int64_t kMaxWidth = 1 << 20;
+static constexpr int64_t kMaxVocabulary = 1 << 24;
 
-/// Returns the entry of `table` that a setting names, or fails with null.
-template <typename T>
-static const T *readChoice(Config &config, const Setting<StringRef> &setting,
-                           ArrayRef<T> table, StringRef T::*name) {
-  StringRef choice = config.getString(setting);
-  StringRef key = config.getKey(setting);
-  SmallVector<StringRef> names;
-  for (const T &entry : table) {
-    if (entry.*name == choice)
-      return &entry;
-    names.push_back(entry.*name);
-  }
-  config.fail("'{0}' is {1}, but the supported values are {2}", key,
-              config.lookup(key) ? abbreviate(choice) : "missing",
-              llvm::join(names, ", "));
-  return nullptr;
+static constexpr StringLiteral kQuantizationKey = "quantization_config";
+
+/// As in transformers, the newer key wins where the two disagree.
+static StringRef getDtypeKey(const Config &config) {
+  return config.lookup("dtype") ? "dtype" : "torch_dtype";
 }
 
 static Precision readDtype(Config &config) {
-  struct Dtype {
-    StringRef name;
-    Precision precision;
-  };
-  static constexpr Dtype kDtypes[] = {{"bfloat16", Precision::BF16},
-                                      {"float16", Precision::F16},
-                                      {"float32", Precision::F32}};
-  // As in transformers, the newer key wins where the two disagree.
-  StringRef key = config.lookup("dtype") ? "dtype" : "torch_dtype";
-  const auto *dtype =
-      readChoice<Dtype>(config, {{key}, "bfloat16", /*ifNull=*/"bfloat16"},
-                        kDtypes, &Dtype::name);
-  return dtype ? dtype->precision : Precision::BF16;
+  static constexpr Precision kPrecisions[] = {Precision::BF16, Precision::F16,
+                                              Precision::F32};
+  return kPrecisions[config.getChoice(
+      {{getDtypeKey(config)}, "bfloat16", /*ifNull=*/"bfloat16"},
+      {"bfloat16", "float16", "float32"})];
 }
 
-/// Returns the requested layer, or else the first that is not dense.
-static int64_t chooseLayer(Config &config, const Family &family,
-                           std::optional<int64_t> requested) {
-  int64_t numLayers = config.getInteger(family.numLayers, 1, kMaxLayers);
-  int64_t first = config.getInteger(family.firstSparseLayer, 0, kMaxLayers);
-  int64_t step = config.getInteger(family.sparseStep, 1, kMaxLayers);
-  llvm::DenseSet<int64_t> listed;
-  for (int64_t layer : config.getIntegers(family.denseLayersKey))
-    if (layer >= 0 && layer < numLayers)
-      listed.insert(layer);
+namespace {
+/// Reads one layer of a text model.
+class SpecReader {
+public:
+  SpecReader(Config &config, const Family &family, StringRef root,
+             LayerSpec &spec)
+      : config(config), family(family), names(family.tensors),
+        prefix((root + names.block).str()), spec(spec) {}
 
-  auto findWhyDense = [&](int64_t layer) -> std::string {
-    if (layer < first)
-      return llvm::formatv("'{0}' is {1}",
-                           config.getKey(family.firstSparseLayer), first);
-    if ((layer + 1) % step != 0)
-      return llvm::formatv("'{0}' is {1}", config.getKey(family.sparseStep),
-                           step);
-    if (listed.contains(layer))
-      return llvm::formatv("'{0}' lists it", family.denseLayersKey);
-    return "";
-  };
+  void read(std::optional<int64_t> requestedLayer);
+  void refuseOtherOptions();
 
-  if (!requested) {
-    for (int64_t layer : llvm::seq(numLayers))
-      if (findWhyDense(layer).empty())
-        return layer;
-    config.fail("all {0} layers are dense, the last because {1}", numLayers,
-                findWhyDense(numLayers - 1));
-    return 0;
+private:
+  void readRouter(bool hasIdTable);
+  std::optional<GroupSpec> readGroups();
+  void readActivation();
+  void readExperts();
+  int64_t readSharedSize(int64_t intermediateSize);
+  ProjectionPair describeExpert(ArrayRef<ExpertNames> layouts, int64_t width,
+                                int64_t intermediateSize) const;
+
+  /// Gives the whole name of a tensor that the family has.
+  std::string qualify(StringRef name) const {
+    return name.empty() ? "" : prefix + name.str();
   }
-  if (*requested < 0 || *requested >= numLayers)
-    config.fail("there is no layer {0}, because '{1}' is {2}", *requested,
-                config.getKey(family.numLayers), numLayers);
-  else if (std::string why = findWhyDense(*requested); !why.empty())
-    config.fail("layer {0} is dense and has no experts, because {1}",
-                *requested, why);
-  return *requested;
+
+  Config &config;
+  const Family &family;
+  const TensorNames &names;
+  std::string prefix;
+  LayerSpec &spec;
+};
+} // namespace
+
+void SpecReader::read(std::optional<int64_t> requestedLayer) {
+  SparseLayer layer = chooseLayer(config, family.layers, requestedLayer);
+  spec.layer = layer.index;
+  spec.hiddenSize = config.getInteger(family.hiddenSize, 1, kMaxWidth);
+  spec.numExperts = config.getInteger(family.numExperts, 1, kMaxExperts);
+  readActivation();
+  readRouter(layer.hasIdTable);
+  readExperts();
 }
 
 /// Returns nothing where every expert is a candidate.
-static std::optional<GroupSpec> readGroups(Config &config, const Family &family,
-                                           const LayerSpec &spec) {
+std::optional<GroupSpec> SpecReader::readGroups() {
+  bool isGreedy = family.topKMethod.fallback == "greedy";
+  if (!family.topKMethod.keys.empty())
+    isGreedy = config.getChoice(family.topKMethod,
+                                {"greedy", "group_limited_greedy"}) == 0;
+  if (isGreedy) {
+    config.markRead(family.numGroups.keys);
+    return std::nullopt;
+  }
+
   int64_t count = config.getInteger(family.numGroups, 1, kMaxExperts);
   // Of a single group there is nothing to choose, so the config need not say.
   Family::Integer keptGroups = family.keptGroups;
@@ -115,32 +110,87 @@ static std::optional<GroupSpec> readGroups(Config &config, const Family &family,
     config.fail("'{0}' is {1}, which leaves {2} in a group, but a group is "
                 "scored by its best {3} experts",
                 countKey, count, size, family.groupTop);
-  if (spec.topK > keep * size)
+  if (spec.router.topK > keep * size)
     config.fail("'{0}' is {1}, but '{2}' is {3}, which keeps only {4} experts",
-                config.getKey(family.topK), spec.topK, keepKey, keep,
+                config.getKey(family.topK), spec.router.topK, keepKey, keep,
                 keep * size);
   return GroupSpec{keep, count, family.groupTop};
 }
 
-static void readRouter(Config &config, const Family &family, LayerSpec &spec) {
-  spec.score = family.score;
-  spec.topK = config.getInteger(family.topK, 1, kMaxTopK);
-  if (spec.topK > spec.numExperts)
+void SpecReader::readRouter(bool hasIdTable) {
+  RouterSpec &router = spec.router;
+  router.gate = qualify(names.gate);
+  router.routerBias = qualify(names.routerBias);
+  if (hasIdTable) {
+    router.idTable = qualify(names.idTable);
+    router.vocabularySize =
+        config.getInteger(family.vocabularySize, 1, kMaxVocabulary);
+  } else {
+    router.gateBias = qualify(names.gateBias);
+  }
+
+  static constexpr ScoreFunction kScores[] = {ScoreFunction::Softmax,
+                                              ScoreFunction::Sigmoid,
+                                              ScoreFunction::SqrtSoftplus};
+  router.score = kScores[config.getChoice(
+      family.score, {"softmax", "sigmoid", "sqrtsoftplus"})];
+  router.choosesByLogits = family.choosesByLogits;
+  router.topK = config.getInteger(family.topK, 1, kMaxTopK);
+  if (router.topK > spec.numExperts)
     config.fail("'{0}' is {1}, but '{2}' is only {3}",
-                config.getKey(family.topK), spec.topK,
+                config.getKey(family.topK), router.topK,
                 config.getKey(family.numExperts), spec.numExperts);
-  spec.groups = readGroups(config, family, spec);
+  router.groups = readGroups();
+  float epsilon = config.getFloat(family.epsilon);
+  if (epsilon < 0)
+    config.fail("'{0}' must be at least 0, but is {1}",
+                config.getKey(family.epsilon), json::Value(epsilon));
   if (config.getBool(family.renormalize))
-    spec.renormalize = family.epsilon;
-  spec.routedScale = config.getFloat(family.routedScale);
+    router.renormalize = epsilon;
+  router.clampsSum = family.clampsSum;
+  router.scale = config.getFloat(family.routedScale);
+  router.weightsInput = family.weightsInput;
 }
 
-static int64_t readSharedSize(Config &config, const Family &family,
-                              const LayerSpec &spec) {
+void SpecReader::readActivation() {
+  ActivationSpec &activation = spec.activation;
+  activation.gating = family.gating;
+  activation.function =
+      &config.getEntry(family.activation, getActivations(), &Activation::name);
+  activation.upOffset = family.upOffset;
+  if (!family.limit)
+    return;
+  float limit = config.getFloat(*family.limit);
+  // Engines take 0 for no limit, and transformers does not.
+  if (limit <= 0)
+    config.fail("'{0}' must be positive, but is {1}",
+                config.getKey(*family.limit), json::Value(limit));
+  activation.limit = limit;
+}
+
+ProjectionPair SpecReader::describeExpert(ArrayRef<ExpertNames> layouts,
+                                          int64_t width,
+                                          int64_t intermediateSize) const {
+  ProjectionPair expert;
+  expert.in.width = (family.gating ? 2 : 1) * intermediateSize;
+  expert.in.parts = family.gating == Gating::Stacked ? 2 : 1;
+  expert.in.depth = expert.out.width = width;
+  expert.out.depth = intermediateSize;
+  for (const ExpertNames &layout : layouts) {
+    auto &gateUp = expert.in.weights.emplace_back();
+    for (StringRef name : layout.gateUp)
+      gateUp.push_back((prefix + layout.prefix + name).str());
+    expert.out.weights.push_back(
+        {(prefix + layout.prefix + layout.down).str()});
+  }
+  return expert;
+}
+
+int64_t SpecReader::readSharedSize(int64_t intermediateSize) {
   int64_t count = config.getInteger(family.numSharedExperts, 0, kMaxExperts);
   int64_t size = family.sharedSize
                      ? config.getInteger(*family.sharedSize, 0, kMaxWidth)
-                     : spec.intermediateSize;
+                     : intermediateSize;
   if (count * size > kMaxWidth)
     config.fail("'{0}' is {1}, which makes them {2} wide, but the limit is {3}",
                 config.getKey(family.numSharedExperts), count, count * size,
@@ -148,21 +198,51 @@ static int64_t readSharedSize(Config &config, const Family &family,
   return count * size;
 }
 
+void SpecReader::readExperts() {
+  int64_t hidden = spec.hiddenSize;
+  int64_t size = config.getInteger(family.intermediateSize, 1, kMaxWidth);
+  int64_t latent = config.getInteger(family.latentSize, 0, kMaxWidth);
+  bool hasDenseBias = config.getBool(family.hasDenseBias);
+
+  spec.experts =
+      describeExpert(names.experts, latent > 0 ? latent : hidden, size);
+  spec.experts.in.name = "gate_up";
+  spec.experts.out.name = "down";
+  for (Projection *projection : {&spec.experts.in, &spec.experts.out}) {
+    projection->numExperts = spec.numExperts;
+    projection->isTransposed = names.isTransposed;
+    projection->hasBias = family.hasExpertBias;
+  }
+
+  if (latent > 0) {
+    spec.latent = {
+        {"latent_in", latent, hidden, {{qualify(names.latentIn)}}},
+        {"latent_out", hidden, latent, {{qualify(names.latentOut)}}}};
+    spec.latent->in.hasBias = spec.latent->out.hasBias = hasDenseBias;
+  }
+
+  if (int64_t sharedSize = readSharedSize(size)) {
+    spec.shared = describeExpert(names.shared, hidden, sharedSize);
+    spec.shared->in.name = "shared_gate_up";
+    spec.shared->out.name = "shared_down";
+    spec.shared->in.hasBias = spec.shared->out.hasBias = hasDenseBias;
+    spec.sharedGate = qualify(names.sharedGate);
+  }
+}
+
 /// Refuses each key that changes an MoE layer in some model or engine, unless
 /// the family has read it or it only restates what the layer does anyway.
-static void refuseOtherOptions(Config &config, const Family &family,
-                               const LayerSpec &spec) {
-  struct Option {
-    StringRef key;
-    json::Value harmless;
-  };
-  const Option options[] = {
-      {"quantization_config", nullptr},
-      {"compression_config", nullptr},
-      {"quantization", nullptr},
+void SpecReader::refuseOtherOptions() {
+  const RouterSpec &router = spec.router;
+  int64_t sharedSize = spec.shared ? spec.shared->out.depth : 0;
+  bool sumsToOne =
+      router.renormalize ||
+      (router.choosesByLogits && router.score == ScoreFunction::Softmax);
+  const std::pair<StringRef, json::Value> options[] = {
       {"expert_dtype", nullptr},
       {"per_layer_config", nullptr},
       {"mlp_layer_types", nullptr},
+      {"moe_layers", nullptr},
       {"moe_layer_freq", 1},
       {"first_k_dense_replace", 0},
       {"decoder_sparse_step", 1},
@@ -170,52 +250,76 @@ static void refuseOtherOptions(Config &config, const Family &family,
       {"num_hash_layers", 0},
       {"num_experts", spec.numExperts},
       {"n_routed_experts", spec.numExperts},
-      {"scoring_func", stringifyScoreFunction(spec.score)},
-      {"topk_method", family.topKMethod},
+      {"scoring_func", family.score.fallback},
+      {"moe_gate_act", family.score.fallback},
+      {"topk_method", family.topKMethod.fallback},
       {"n_group", 1},
-      {"norm_topk_prob", spec.renormalize.has_value()},
+      {"norm_topk_prob", sumsToOne},
       {"routed_scaling_factor", 1},
-      {"use_routing_bias", !spec.tensors.gateBias.empty()},
-      {"n_shared_experts", spec.sharedSize > 0 ? 1 : 0},
-      {"shared_expert_intermediate_size", spec.sharedSize},
+      {"use_routing_bias", !names.gateBias.empty()},
+      {"moe_use_aux_free", !names.gateBias.empty()},
+      {"n_shared_experts", spec.shared ? 1 : 0},
+      {"shared_expert_intermediate_size", sharedSize},
+      {"shared_intermediate_size", sharedSize},
       {"mlp_bias", false},
-      {"swiglu_limit", nullptr},
+      {"swiglu_limit", spec.activation.limit},
+      {"swiglu_alpha", nullptr},
       {"moe_latent_size", nullptr},
   };
-  for (const auto &[key, harmless] : options) {
-    const json::Value *value = config.lookup(key);
-    if (!value || config.wasRead(key) || *value == harmless)
-      continue;
-    if (harmless.getAsNull())
-      config.fail("'{0}' is not supported, but is {1}", key,
-                  abbreviate(*value));
-    else
-      config.fail("'{0}' is {1}, but {2} supports only {3}", key,
-                  abbreviate(*value), family.modelType, abbreviate(harmless));
-  }
+  config.markRead(family.unusedKeys);
+  for (const auto &[key, harmless] : options)
+    if (!config.wasRead(key))
+      config.require(key, harmless, family.modelType);
+}
+
+static void quantize(LayerSpec &spec, Quantization quantization) {
+  auto quantizePair = [&](ProjectionPair &pair) {
+    for (Projection *projection : {&pair.in, &pair.out})
+      projection->scheme = quantization.findScheme(*projection, spec.layer);
+  };
+  quantizePair(spec.experts);
+  if (spec.latent)
+    quantizePair(*spec.latent);
+  if (spec.shared)
+    quantizePair(*spec.shared);
+}
+
+/// Returns null for a text model.
+static const Wrapper *findWrapper(Config &config) {
+  SmallVector<StringRef> modelTypes;
+  for (const Family &family : getFamilies())
+    modelTypes.push_back(family.modelType);
+  for (const Wrapper &wrapper : getWrappers())
+    modelTypes.push_back(wrapper.modelType);
+  size_t index = config.getChoice({{"model_type"}}, modelTypes);
+  size_t numFamilies = getFamilies().size();
+  return index < numFamilies ? nullptr : &getWrappers()[index - numFamilies];
 }
 
 llvm::Expected<LayerSpec> moe::readLayerSpec(Config &config,
                                              const ImportOptions &options) {
-  const Family *family =
-      readChoice(config, {{"model_type"}}, getFamilies(), &Family::modelType);
-  if (!family)
-    return config.takeError();
+  const Wrapper *wrapper = findWrapper(config);
+  Config text = wrapper ? config.getSection("text_config") : config;
+  const Family &family =
+      text.getEntry({{"model_type"}, wrapper ? wrapper->textType : ""},
+                    getFamilies(), &Family::modelType);
 
   LayerSpec spec;
-  spec.layer = chooseLayer(config, *family, options.layer);
   spec.routing = options.routing;
-  spec.dtype = options.dtype ? *options.dtype : readDtype(config);
-  spec.tensors = family->tensors;
-  spec.hiddenSize = config.getInteger(family->hiddenSize, 1, kMaxWidth);
-  spec.intermediateSize =
-      config.getInteger(family->intermediateSize, 1, kMaxWidth);
-  spec.numExperts = config.getInteger(family->numExperts, 1, kMaxExperts);
-  spec.activation = readChoice(config, family->activation, getActivations(),
-                               &Activation::name);
-  readRouter(config, *family, spec);
-  spec.sharedSize = readSharedSize(config, *family, spec);
-  refuseOtherOptions(config, *family, spec);
+  spec.dtype =
+      options.dtype
+          ? *options.dtype
+          : readDtype(config.lookup(getDtypeKey(config)) ? config : text);
+  SpecReader reader(text, family, wrapper ? wrapper->root : family.tensors.root,
+                    spec);
+  reader.read(options.layer);
+  Config &quantized = config.lookup(kQuantizationKey) ? config : text;
+  if (quantized.lookup(kQuantizationKey) && !config.hasFailed())
+    quantize(spec, Quantization(quantized.getSection(kQuantizationKey), text));
+  for (Config *section : {&config, &text})
+    for (StringRef key : {"compression_config", "quantization"})
+      section->require(key, nullptr, family.modelType);
+  reader.refuseOtherOptions();
   if (llvm::Error error = config.takeError())
     return error;
   return spec;

@@ -44,6 +44,23 @@ static const LayerTensor &getOutput(const LayerSignature &signature) {
 // The manifest
 //===----------------------------------------------------------------------===//
 
+static void printSource(llvm::json::OStream &json, const WeightSource &source) {
+  if (!source.checkpoint.empty())
+    json.attribute("checkpoint", llvm::json::Array(source.checkpoint));
+  if (!source.alternatives.empty()) {
+    json.attributeArray("alternatives", [&] {
+      for (const WeightSource::Names &names : source.alternatives)
+        json.value(llvm::json::Array(names));
+    });
+  }
+  if (source.isTransposed)
+    json.attribute("transposed", true);
+  if (!source.repeat.empty())
+    json.attribute("repeat", llvm::json::Array(source.repeat));
+  if (source.largestOf > 0)
+    json.attribute("largest", source.largestOf);
+}
+
 static void printShard(llvm::json::OStream &json, const LayerTensor &tensor) {
   SmallVector<int64_t> fullShape(tensor.type.getShape());
   json.attributeArray("shard", [&] {
@@ -77,8 +94,7 @@ static void printTensor(llvm::json::OStream &json, const LayerTensor &tensor) {
     for (int64_t size : tensor.type.getShape())
       json.value(ShapedType::isDynamic(size) ? -1 : size);
   });
-  if (!tensor.checkpoint.empty())
-    json.attribute("checkpoint", llvm::json::Array(tensor.checkpoint));
+  printSource(json, tensor.source);
   if (!tensor.splits.empty())
     printShard(json, tensor);
   if (tensor.isPlacement)

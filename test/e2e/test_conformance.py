@@ -2,23 +2,56 @@
 
 import pytest
 
-from harness.build import CPU
+from harness.build import CPU, GPU
 from harness.compare import find_wrong_rows
 from support import conformance, layers
 from support.layers import on
+from support.sharding import Job, Layout, on_layouts
 from support.subject import report
 from support.tools import moe_run
 
 
 @pytest.fixture
 def case(layer):
-    return conformance.Case(layer.recipe.source["model_type"])
+    return conformance.Case(layer.case)
 
 
-@on(*layers.FAMILIES.values())
+@on(*layers.CASES.values())
 def test_matches_transformers(layer, library_path, case, tmp_path):
     output = moe_run(library_path, case, case.inputs(), tmp_path)
     report({"output": find_wrong_rows(output, case.expected(), case.tolerance)})
+
+
+SHARDED = [
+    ("deepseek_v3_fp8_ragged", Layout(tp=3)),
+    ("gpt_oss_mxfp4", Layout(tp=2, ep=2, dispatch="all-gather")),
+    ("kimi_k25_int4", Layout(tp=2, chunk_size=16)),
+    ("deepseek_v4_table_fp4", Layout(ep=2, dispatch="all-to-all", micro_batches=2)),
+    ("gpt_oss", Layout(tp=3)),
+    ("llama4_top_2", Layout(tp=2, ep=2, dispatch="all-to-all")),
+    ("mixtral_fp8_static", Layout(tp=2, ep=2)),
+    ("nemotron_h_latent", Layout(tp=2, ep=2, dispatch="all-gather")),
+    ("qwen2_moe_fp8_channel", Layout(tp=2)),
+    ("qwen3_moe_fp8", Layout(tp=4)),
+]
+
+
+def check_sharded(job, case):
+    output = job.run(case.folder, case.inputs())["output"]
+    report({"output": find_wrong_rows(output, case.expected(), case.tolerance)})
+
+
+@pytest.mark.targets(CPU)
+@on_layouts(*((layers.CASES[name], layout) for name, layout in SHARDED))
+def test_matches_transformers_over_mpi(library_path, layout, target, case, tmp_path):
+    check_sharded(Job(library_path, layout, target, tmp_path), case)
+
+
+@pytest.mark.targets(GPU)
+@pytest.mark.timeout(300)
+@on_layouts(*((layers.CASES[name], layout) for name, layout in SHARDED[:3]))
+def test_matches_transformers_over_nccl(library_path, layout, target, case, tmp_path):
+    check_sharded(Job(library_path, layout, target, tmp_path), case)
 
 
 @on(*layers.FAMILIES.values())

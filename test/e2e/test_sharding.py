@@ -35,7 +35,7 @@ def job(library_path, layout, target, tmp_path):
 
 @pytest.fixture
 def case(layer):
-    return conformance.Case(layer.recipe.source["model_type"])
+    return conformance.Case(layer.case)
 
 
 def run_case(job, case, inputs, *flags, **options):

@@ -4,17 +4,11 @@
 
 #include "moe/Support/Files.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/Sequence.h"
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
 using namespace llvm;
 using namespace mlir::moe;
-
-//===----------------------------------------------------------------------===//
-// Files
-//===----------------------------------------------------------------------===//
 
 /// Follows no link: in the Hugging Face cache, each file is a link to a blob
 /// that has other neighbours.
@@ -105,27 +99,12 @@ Expected<const SafetensorsFile &> Checkpoint::getFile(StringRef path) {
   return files.try_emplace(path, std::move(*file)).first->second;
 }
 
-//===----------------------------------------------------------------------===//
-// Weights
-//===----------------------------------------------------------------------===//
-
-static constexpr StringLiteral kLayerField = "{layer}";
-static constexpr StringLiteral kExpertField = "{expert}";
-
-static std::string substitute(StringRef name, StringRef field, int64_t value) {
-  SmallVector<StringRef> parts;
-  name.split(parts, field);
-  return join(parts, std::to_string(value));
-}
-
-Expected<TensorView> Checkpoint::findPart(StringRef name,
-                                          ArrayRef<int64_t> shape,
-                                          const TensorSpec &weight) {
+Expected<const SafetensorsFile &> Checkpoint::findFile(StringRef name,
+                                                       StringRef weight) {
   auto found = locations.find(name);
   if (found == locations.end())
-    return makeFileError(origin,
-                         "has no tensor '{0}', which weight '{1}' needs", name,
-                         weight.name);
+    return makeFileError(
+        origin, "has no tensor '{0}', which weight '{1}' needs", name, weight);
   ArrayRef<std::string> paths = found->second;
   if (paths.size() > 1)
     return makeFileError(origin, "tensor '{0}' is in both {1} and {2}", name,
@@ -134,77 +113,5 @@ Expected<TensorView> Checkpoint::findPart(StringRef name,
   if (!file)
     return createStringError(toString(file.takeError()) + " (" + origin +
                              " lists it for '" + name + "')");
-  Expected<TensorView> tensor = file->getTensor(name, *weight.dtype);
-  if (tensor && ArrayRef(tensor->shape) != shape)
-    return makeFileError(
-        file->getPath(),
-        "tensor '{0}' has the shape {1}, but weight '{2}' needs {3}", name,
-        formatShape(tensor->shape), weight.name, formatShape(shape));
-  return tensor;
-}
-
-/// Appends the runs that concatenate the rows of `parts`, which have one shape.
-/// Above rank 2, that is done for each matrix in turn.
-static void concatenateRows(ArrayRef<TensorView> parts,
-                            std::vector<TensorView> &runs) {
-  ArrayRef<int64_t> shape = parts.front().shape;
-  ArrayRef<int64_t> matrix = shape.take_back(2);
-  int64_t numMatrices = product_of(shape.drop_back(matrix.size()));
-  for (int64_t index : seq(numMatrices)) {
-    for (const TensorView &part : parts) {
-      size_t size = part.bytes.size() / numMatrices;
-      runs.push_back(
-          {part.dtype, Shape(matrix), part.bytes.substr(index * size, size)});
-    }
-  }
-}
-
-Expected<std::vector<TensorView>>
-Checkpoint::findWeight(const TensorSpec &weight, std::optional<int64_t> layer) {
-  std::vector<std::string> names;
-  for (StringRef name : weight.checkpoint) {
-    if (!layer && name.contains(kLayerField))
-      return makeFileError(
-          origin, "cannot look up '{0}' without a layer's index", name);
-    names.push_back(substitute(name, kLayerField, layer.value_or(0)));
-  }
-
-  Shape shape = weight.fullShape;
-  bool isPerExpert = !shape.empty() && any_of(names, [](StringRef name) {
-    return name.contains(kExpertField);
-  });
-  int64_t numExperts = 1;
-  if (isPerExpert) {
-    numExperts = shape.front();
-    shape.erase(shape.begin());
-  }
-  if (auto numParts = static_cast<int64_t>(names.size()); numParts > 1) {
-    int64_t *rows = shape.end() - std::min<size_t>(shape.size(), 2);
-    if (shape.empty() || *rows % numParts != 0)
-      return makeFileError(origin,
-                           "weight '{0}' has the shape {1}, which {2} tensors "
-                           "of equal shape cannot fill",
-                           weight.name, formatShape(weight.fullShape),
-                           numParts);
-    *rows /= numParts;
-  }
-
-  std::vector<TensorView> runs;
-  for (int64_t expert : seq(numExperts)) {
-    SmallVector<TensorView, 2> parts;
-    for (StringRef name : names)
-      if (Error error =
-              findPart(substitute(name, kExpertField, expert), shape, weight)
-                  .moveInto(parts.emplace_back()))
-        return error;
-    concatenateRows(parts, runs);
-  }
-  // Every shape can fit a model that has more experts than the layer.
-  for (StringRef name : names)
-    if (std::string surplus = substitute(name, kExpertField, numExperts);
-        surplus != name && locations.contains(surplus))
-      return makeFileError(origin,
-                           "holds '{0}', but weight '{1}' has only {2} experts",
-                           surplus, weight.name, numExperts);
-  return runs;
+  return file;
 }

@@ -33,6 +33,23 @@ static bool fromJSON(const json::Value &value, Split &split, json::Path path) {
   return true;
 }
 
+/// Checks what says how a checkpoint fills a weight.
+static bool checkSource(const TensorSpec &spec, json::Path path) {
+  constexpr int64_t kMaxLargestOf = 1 << 24;
+  if (any_of(spec.alternatives, [](auto &names) { return names.empty(); }))
+    path.field("alternatives").report("expected names");
+  else if (!spec.repeat.empty() && (spec.repeat.size() != spec.shape.size() ||
+                                    *min_element(spec.repeat) < 1))
+    path.field("repeat").report("expected a factor for each dimension");
+  else if (spec.largestOf != 0 &&
+           (spec.largestOf < 0 || spec.largestOf > kMaxLargestOf ||
+            spec.fullShape != Shape{1} || !spec.dtype->isFloat()))
+    path.field("largest").report("expected a count, on a single float");
+  else
+    return true;
+  return false;
+}
+
 static bool fromJSON(const json::Value &value, TensorSpec &spec,
                      json::Path path) {
   std::string dtype;
@@ -42,6 +59,10 @@ static bool fromJSON(const json::Value &value, TensorSpec &spec,
   if (!mapper || !mapper.map("name", spec.name) ||
       !mapper.map("dtype", dtype) || !mapper.map("shape", shape) ||
       !mapper.mapOptional("checkpoint", spec.checkpoint) ||
+      !mapper.mapOptional("alternatives", spec.alternatives) ||
+      !mapper.mapOptional("transposed", spec.isTransposed) ||
+      !mapper.mapOptional("repeat", spec.repeat) ||
+      !mapper.mapOptional("largest", spec.largestOf) ||
       !mapper.mapOptional("shard", spec.splits) ||
       !mapper.mapOptional("role", role))
     return false;
@@ -64,7 +85,7 @@ static bool fromJSON(const json::Value &value, TensorSpec &spec,
     path.field("shape").report("impossible shape");
     return false;
   }
-  return true;
+  return checkSource(spec, path);
 }
 } // namespace mlir::moe
 
@@ -97,7 +118,8 @@ static bool readMesh(const json::Object &object, Manifest &manifest,
 static bool isShardConsistent(const TensorSpec &weight, const MoeMesh &mesh) {
   if (weight.isPlacement)
     return weight.shape.size() == 1 && weight.dtype->name == "i32";
-  if (countBytes(weight.fullShape, *weight.dtype).value_or(0) == 0)
+  if (countBytes(weight.fullShape, *weight.dtype).value_or(0) == 0 ||
+      weight.fullShape.size() != weight.shape.size())
     return false;
   Shape shape = weight.fullShape;
   for (auto [dim, axis, parts] : weight.splits) {
@@ -105,7 +127,11 @@ static bool isShardConsistent(const TensorSpec &weight, const MoeMesh &mesh) {
         shape[dim] != weight.fullShape[dim] || shape[dim] % parts != 0)
       return false;
     int64_t ranks = ::moe::Group::get(mesh, axis, /*rank=*/0).size;
-    shape[dim] = divideCeilSigned(shape[dim] / parts, ranks) * parts;
+    // A share may be rounded up, to whole blocks of a format.
+    if (weight.shape[dim] % parts != 0 ||
+        weight.shape[dim] / parts < divideCeilSigned(shape[dim] / parts, ranks))
+      return false;
+    shape[dim] = weight.shape[dim];
   }
   return shape == weight.shape;
 }

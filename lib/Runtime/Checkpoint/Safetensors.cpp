@@ -123,7 +123,7 @@ Expected<TensorView> SafetensorsFile::getTensor(StringRef name,
                          join(names, "', '"));
   }
   const auto &[dtypeName, tensor] = found->second;
-  if (!tensor.dtype || tensor.dtype->isFloat() != dtype.isFloat())
+  if (!tensor.dtype || !tensor.dtype->convertsTo(dtype))
     return makeFileError(
         getPath(), "tensor '{0}' is {1}, which cannot be converted to {2}",
         name, dtypeName, dtype.name);
@@ -141,7 +141,7 @@ Error moe::writeSafetensors(StringRef path, ArrayRef<NamedTensor> tensors) {
   size_t offset = 0;
   for (const auto &[name, tensor] : sorted) {
     size_t end = offset + tensor.bytes.size();
-    entries[name] = json::Object{{"dtype", tensor.dtype->name.upper()},
+    entries[name] = json::Object{{"dtype", tensor.dtype->fileName},
                                  {"shape", json::Array(tensor.shape)},
                                  {"data_offsets", json::Array{offset, end}}};
     offset = end;

@@ -14,6 +14,7 @@
 #include <cstring>
 #include <iterator>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 using namespace llvm;
@@ -25,19 +26,44 @@ static_assert(endianness::native == endianness::little,
 
 using Kind = DType::Kind;
 static constexpr DType kDTypes[] = {
-    {"bf16", Kind::BrainFloat, 2}, {"f16", Kind::Float, 2},
-    {"f32", Kind::Float, 4},       {"f64", Kind::Float, 8},
-    {"i8", Kind::Signed, 1},       {"i16", Kind::Signed, 2},
-    {"i32", Kind::Signed, 4},      {"i64", Kind::Signed, 8},
-    {"u8", Kind::Unsigned, 1},     {"u16", Kind::Unsigned, 2},
-    {"u32", Kind::Unsigned, 4},    {"u64", Kind::Unsigned, 8},
+    {"bf16", Kind::BrainFloat, 2, "BF16"},
+    {"f16", Kind::Float, 2, "F16"},
+    {"f32", Kind::Float, 4, "F32"},
+    {"f64", Kind::Float, 8, "F64"},
+    {"i8", Kind::Signed, 1, "I8"},
+    {"i16", Kind::Signed, 2, "I16"},
+    {"i32", Kind::Signed, 4, "I32"},
+    {"i64", Kind::Signed, 8, "I64"},
+    {"u8", Kind::Unsigned, 1, "U8"},
+    {"u16", Kind::Unsigned, 2, "U16"},
+    {"u32", Kind::Unsigned, 4, "U32"},
+    {"u64", Kind::Unsigned, 8, "U64"},
+    {"f8e4m3", Kind::Quantized, 1, "F8_E4M3"},
+    {"e8m0", Kind::Exponent, 1, "F8_E8M0"},
 };
 
 const DType *DType::lookup(StringRef name) {
   for (const DType &dtype : kDTypes)
-    if (dtype.name.equals_insensitive(name))
+    if (dtype.name.equals_insensitive(name) || dtype.fileName == name)
       return &dtype;
   return nullptr;
+}
+
+bool DType::convertsTo(const DType &other) const {
+  if (this == &other)
+    return true;
+  // Files older than the type hold exponents as bytes.
+  if (other.kind == Kind::Exponent)
+    return isFloat() || name == "u8";
+  if (other.isFloat())
+    return isFloat() || kind == Kind::Exponent;
+  return isInteger() && other.isInteger();
+}
+
+TensorView TensorView::own(const DType &dtype, ArrayRef<int64_t> shape,
+                           std::string bytes) {
+  auto storage = std::make_shared<const std::string>(std::move(bytes));
+  return {&dtype, Shape(shape), *storage, storage};
 }
 
 std::string moe::formatShape(ArrayRef<int64_t> shape) {
@@ -68,6 +94,18 @@ static const fltSemantics &getSemantics(const DType &dtype) {
 
 /// Converts the bits of one element, between any two types and slowly.
 static uint64_t convertBits(uint64_t bits, const DType &from, const DType &to) {
+  // An exponent is that of an f32.
+  constexpr int kMantissaBits = 23;
+  if (to.kind == Kind::Exponent)
+    return from.isFloat() ? convertBits(bits, from, *DType::lookup("f32")) >>
+                                    kMantissaBits &
+                                0xFF
+                          : bits;
+  if (from.kind == Kind::Exponent) {
+    // The ends of its range are 2^-127 and NaN, not 0 and infinity.
+    uint64_t half = bits == 0 || bits == 0xFF ? 1 << (kMantissaBits - 1) : 0;
+    return convertBits(bits << kMantissaBits | half, *DType::lookup("f32"), to);
+  }
   APInt raw(8 * from.size, bits);
   if (from.isFloat()) {
     APFloat value(getSemantics(from), raw);

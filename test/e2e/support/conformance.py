@@ -9,7 +9,9 @@ from safetensors.numpy import load_file
 from harness.build import ROOT
 
 FOLDER = ROOT / "test/conformance"
-FAMILIES = sorted(path.parent.name for path in FOLDER.glob("*/case.json"))
+CASES = sorted(path.parent.name for path in FOLDER.glob("*/case.json"))
+# Those that the numpy reference can also compute, for any input.
+FAMILIES = ["deepseek_v3", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"]
 
 
 class Case:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -22,6 +22,8 @@ class Layer:
     # From those and the routing to outputs by name.
     compute: Callable | None
     tolerance: float = TOLERANCE["bf16"]
+    # The conformance case that holds its weights, if any.
+    case: str | None = None
     # From a random generator to weights by name, where normal values will not do.
     draw_weights: Callable | None = None
 
@@ -99,10 +101,14 @@ def _deepseek(shape, *, scale, shared=0, keep=1, groups=1, renormalize=True):
 
 
 def family(name, *flags, suffix="", dtype="bf16"):
-    return imported(name + suffix, conformance.Case(name).config, *flags, dtype=dtype)
+    case = conformance.Case(name)
+    layer = imported(name + suffix, case.config, f"--layer={case.layer}", *flags, dtype=dtype)
+    return replace(layer, case=name)
 
 
 FAMILIES = {name: family(name) for name in conformance.FAMILIES}
+# Every conformance case. Only the families above have a reference for other inputs.
+CASES = {name: family(name) for name in conformance.CASES}
 F16 = family("deepseek_v3", suffix="_f16", dtype="f16")
 F32 = family("qwen2_moe", suffix="_f32", dtype="f32")
 

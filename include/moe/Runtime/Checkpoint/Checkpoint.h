@@ -23,9 +23,18 @@ public:
 
   /// Returns the runs of elements that make up a whole weight when they are
   /// laid end to end. Each can be converted to the weight's type, and lives as
-  /// long as the checkpoint. Their data is not read.
+  /// long as the checkpoint. Their data is read only if it must be
+  /// rearranged.
   llvm::Expected<std::vector<TensorView>>
   findWeight(const TensorSpec &weight, std::optional<int64_t> layer);
+
+  /// The file or folder that lists the tensors.
+  llvm::StringRef getOrigin() const { return origin; }
+  bool contains(llvm::StringRef name) const { return locations.contains(name); }
+
+  /// Opens the file that holds a tensor. Errors say that `weight` needs it.
+  llvm::Expected<const SafetensorsFile &> findFile(llvm::StringRef name,
+                                                   llvm::StringRef weight);
 
 private:
   llvm::Error addFolder(llvm::StringRef folder);
@@ -33,12 +42,6 @@ private:
   llvm::Error addFile(llvm::StringRef path);
   llvm::Expected<const SafetensorsFile &> getFile(llvm::StringRef path);
 
-  /// Finds a tensor of `shape` that is part of `weight`.
-  llvm::Expected<TensorView> findPart(llvm::StringRef name,
-                                      llvm::ArrayRef<int64_t> shape,
-                                      const TensorSpec &weight);
-
-  /// The file or folder that lists the tensors.
   std::string origin;
   /// The paths of the files that hold each tensor.
   llvm::StringMap<llvm::SmallVector<std::string, 1>> locations;

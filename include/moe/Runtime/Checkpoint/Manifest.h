@@ -31,6 +31,12 @@ struct TensorSpec {
   Shape shape;
   /// A weight's `moe.checkpoint`, or else its name.
   std::vector<std::string> checkpoint;
+  /// Its `moe.alternatives`, `moe.transposed`, `moe.repeat` and `moe.largest`.
+  /// Each is empty, false or zero if absent.
+  std::vector<std::vector<std::string>> alternatives;
+  bool isTransposed = false;
+  std::vector<int64_t> repeat;
+  int64_t largestOf = 0;
   /// The shape of the whole weight, of which `splits` leave one rank `shape`.
   Shape fullShape;
   std::vector<Split> splits;

@@ -8,6 +8,7 @@
 #include "llvm/ADT/StringRef.h"
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -15,18 +16,36 @@ namespace mlir::moe {
 
 /// An element type. There is one object for each, so addresses compare.
 struct DType {
-  enum class Kind : uint8_t { Float, BrainFloat, Signed, Unsigned };
+  enum class Kind : uint8_t {
+    Float,
+    BrainFloat,
+    Signed,
+    Unsigned,
+    /// fp8 weights, which mean nothing without their scales.
+    Quantized,
+    /// A power of two, stored as its biased exponent.
+    Exponent
+  };
 
-  /// As a manifest spells it. A safetensors file has it in capitals.
+  /// As a manifest spells it.
   llvm::StringRef name;
   Kind kind;
   size_t size;
+  /// As a safetensors file spells it.
+  llvm::StringRef fileName;
 
+  /// False for the 8-bit floats, which convert by their own rules.
   bool isFloat() const {
     return kind == Kind::Float || kind == Kind::BrainFloat;
   }
 
-  /// Ignores case. Returns null for a type that cannot be converted, like fp8.
+  bool isInteger() const {
+    return kind == Kind::Signed || kind == Kind::Unsigned;
+  }
+
+  bool convertsTo(const DType &other) const;
+
+  /// Takes either spelling. Returns null for an unknown type.
   static const DType *lookup(llvm::StringRef name);
 };
 
@@ -44,13 +63,19 @@ struct TensorView {
   const DType *dtype = nullptr;
   Shape shape;
   llvm::StringRef bytes;
+  /// Keeps alive bytes that no file holds.
+  std::shared_ptr<const std::string> storage = nullptr;
+
+  static TensorView own(const DType &dtype, llvm::ArrayRef<int64_t> shape,
+                        std::string bytes);
 
   size_t getNumElements() const { return bytes.size() / dtype->size; }
 };
 
-/// Writes the elements of `source` to `target` as `dtype`. The two types are
-/// both floats or both integers. Floats round to nearest even. Integers
-/// saturate, so an id that is out of range never wraps into a valid one.
+/// Writes the elements of `source` to `target` as `dtype`. Their type must
+/// convert to that. Floats round to nearest even, but down to an exponent.
+/// Integers saturate, so an id that is out of range never wraps into a valid
+/// one.
 void convertElements(const TensorView &source, const DType &dtype,
                      void *target);
 

@@ -5,4 +5,5 @@ moe_add_library(MoeDialect
   MoeDialect.cpp
   MoeOps.cpp
   RowSpace.cpp
-  ShardingOps.cpp)
+  ShardingOps.cpp
+  WeightSource.cpp)

@@ -7,6 +7,7 @@
 #include "mlir/Transforms/InliningUtils.h"
 #include "moe/Dialect/Moe/IR/Distribution.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
+#include "moe/Dialect/Moe/IR/WeightSource.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -148,6 +149,11 @@ static bool isName(Attribute attr) {
   return string && !string.empty();
 }
 
+static bool isNameList(Attribute attr) {
+  auto names = dyn_cast<ArrayAttr>(attr);
+  return names && !names.empty() && llvm::all_of(names, isName);
+}
+
 static LogicalResult emitBadAttribute(Operation *op, NamedAttribute attr,
                                       StringRef expected) {
   return op->emitError() << attr.getName() << " must be " << expected
@@ -234,13 +240,37 @@ static LogicalResult verifyShard(Operation *op, Type argument,
   return success();
 }
 
-static LogicalResult verifyRepeat(Operation *op, unsigned index,
-                                  NamedAttribute attr) {
+static LogicalResult verifyWeightSource(Operation *op, unsigned index,
+                                        NamedAttribute attr) {
+  StringRef name = attr.getName();
+  if (name != MoeDialect::kRepeatAttr &&
+      name != WeightSource::kAlternativesAttr &&
+      name != WeightSource::kTransposedAttr &&
+      name != WeightSource::kLargestAttr)
+    return emitUnknownAttribute(op, attr, "an argument");
   auto function = dyn_cast<FunctionOpInterface>(op);
   auto type = dyn_cast_if_present<RankedTensorType>(
       function ? function.getArgumentTypes()[index] : Type());
   if (!type || !isWeightsType(type, type.getRank()))
     return emitUnknownAttribute(op, attr, "anything but a weight");
+
+  if (name == WeightSource::kAlternativesAttr) {
+    auto lists = dyn_cast<ArrayAttr>(attr.getValue());
+    if (!lists || !llvm::all_of(lists, isNameList))
+      return emitBadAttribute(op, attr, "a list of lists of tensor names");
+    return success();
+  }
+  if (name == WeightSource::kTransposedAttr) {
+    if (!isa<UnitAttr>(attr.getValue()) || type.getRank() < 2)
+      return emitBadAttribute(op, attr, "a unit attribute, on matrices");
+    return success();
+  }
+  if (name == WeightSource::kLargestAttr) {
+    if (getCount(attr.getValue()) < 1 || !type.getElementType().isF32() ||
+        type.getShape() != ArrayRef<int64_t>{1})
+      return emitBadAttribute(op, attr, "a positive count, on a tensor<1xf32>");
+    return success();
+  }
   auto factors = dyn_cast<DenseI64ArrayAttr>(attr.getValue());
   if (!factors || factors.size() != type.getRank() ||
       llvm::any_of(factors.asArrayRef(), [](int64_t n) { return n < 1; }))
@@ -255,8 +285,6 @@ LogicalResult MoeDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                    NamedAttribute attr) {
   if (attr.getName() == kPlacementAttr)
     return verifyMeshMark(op, attr);
-  if (attr.getName() == kRepeatAttr)
-    return verifyRepeat(op, index, attr);
   if (attr.getName() == kShardAttr) {
     if (failed(verifyHasMesh(op, attr)))
       return failure();
@@ -265,12 +293,11 @@ LogicalResult MoeDialect::verifyRegionArgAttribute(Operation *op, unsigned,
   }
   if (attr.getName() == kNameAttr)
     return verifyName(op, attr);
-  if (attr.getName() != kCheckpointAttr)
-    return emitUnknownAttribute(op, attr, "an argument");
-  auto names = dyn_cast<ArrayAttr>(attr.getValue());
-  if (!names || names.empty() || !llvm::all_of(names, isName))
-    return emitBadAttribute(op, attr, "a list of tensor names");
-  return success();
+  if (attr.getName() == kCheckpointAttr)
+    return isNameList(attr.getValue())
+               ? success()
+               : emitBadAttribute(op, attr, "a list of tensor names");
+  return verifyWeightSource(op, index, attr);
 }
 
 LogicalResult MoeDialect::verifyRegionResultAttribute(Operation *op, unsigned,

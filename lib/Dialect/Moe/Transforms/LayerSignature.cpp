@@ -194,21 +194,20 @@ static LogicalResult addTensor(LayerSignature &signature, const Port &port) {
     return emitError(port.loc) << place << " is named '" << tensor.name
                                << "', but that name is taken";
 
-  if (auto names = attrs.getAs<ArrayAttr>(MoeDialect::kCheckpointAttr)) {
-    if (tensor.role != MoeRole::Weight)
-      return emitError(port.loc)
-             << place << " is an input, but " << MoeDialect::kCheckpointAttr
-             << " is for weights";
-    for (StringRef name : names.getAsValueRange<StringAttr>())
-      tensor.checkpoint.push_back(name.str());
-  }
+  tensor.source = WeightSource::get(attrs);
+  if (!tensor.source.checkpoint.empty() && tensor.role != MoeRole::Weight)
+    return emitError(port.loc)
+           << place << " is an input, but " << MoeDialect::kCheckpointAttr
+           << " is for weights";
   if (auto splits = attrs.getAs<ArrayAttr>(MoeDialect::kShardAttr))
     llvm::append_range(tensor.splits, splits.getAsRange<SplitAttr>());
   tensor.isPlacement = attrs.contains(MoeDialect::kPlacementAttr);
   tensor.isPartial = attrs.contains(MoeDialect::kPartialAttr);
   if (auto divisor = attrs.getAs<FloatAttr>(MoeDialect::kDivisorAttr))
     tensor.divisor = divisor.getValue().convertToFloat();
-  if (!isText(tensor.name) || !llvm::all_of(tensor.checkpoint, isText))
+  auto areText = [](auto &names) { return llvm::all_of(names, isText); };
+  if (!isText(tensor.name) || !areText(tensor.source.checkpoint) ||
+      !llvm::all_of(tensor.source.alternatives, areText))
     return emitError(port.loc)
            << "the names of " << place << " must be UTF-8 without zero bytes";
 

@@ -7,6 +7,7 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
+#include "moe/Dialect/Moe/IR/WeightSource.h"
 #include "moe/Runtime/Generated.h"
 
 #include <optional>
@@ -20,8 +21,7 @@ struct LayerTensor {
   std::string name;
   /// A first dimension that is dynamic counts tokens.
   RankedTensorType type;
-  /// The checkpoint tensors that fill a weight.
-  SmallVector<std::string> checkpoint;
+  WeightSource source;
   /// How a weight is cut from the whole. `type` is that of the shard.
   SmallVector<SplitAttr> splits;
   bool isPlacement = false;

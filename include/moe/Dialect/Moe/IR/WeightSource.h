@@ -1,0 +1,36 @@
+//===- WeightSource.h - How a checkpoint fills a weight ---------*- C++ -*-===//
+
+#ifndef MOE_DIALECT_MOE_IR_WEIGHTSOURCE_H
+#define MOE_DIALECT_MOE_IR_WEIGHTSOURCE_H
+
+#include "mlir/IR/BuiltinAttributes.h"
+#include "llvm/ADT/SmallVector.h"
+
+#include <string>
+
+namespace mlir::moe {
+
+/// The attributes of an argument that tell a loader how to fill it. The
+/// dialect's description gives their meaning.
+struct WeightSource {
+  static constexpr StringLiteral kAlternativesAttr = "moe.alternatives";
+  static constexpr StringLiteral kTransposedAttr = "moe.transposed";
+  static constexpr StringLiteral kLargestAttr = "moe.largest";
+
+  using Names = SmallVector<std::string, 2>;
+
+  /// `attrs` have been verified.
+  static WeightSource get(DictionaryAttr attrs);
+
+  Names checkpoint;
+  SmallVector<Names, 0> alternatives;
+  bool isTransposed = false;
+  /// Empty if absent.
+  SmallVector<int64_t, 3> repeat;
+  /// Zero if absent.
+  int64_t largestOf = 0;
+};
+
+} // namespace mlir::moe
+
+#endif // MOE_DIALECT_MOE_IR_WEIGHTSOURCE_H

@@ -1,0 +1,30 @@
+//===- WeightSource.cpp - How a checkpoint fills a weight -----------------===//
+
+#include "moe/Dialect/Moe/IR/WeightSource.h"
+
+#include "moe/Dialect/Moe/IR/Moe.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+static WeightSource::Names getNames(ArrayAttr list) {
+  WeightSource::Names names;
+  for (StringRef name : list.getAsValueRange<StringAttr>())
+    names.push_back(name.str());
+  return names;
+}
+
+WeightSource WeightSource::get(DictionaryAttr attrs) {
+  WeightSource source;
+  if (auto names = attrs.getAs<ArrayAttr>(MoeDialect::kCheckpointAttr))
+    source.checkpoint = getNames(names);
+  if (auto lists = attrs.getAs<ArrayAttr>(kAlternativesAttr))
+    for (ArrayAttr names : lists.getAsRange<ArrayAttr>())
+      source.alternatives.push_back(getNames(names));
+  source.isTransposed = attrs.contains(kTransposedAttr);
+  if (auto factors = attrs.getAs<DenseI64ArrayAttr>(MoeDialect::kRepeatAttr))
+    llvm::append_range(source.repeat, factors.asArrayRef());
+  if (auto count = attrs.getAs<IntegerAttr>(kLargestAttr))
+    source.largestOf = count.getValue().getSExtValue();
+  return source;
+}

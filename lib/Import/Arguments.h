@@ -1,0 +1,45 @@
+//===- Arguments.h - The arguments of an imported layer ---------*- C++ -*-===//
+
+#ifndef MOE_LIB_IMPORT_ARGUMENTS_H
+#define MOE_LIB_IMPORT_ARGUMENTS_H
+
+#include "Projection.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Builders.h"
+
+namespace mlir::moe {
+
+/// What a matrix product takes beside its input. Those that it lacks are null.
+struct ProductOperands {
+  Value weights;
+  Value scales;
+  Value inputScale;
+  Value bias;
+  FormatAttr format;
+};
+
+/// Appends arguments to a function, and says how a checkpoint fills them.
+class Arguments {
+public:
+  explicit Arguments(func::FuncOp function)
+      : b(function.getContext()), function(function) {}
+
+  /// `row` is the shape of one token.
+  Value addInput(StringRef name, ArrayRef<int64_t> row, Type element);
+  Value addWeight(const Twine &name, ArrayRef<int64_t> shape, Type element,
+                  const Layouts &layouts, NamedAttrList attrs = {});
+  /// `dtype` is that of the product's input.
+  ProductOperands addProjection(const Projection &projection, Type dtype);
+
+private:
+  Value add(Type type, const Twine &location, NamedAttrList attrs);
+  void addQuantized(const Projection &projection, const Scheme &scheme,
+                    Type dtype, ProductOperands &operands);
+
+  Builder b;
+  func::FuncOp function;
+};
+
+} // namespace mlir::moe
+
+#endif // MOE_LIB_IMPORT_ARGUMENTS_H

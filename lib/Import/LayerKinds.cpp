@@ -1,0 +1,149 @@
+//===- LayerKinds.cpp - Which layers of a model have experts --------------===//
+
+#include "LayerKinds.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+
+#include <string>
+#include <vector>
+
+using namespace mlir;
+using namespace mlir::moe;
+
+static constexpr int64_t kMaxLayers = 1 << 16;
+
+namespace {
+class LayerKinds {
+public:
+  LayerKinds(Config &config, const LayerRules &rules);
+
+  /// Returns nothing for a layer that has experts.
+  std::string findWhyDense(int64_t layer) const;
+  bool hasIdTable(int64_t layer) const {
+    return list ? kinds[layer] == list->table : layer < numTableLayers;
+  }
+
+  int64_t count = 1;
+  /// What says how many there are, as a clause.
+  std::string countOrigin;
+
+private:
+  void readList(const LayerList &candidate);
+  /// Returns, for each layer, whether `key` lists it.
+  std::vector<bool> readListed(StringRef key);
+
+  Config &config;
+  const LayerRules &rules;
+  const LayerList *list = nullptr;
+  std::vector<StringRef> kinds;
+  std::vector<bool> isListedSparse;
+  std::vector<bool> isListedDense;
+  int64_t first;
+  int64_t last;
+  int64_t step;
+  int64_t numTableLayers;
+};
+} // namespace
+
+LayerKinds::LayerKinds(Config &config, const LayerRules &rules)
+    : config(config), rules(rules),
+      first(config.getInteger(rules.firstSparse, 0, kMaxLayers)),
+      last(config.getInteger(rules.lastSparse, -1, kMaxLayers)),
+      step(config.getInteger(rules.step, 1, kMaxLayers)),
+      numTableLayers(config.getInteger(rules.numTableLayers, 0, kMaxLayers)) {
+  if (rules.count) {
+    count = config.getInteger(*rules.count, 1, kMaxLayers);
+    countOrigin =
+        llvm::formatv("'{0}' is {1}", config.getKey(*rules.count), count);
+  }
+  for (const LayerList &candidate : rules.lists) {
+    config.markRead(candidate.keys);
+    if (!list && config.lookup(config.getKey(candidate.keys)))
+      readList(candidate);
+  }
+  if (!rules.count && !list)
+    config.fail("'{0}' is missing", rules.lists.front().keys.front());
+  isListedSparse = readListed(rules.sparseLayersKey);
+  isListedDense = readListed(rules.denseLayersKey);
+}
+
+void LayerKinds::readList(const LayerList &candidate) {
+  StringRef key = config.getKey(candidate.keys);
+  if (std::optional<StringRef> letters = config.lookup(key)->getAsString()) {
+    for (size_t index : llvm::seq(letters->size()))
+      kinds.push_back(letters->substr(index, 1));
+  } else {
+    kinds = config.getStrings(key);
+  }
+  auto size = static_cast<int64_t>(kinds.size());
+  if (size < count || size > kMaxLayers) {
+    config.fail("'{0}' has {1} layers, but {2}", key, size,
+                rules.count ? countOrigin : "a model has 1 to 65536");
+    return;
+  }
+  if (!rules.count) {
+    count = size;
+    countOrigin = llvm::formatv("'{0}' has {1}", key, size);
+  }
+  for (StringRef kind : kinds)
+    if (kind.empty() || (kind != candidate.sparse && kind != candidate.table &&
+                         !llvm::is_contained(candidate.dense, kind)))
+      config.fail("'{0}' holds the unknown kind {1}", key,
+                  abbreviate(llvm::json::fixUTF8(kind)));
+  list = &candidate;
+}
+
+std::vector<bool> LayerKinds::readListed(StringRef key) {
+  std::vector<bool> isListed(count);
+  for (int64_t layer : config.getIntegers(key))
+    if (layer >= 0 && layer < count)
+      isListed[layer] = true;
+  return isListed;
+}
+
+std::string LayerKinds::findWhyDense(int64_t layer) const {
+  if (list) {
+    if (!llvm::is_contained(list->dense, kinds[layer]))
+      return "";
+    return llvm::formatv("'{0}' makes it \"{1}\"", config.getKey(list->keys),
+                         kinds[layer]);
+  }
+  if (config.lookup(rules.sparseLayersKey)) {
+    if (isListedSparse[layer])
+      return "";
+    return llvm::formatv("'{0}' does not list it", rules.sparseLayersKey);
+  }
+  if (layer < first)
+    return llvm::formatv("'{0}' is {1}", config.getKey(rules.firstSparse),
+                         first);
+  if (last >= 0 && layer > last)
+    return llvm::formatv("'{0}' is {1}", config.getKey(rules.lastSparse), last);
+  if ((layer + 1) % step != 0)
+    return llvm::formatv("'{0}' is {1}", config.getKey(rules.step), step);
+  if (isListedDense[layer])
+    return llvm::formatv("'{0}' lists it", rules.denseLayersKey);
+  return "";
+}
+
+SparseLayer moe::chooseLayer(Config &config, const LayerRules &rules,
+                             std::optional<int64_t> requested) {
+  LayerKinds kinds(config, rules);
+  if (!requested) {
+    for (int64_t layer : llvm::seq(kinds.count))
+      if (kinds.findWhyDense(layer).empty())
+        return {layer, kinds.hasIdTable(layer)};
+    config.fail("all {0} layers are dense, the last because {1}", kinds.count,
+                kinds.findWhyDense(kinds.count - 1));
+    return {};
+  }
+  if (*requested < 0 || *requested >= kinds.count) {
+    config.fail("there is no layer {0}, because {1}", *requested,
+                kinds.countOrigin);
+    return {};
+  }
+  if (std::string why = kinds.findWhyDense(*requested); !why.empty())
+    config.fail("layer {0} is dense and has no experts, because {1}",
+                *requested, why);
+  return {*requested, kinds.hasIdTable(*requested)};
+}

@@ -1,0 +1,51 @@
+//===- ModuleSet.h - The modules that a list of patterns names --*- C++ -*-===//
+
+#ifndef MOE_LIB_IMPORT_MODULESET_H
+#define MOE_LIB_IMPORT_MODULESET_H
+
+#include "Config.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/Regex.h"
+
+#include <optional>
+#include <string>
+
+namespace mlir::moe {
+
+/// Lists can run to megabytes, so each pattern is filed under text that a match
+/// must contain, and is compiled only when a name contains that.
+class ModuleSet {
+public:
+  /// `re:` begins a regular expression in both.
+  enum class Syntax : uint8_t {
+    /// Any other entry is a module's whole name.
+    Exact,
+    /// Any other is a run of a name's components, and may hold wildcards.
+    Partial
+  };
+
+  /// Adds the entries of the list `key`.
+  void add(Config &config, StringRef key, Syntax syntax);
+
+  /// Fails `config` at a pattern that cannot be compiled.
+  bool contains(Config &config, StringRef name);
+
+private:
+  struct Pattern {
+    StringRef key;
+    StringRef entry;
+    /// As Python spells it.
+    std::string source;
+    std::optional<llvm::Regex> compiled = std::nullopt;
+  };
+
+  static bool matches(Config &config, Pattern &pattern, StringRef name);
+
+  llvm::StringMap<SmallVector<Pattern, 1>> patterns;
+  llvm::SetVector<size_t> textLengths;
+};
+
+} // namespace mlir::moe
+
+#endif // MOE_LIB_IMPORT_MODULESET_H

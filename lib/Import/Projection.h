@@ -1,0 +1,77 @@
+//===- Projection.h - One matrix product of a layer -------------*- C++ -*-===//
+
+#ifndef MOE_LIB_IMPORT_PROJECTION_H
+#define MOE_LIB_IMPORT_PROJECTION_H
+
+#include "moe/Dialect/Moe/IR/Moe.h"
+
+#include <optional>
+#include <string>
+#include <tuple>
+
+namespace mlir::moe {
+
+/// How a checkpoint quantises a matrix.
+struct Scheme {
+  /// As a block's size: as large as the matrix.
+  static constexpr int64_t kWhole = 0;
+
+  Encoding encoding = Encoding::E4M3;
+  int64_t blockRows = 1;
+  int64_t blockColumns = kWhole;
+  /// Whether the input's dynamic scales are powers of two.
+  bool powerOfTwo = false;
+  bool hasInputScale = false;
+
+  auto tie() const {
+    return std::tie(encoding, blockRows, blockColumns, powerOfTwo,
+                    hasInputScale);
+  }
+  bool operator==(const Scheme &other) const { return tie() == other.tie(); }
+  bool operator!=(const Scheme &other) const { return tie() != other.tie(); }
+};
+
+/// The tensors whose rows make up a weight, for each way to store it.
+using Layouts = SmallVector<SmallVector<std::string, 2>, 2>;
+
+/// A tensor's name follows from its weights': `a.weight` has `a.bias`, whereas
+/// the stacked parameter `a` has `a_bias`.
+struct Suffix {
+  StringRef ofModule;
+  StringRef ofParameter;
+};
+
+/// Multiplies rows of `depth` to give rows of `width`.
+struct Projection {
+  /// Returns the names of the tensors that go with the weights.
+  Layouts getNames(Suffix suffix) const {
+    Layouts result = weights;
+    for (auto &layout : result) {
+      for (std::string &name : layout) {
+        StringRef stem = name;
+        bool isModule = stem.consume_back(".weight");
+        name = (stem + (isModule ? suffix.ofModule : suffix.ofParameter)).str();
+      }
+    }
+    return result;
+  }
+
+  /// Names its op and its arguments.
+  StringRef name;
+  int64_t width = 0;
+  int64_t depth = 0;
+  /// The names of its unquantised weights.
+  Layouts weights;
+  /// Zero for a dense product.
+  int64_t numExperts = 0;
+  /// How many equal runs of its rows are each quantised on their own.
+  int64_t parts = 1;
+  /// Whether the first layout holds [K, N] matrices, unless they are packed.
+  bool isTransposed = false;
+  bool hasBias = false;
+  std::optional<Scheme> scheme = std::nullopt;
+};
+
+} // namespace mlir::moe
+
+#endif // MOE_LIB_IMPORT_PROJECTION_H

@@ -1,0 +1,243 @@
+//===- Quantization.cpp - Reads a quantization_config ---------------------===//
+
+#include "Quantization.h"
+
+#include "moe/Support/Choices.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+
+#include <algorithm>
+#include <utility>
+
+using namespace mlir;
+using namespace mlir::moe;
+namespace json = llvm::json;
+
+static constexpr int64_t kMaxBlockSize = 1 << 20;
+static constexpr int64_t kMinBlockColumns = FormatAttr::kMinBlockColumns;
+static constexpr Scheme kMxfp4 = {Encoding::E2M1, 1, 32};
+
+static void checkBlockColumns(Config &config, StringRef key, int64_t columns) {
+  if (columns % kMinBlockColumns != 0)
+    config.fail("'{0}' gives a scale to {1} columns, which is no multiple of "
+                "{2}",
+                key, columns, kMinBlockColumns);
+}
+
+static void readBlock(Config &config, StringRef key, Scheme &scheme) {
+  SmallVector<int64_t> block = config.getIntegers(key);
+  if (block.size() != 2 || *llvm::min_element(block) < 1 ||
+      *llvm::max_element(block) > kMaxBlockSize) {
+    config.fail("'{0}' must be two sizes from 1 to {1}, but is {2}", key,
+                kMaxBlockSize, abbreviate(json::Array(block)));
+    return;
+  }
+  scheme.blockRows = block[0];
+  scheme.blockColumns = block[1];
+  checkBlockColumns(config, key, block[1]);
+}
+
+void Quantization::readFp8(Config &model) {
+  config.getChoice({{"fmt"}, "e4m3", /*ifNull=*/"e4m3"},
+                   {"e4m3", "float8_e4m3fn"});
+  Scheme scheme;
+  scheme.blockRows = Scheme::kWhole;
+  if (config.lookup("weight_block_size"))
+    readBlock(config, "weight_block_size", scheme);
+  scheme.hasInputScale = config.getChoice({{"activation_scheme"}, "dynamic"},
+                                          {"dynamic", "static"}) == 1;
+  bool hasExponents =
+      config.getChoice({{"scale_fmt"}, "float", /*ifNull=*/"float"},
+                       {"float", "ue8m0"}) == 1;
+  scheme.powerOfTwo = hasExponents && !scheme.hasInputScale;
+  for (StringRef key : {"weight_per_tensor", "act_per_tensor"})
+    config.require(key, scheme.blockRows == Scheme::kWhole, "this scheme");
+  dense = routed = scheme;
+  if (model.getChoice({{"expert_dtype"}, "fp8", /*ifNull=*/"fp8"},
+                      {"fp8", "fp4"}) == 1)
+    routed = kMxfp4;
+}
+
+//===----------------------------------------------------------------------===//
+// compressed-tensors
+//===----------------------------------------------------------------------===//
+
+static constexpr StringLiteral kCompressedTensors = "compressed-tensors";
+
+/// Reads which of the `weights` share a scale.
+static void readStrategy(Config &weights, Scheme &scheme) {
+  SmallVector<StringRef> strategies = {"group"};
+  if (scheme.encoding != Encoding::E2M1)
+    strategies.push_back("channel");
+  if (scheme.encoding == Encoding::E4M3)
+    strategies.append({"tensor", "block"});
+  StringRef strategy =
+      strategies[weights.getChoice({{"strategy"}}, strategies)];
+  if (strategy == "tensor") {
+    scheme.blockRows = Scheme::kWhole;
+  } else if (strategy == "block") {
+    readBlock(weights, "block_structure", scheme);
+  } else if (strategy == "group") {
+    scheme.blockColumns =
+        weights.getInteger({{"group_size"}}, 1, kMaxBlockSize);
+    checkBlockColumns(weights, "group_size", scheme.blockColumns);
+  }
+}
+
+static void requireType(Config &values, StringRef type, int64_t bits,
+                        StringRef format) {
+  values.getChoice({{"type"}, "int"}, type);
+  if (int64_t given = values.getInteger({{"num_bits"}, 8}, 1, 64);
+      given != bits)
+    values.fail("'num_bits' is {0}, but {1} supports only {2}", given, format,
+                bits);
+  values.require("symmetric", true, format);
+}
+
+/// Reads a group of `config_groups`, whose format is by default the model's.
+static Scheme readGroupScheme(Config &group, Config &model) {
+  struct Format {
+    StringRef name;
+    Encoding encoding;
+    StringRef type;
+    int64_t bits;
+  };
+  static constexpr Format kFormats[] = {
+      {"float-quantized", Encoding::E4M3, "float", 8},
+      {"naive-quantized", Encoding::E4M3, "float", 8},
+      {"mxfp4-pack-quantized", Encoding::E2M1, "float", 4},
+      {"pack-quantized", Encoding::Int4, "int", 4}};
+  const auto &format =
+      (group.lookup("format") ? group : model)
+          .getEntry<Format>({{"format"}}, kFormats, &Format::name);
+  Scheme scheme;
+  scheme.encoding = format.encoding;
+
+  Config weights = group.getSection("weights");
+  requireType(weights, format.type, format.bits, format.name);
+  weights.require("dynamic", false, format.name);
+  // These two orders are undone before the weights are stored.
+  if (const json::Value *order = weights.lookup("actorder");
+      order && *order != "weight" && *order != "static" && *order != false)
+    weights.require("actorder", nullptr, format.name);
+  readStrategy(weights, scheme);
+
+  group.require("output_activations", nullptr, format.name);
+  if (format.encoding != Encoding::E4M3) {
+    group.require("input_activations", nullptr, format.name);
+    return scheme;
+  }
+  if (!group.lookup("input_activations"))
+    group.fail("'input_activations' is missing, but fp8 weights are supported "
+               "only with fp8 inputs");
+  Config inputs = group.getSection("input_activations");
+  requireType(inputs, format.type, format.bits, format.name);
+  scheme.hasInputScale = !inputs.getBool({{"dynamic"}, false});
+  if (scheme.hasInputScale)
+    inputs.require("strategy", "tensor", "a static scale");
+  return scheme;
+}
+
+void Quantization::readCompressedTensors() {
+  config.getChoice({{"quantization_status"}, "compressed"},
+                   {"compressed", "frozen"});
+  config.require("transform_config", json::Object(), kCompressedTensors);
+  config.getSection("sparsity_config")
+      .require("format", "dense", kCompressedTensors);
+  Config all = config.getSection("config_groups");
+  for (StringRef key : all.getKeys()) {
+    Config group = all.getSection(key);
+    Group &added = groups.emplace_back();
+    added.scheme = readGroupScheme(group, config);
+    added.targets.add(group, "targets", ModuleSet::Syntax::Exact);
+    if (llvm::is_contained(group.getStrings("targets"), "Linear"))
+      dense = routed = added.scheme;
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Quantization
+//===----------------------------------------------------------------------===//
+
+Quantization::Quantization(Config section, Config &model)
+    : config(std::move(section)) {
+  static constexpr StringRef kMethods[] = {kCompressedTensors, "fbgemm_fp8",
+                                           "fp8", "mxfp4"};
+  StringRef method = kMethods[config.getChoice({{"quant_method"}}, kMethods)];
+  if (method == kCompressedTensors)
+    readCompressedTensors();
+  else if (method == "fp8")
+    readFp8(model);
+  else if (method == "mxfp4")
+    routed = kMxfp4;
+  else
+    dense = routed = Scheme();
+  for (StringRef key : {"ignore", "ignored_layers", "modules_to_not_convert",
+                        "exclude_modules"})
+    ignored.add(config, key,
+                method == kCompressedTensors ? ModuleSet::Syntax::Exact
+                                             : ModuleSet::Syntax::Partial);
+}
+
+std::optional<Scheme> Quantization::findScheme(ArrayRef<std::string> names,
+                                               bool isRouted) {
+  auto isIn = [&](ModuleSet &set) {
+    return llvm::any_of(
+        names, [&](StringRef name) { return set.contains(config, name); });
+  };
+  if (isIn(ignored))
+    return std::nullopt;
+  for (Group &group : groups)
+    if (isIn(group.targets))
+      return group.scheme;
+  return isRouted ? routed : dense;
+}
+
+/// Returns each name by which a list may know one matrix of `projection`, with
+/// `{expert}` left open.
+static SmallVector<std::string> getModuleNames(const Projection &projection,
+                                               size_t part, int64_t layer) {
+  SmallVector<std::string> names;
+  for (ArrayRef<std::string> layout : projection.getNames({"", ""})) {
+    StringRef pattern = layout[std::min(part, layout.size() - 1)];
+    for (StringRef name :
+         expandChoices(substitute(pattern, kLayerField, layer))) {
+      names.emplace_back(name);
+      // Stacked experts are one module.
+      if (projection.numExperts > 0 && !name.contains(kExpertField))
+        names.emplace_back(name.rsplit('.').first);
+    }
+  }
+  return names;
+}
+
+std::optional<Scheme> Quantization::findScheme(const Projection &projection,
+                                               int64_t layer) {
+  std::optional<Scheme> scheme;
+  std::string first;
+  for (size_t part : llvm::seq(projection.parts)) {
+    SmallVector<std::string> patterns = getModuleNames(projection, part, layer);
+    for (int64_t expert :
+         llvm::seq(std::max<int64_t>(projection.numExperts, 1))) {
+      SmallVector<std::string> names;
+      for (StringRef pattern : patterns)
+        names.push_back(substitute(pattern, kExpertField, expert));
+      std::optional<Scheme> own = findScheme(names, projection.numExperts > 0);
+      if (first.empty()) {
+        scheme = own;
+        first = names.front();
+      } else if (own != scheme) {
+        config.fail("'{0}' and '{1}' are not quantised alike, but they are "
+                    "parts of one weight",
+                    first, names.front());
+        return std::nullopt;
+      }
+    }
+  }
+  if (scheme && scheme->encoding != Encoding::E4M3 &&
+      projection.depth % kMinBlockColumns != 0)
+    config.fail("'{0}' has {1} columns, but 4-bit weights need a multiple of "
+                "{2}",
+                first, projection.depth, kMinBlockColumns);
+  return scheme;
+}

@@ -1,0 +1,45 @@
+//===- Quantization.h - Reads a quantization_config -------------*- C++ -*-===//
+
+#ifndef MOE_LIB_IMPORT_QUANTIZATION_H
+#define MOE_LIB_IMPORT_QUANTIZATION_H
+
+#include "Config.h"
+#include "ModuleSet.h"
+#include "Projection.h"
+
+#include <optional>
+
+namespace mlir::moe {
+
+/// Which modules of a checkpoint are quantised, and how.
+class Quantization {
+public:
+  /// `section` is a `quantization_config`, and `model` describes the layers.
+  Quantization(Config section, Config &model);
+
+  /// Returns nothing if the checkpoint leaves `projection` unquantised.
+  std::optional<Scheme> findScheme(const Projection &projection, int64_t layer);
+
+private:
+  /// A scheme for the modules that are named.
+  struct Group {
+    ModuleSet targets;
+    Scheme scheme;
+  };
+
+  void readFp8(Config &model);
+  void readCompressedTensors();
+  /// `names` all stand for one matrix.
+  std::optional<Scheme> findScheme(ArrayRef<std::string> names, bool isRouted);
+
+  Config config;
+  ModuleSet ignored;
+  SmallVector<Group, 0> groups;
+  /// The schemes of what no list names.
+  std::optional<Scheme> routed;
+  std::optional<Scheme> dense;
+};
+
+} // namespace mlir::moe
+
+#endif // MOE_LIB_IMPORT_QUANTIZATION_H
