@@ -6,6 +6,7 @@
 #include "mlir/ExecutionEngine/OptUtils.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "mlir/Target/LLVMIR/LLVMTranslationInterface.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
@@ -50,8 +51,17 @@ Backend::Backend(Location loc) : loc(loc) {
   context.setDiagnosticHandlerCallBack(handle, this, /*RespectFilters=*/true);
 }
 
+/// Translation would only stumble over the casts that surround such an op.
+static WalkResult refuseLeftover(Operation *op) {
+  if (isa_and_present<LLVMTranslationDialectInterface>(op->getDialect()))
+    return WalkResult::advance();
+  return op->emitOpError("has no lowering for this target");
+}
+
 std::unique_ptr<Backend> Backend::create(Operation *module,
                                          const MachineSpec &spec) {
+  if (module->walk<WalkOrder::PreOrder>(refuseLeftover).wasInterrupted())
+    return nullptr;
   static std::once_flag once;
   std::call_once(once, initializeTargets);
 

@@ -5,6 +5,7 @@
 #include "Product.h"
 #include "Route.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/Transforms/StructuralTypeConversions.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Func/Transforms/FuncConversions.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -263,7 +264,8 @@ struct ConvertMoeToLinalg
                  Convert<ElementwiseOp>, Convert<ExpertCountsOp>,
                  Convert<ExpertMatmulOp>, Convert<LookupOp>, Convert<MatmulOp>,
                  Convert<ReorderOp>, Convert<RouteOp>>(types, &getContext());
-    // A plan may pass through loops and calls.
+    // A plan may pass through loops, branches and calls.
+    cf::populateCFStructuralTypeConversions(types, patterns);
     scf::populateSCFStructuralTypeConversions(types, patterns);
     populateFunctionOpInterfaceTypeConversionPattern<func::FuncOp>(patterns,
                                                                    types);

@@ -87,3 +87,14 @@ func.func @sharded() -> index attributes {moe.mesh = #moe.mesh<tp = 2, ep = 1, d
 %w = "host.w"() : () -> tensor<4x8xf32>
 // expected-error @below {{'moe.matmul' is not in the ordered code of a function}}
 %y = moe.matmul %x, %w : tensor<?x8xf32>, tensor<4x8xf32> -> tensor<?x4xf32>
+
+// -----
+
+func.func @unreachable(%x: tensor<?x8xf32>) -> tensor<?x8xf32> {
+  return %x : tensor<?x8xf32>
+^dead:
+  // expected-error @below {{'moe.matmul' is not in the ordered code of a function}}
+  %y = moe.matmul %y, %w : tensor<?x8xf32>, tensor<8x8xf32> -> tensor<?x8xf32>
+  %w = arith.constant dense<1.0> : tensor<8x8xf32>
+  return %y : tensor<?x8xf32>
+}

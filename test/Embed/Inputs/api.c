@@ -42,6 +42,15 @@ static MlirModule parse(const char *path) {
                                        mlirStringRefCreateFromCString(path));
 }
 
+/* Returns the layer that moe-outline-layers has left in a host. */
+static MlirModule get_nested(MlirModule host) {
+  MlirSymbolTable symbols = mlirSymbolTableCreate(mlirModuleGetOperation(host));
+  MlirOperation nested =
+      mlirSymbolTableLookup(symbols, mlirStringRefCreateFromCString("layer0"));
+  mlirSymbolTableDestroy(symbols);
+  return mlirModuleFromOperation(nested);
+}
+
 /* The host's own use of LLVM, which depends on a command-line option. */
 static void print_assembly(void) {
   LLVMInitializeX86TargetInfo();
@@ -100,7 +109,7 @@ int main(int argc, char **argv) {
     MoeCompileOptions known;
     int64_t unknown;
   } newer = {{.struct_size = sizeof newer, .emit = "mlir"}, 0};
-  compile(layer, "-newer one.mlir", &newer.known);
+  compile(get_nested(parse("outlined.mlir")), "-newer one.mlir", &newer.known);
   newer.unknown = 1;
   compile(layer, "no.so", &newer.known);
   /* An older caller's struct ends before the target. */

@@ -184,16 +184,29 @@ static bool isOfSameLayer(const Group &earlier, const Group &later) {
   return llvm::any_of(getInputs(later), comesFromEarlier);
 }
 
+/// In a graph region or an unreachable block, a use may precede its value.
+static bool isOrdered(Block &block) {
+  return mayHaveSSADominance(*block.getParent()) &&
+         llvm::all_of(block, [](Operation &op) {
+           return llvm::all_of(getUsedValues(&op), [&](Value value) {
+             return isDefinedBefore(value, &op);
+           });
+         });
+}
+
 static FailureOr<SmallVector<Group>> findGroups(Block &block) {
   Group ops = llvm::filter_to_vector(llvm::make_pointer_range(block), isMoeOp);
   SmallVector<Group> groups;
+  if (ops.empty())
+    return groups;
+  Operation *first = ops.front();
+  if (MeshAttr::lookup(first))
+    return emitNoLayer(first) << "is in a function that is already sharded";
+  if (!first->getParentOfType<FunctionOpInterface>() || !isOrdered(block))
+    return emitNoLayer(first) << "is not in the ordered code of a function";
+
   DenseSet<Operation *> taken;
   for (Operation *op : ops) {
-    if (MeshAttr::lookup(op))
-      return emitNoLayer(op) << "is in a function that is already sharded";
-    if (!op->getParentOfType<FunctionOpInterface>() ||
-        !mayHaveSSADominance(*block.getParent()))
-      return emitNoLayer(op) << "is not in the ordered code of a function";
     auto dispatch = dyn_cast<DispatchOp>(op);
     if (!dispatch)
       continue;

@@ -116,6 +116,10 @@ FailureOr<func::FuncOp> moe::getLayerFunction(ModuleOp module) {
     return emitError(function.getLoc())
            << "a layer's function has 1 block, but this one has "
            << function.getBlocks().size();
+  if (Operation &last = function.front().back(); !isa<func::ReturnOp>(last))
+    return emitError(last.getLoc())
+           << "a layer's function ends in 'func.return', but this one in '"
+           << last.getName() << "'";
   return function;
 }
 
