@@ -21,6 +21,8 @@
 using namespace mlir;
 using namespace mlir::moe;
 
+static constexpr int64_t kRowsAhead = 16;
+
 namespace {
 
 /// Tile sizes, each for what the one before leaves over. The largest tile's 12
@@ -59,6 +61,7 @@ private:
   SmallVector<Value> accumulate(const Tile &tile, SmallVector<Value> sums,
                                 Value k, int64_t lanes);
   SmallVector<Value> getColumnsToPrefetch(const Tile &tile);
+  void prefetch(Value row, Value column);
   Value addLanes(Value sums);
   void addToResult(Value sums, ValueRange indices);
   void emitTile(const Tile &tile);
@@ -150,6 +153,12 @@ SmallVector<Value> DotProductEmitter::getColumnsToPrefetch(const Tile &tile) {
   });
 }
 
+void DotProductEmitter::prefetch(Value row, Value column) {
+  memref::PrefetchOp::create(b, body.weights, ValueRange{row, column},
+                             /*isWrite=*/false, /*localityHint=*/2,
+                             /*isDataCache=*/true);
+}
+
 /// Sums by halving: `vector.reduction` is either slow or of unspecified order.
 Value DotProductEmitter::addLanes(Value sums) {
   for (int64_t half = kLanes / 2; half > 0; half /= 2) {
@@ -184,9 +193,14 @@ void DotProductEmitter::emitTile(const Tile &tile) {
   Value begin = index(0), end = index(depth - tail), step = index(stride);
   auto emitStep = [&](OpBuilder &, Location, Value k, ValueRange partial) {
     for (Value column : upcoming)
-      memref::PrefetchOp::create(b, body.weights, ValueRange{column, k},
-                                 /*isWrite=*/false, /*localityHint=*/2,
-                                 /*isDataCache=*/true);
+      prefetch(column, k);
+    // The processor does not foresee a walk down the rows of a wide matrix.
+    if (!isAlongDepth) {
+      Value ahead = arith::AddIOp::create(b, k, index(kRowsAhead));
+      ahead = arith::MinUIOp::create(b, ahead, index(depth - 1));
+      prefetch(ahead, tile.columns.front());
+      prefetch(ahead, tile.columns.back());
+    }
     scf::YieldOp::create(b, accumulate(tile, partial, k, tile.lanes));
   };
   sums = scf::ForOp::create(b, begin, end, step, sums, emitStep).getResults();

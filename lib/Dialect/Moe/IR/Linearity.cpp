@@ -3,6 +3,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "moe/Dialect/Moe/IR/Distribution.h"
+#include "moe/Dialect/Moe/IR/Moe.h"
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -41,4 +42,10 @@ Linearity Linearity::get(Region &body,
   }
   return {/*obstacle=*/nullptr, /*addsConstant=*/false,
           variables.contains(body.front().getTerminator()->getOperand(0))};
+}
+
+bool moe::isLinearProjection(Operation *op) {
+  auto product = dyn_cast_if_present<MatmulOp>(op);
+  return product && !product.getBias() &&
+         !(product.getFormat() && product.getFormatAttr().quantizesInput());
 }

@@ -1,6 +1,7 @@
 //===- DivideScale.cpp - The divided convention for the routed scale ------===//
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "moe/Dialect/Moe/IR/Distribution.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
@@ -13,6 +14,13 @@ namespace mlir::moe {
 using namespace mlir;
 using namespace mlir::moe;
 
+/// Returns the combine that `value` is, or is a linear projection of.
+static CombineOp findCombine(Value value) {
+  while (value.hasOneUse() && isLinearProjection(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value.getDefiningOp<CombineOp>();
+}
+
 /// Turns `s * routed + shared` into `routed + shared / s`, and returns `s`.
 static FailureOr<FloatAttr> divideSum(ElementwiseOp sum) {
   Value yielded = sum.getBody().front().getTerminator()->getOperand(0);
@@ -23,8 +31,7 @@ static FailureOr<FloatAttr> divideSum(ElementwiseOp sum) {
     auto routed = dyn_cast<BlockArgument>(term.get());
     if (!routed || !routed.hasOneUse())
       continue;
-    auto combine =
-        sum.getInputs()[routed.getArgNumber()].getDefiningOp<CombineOp>();
+    CombineOp combine = findCombine(sum.getInputs()[routed.getArgNumber()]);
     if (!combine || !combine->hasOneUse() || combine.getScale().isZero())
       continue;
 
@@ -51,7 +58,7 @@ static LogicalResult divideScale(func::FuncOp function) {
               "already is";
   Value output = function.front().getTerminator()->getOperand(0);
   FailureOr<FloatAttr> divisor = failure();
-  if (output.getDefiningOp<CombineOp>())
+  if (findCombine(output))
     divisor = Builder(function).getF32FloatAttr(1);
   else if (auto sum = output.getDefiningOp<ElementwiseOp>())
     divisor = divideSum(sum);

@@ -28,6 +28,9 @@ struct Linearity {
   bool isUsed = false;
 };
 
+/// Returns true if `op` is a dense product that is linear in its input.
+bool isLinearProjection(Operation *op);
+
 } // namespace mlir::moe
 
 #endif // MOE_DIALECT_MOE_IR_DISTRIBUTION_H

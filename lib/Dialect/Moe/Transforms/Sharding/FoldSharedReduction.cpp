@@ -1,6 +1,7 @@
 //===- FoldSharedReduction.cpp - One collective for a sum -----------------===//
 
 #include "TokenGatherer.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "moe/Dialect/Moe/IR/Distribution.h"
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
@@ -22,7 +23,7 @@ struct LinearSum {
   LogicalResult add(Operation *op);
 
   SmallVector<Operation *> reductions;
-  /// The ops from the reductions on. The last gives the sum.
+  /// The elementwise ops from the reductions on.
   SmallVector<Operation *> maps;
   /// Their other inputs, such as a gate.
   SmallVector<OpOperand *> factors;
@@ -37,6 +38,21 @@ static bool areAlike(Operation *a, Operation *b) {
                      b->getOperands().drop_front());
 }
 
+/// Returns true if `op` is a product, by weights that every rank holds whole,
+/// of an all-reduce that nothing else uses. Ahead of a reduce-scatter it would
+/// have every rank's rows to multiply.
+static bool projectsAllReduce(Operation *op) {
+  if (!isLinearProjection(op))
+    return false;
+  auto product = cast<MatmulOp>(op);
+  auto reduction = product.getInput().getDefiningOp<AllReduceOp>();
+  auto weights = dyn_cast<BlockArgument>(product.getWeights());
+  auto function = dyn_cast<func::FuncOp>(op->getParentOp());
+  return reduction && reduction->hasOneUse() && function && weights &&
+         weights.getOwner() == op->getBlock() &&
+         !function.getArgAttr(weights.getArgNumber(), MoeDialect::kShardAttr);
+}
+
 LogicalResult LinearSum::add(Operation *op) {
   if (isa<AllReduceOp, ReduceScatterOp>(op)) {
     if (!isRowsType(op->getResult(0).getType()) ||
@@ -45,6 +61,8 @@ LogicalResult LinearSum::add(Operation *op) {
     reductions.push_back(op);
     return success();
   }
+  if (projectsAllReduce(op))
+    return add(op->getOperand(0).getDefiningOp());
   if (!isa<ActivationOp, ElementwiseOp>(op))
     return failure();
 
@@ -92,8 +110,8 @@ static LogicalResult gatherFactors(const LinearSum &sum,
 /// `least`.
 static bool foldInto(Operation *root, size_t least) {
   LinearSum sum;
-  if (!isa<ActivationOp, ElementwiseOp>(root) || failed(sum.add(root)) ||
-      sum.reductions.size() < least)
+  if (!isa<ActivationOp, ElementwiseOp, MatmulOp>(root) ||
+      failed(sum.add(root)) || sum.reductions.size() < least)
     return false;
   auto scatter = dyn_cast<ReduceScatterOp>(sum.reductions.front());
   if (scatter && failed(gatherFactors(sum, scatter)))
