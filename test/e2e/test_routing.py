@@ -38,7 +38,9 @@ def _draw(random):
 
 
 SOURCE = ROOT / "test/e2e/Inputs/routings.mlir"
-ROUTINGS = Layer(Recipe("routings", SOURCE), _fragile, _compute, TOLERANCE["f32"], _draw)
+ROUTINGS = Layer(
+    Recipe("routings", SOURCE), _fragile, _compute, TOLERANCE["f32"], draw_weights=_draw
+)
 
 
 @on(ROUTINGS)

@@ -66,7 +66,7 @@ class Block:
         is_e4m3 = any(p.format and p.format.encoding == "e4m3" for p in self._products().values())
         tolerance = E4M3_TOLERANCE if is_e4m3 else TOLERANCE[self.dtype]
         recipe = Recipe(name, self._mlir())
-        return Layer(recipe, self._route, self._compute, tolerance, self._draw)
+        return Layer(recipe, self._route, self._compute, tolerance, draw_weights=self._draw)
 
     def _products(self):
         def pair(prefix, outer, inner, **options):
