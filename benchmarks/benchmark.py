@@ -1,13 +1,12 @@
-"""Times routed bf16 layers on the GPU, from router logits to combined output, beside a peer.
+"""Times MoE layers on the GPU, beside their peers.
 
 Every result is checked against float32 before it is timed. docs/testing.md gives the method.
 """
 
 import argparse
-import csv
+import functools
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "utils"))
@@ -16,31 +15,23 @@ import torch
 
 import measure
 import peers
-from harness import gpu
-from harness.build import GPU, CompileError, NotPackedError, benchmark_recipe
+import plot
+import precompile
+import results
+from harness import benchmark_cases, gpu
+from harness.benchmark_cases import Batch, Layer
+from harness.build import GPU, CompileError, NotPackedError
 from harness.runtime import LibraryError
-from harness.shapes import SHAPES
-from workload import EmittedLayer, Implementation, Workload, draw_weights
+from results import OURS, Result
+from weights import draw_weights
+from workload import EmittedLayer, Implementation, Workload
 
-TOKEN_COUNTS = [1, 16, 128, 1024, 8192, 32768]
-KEY_COLUMNS = ["weights", "shape", "tokens"]
-# The column of the library that moe-compile emits by default: its microseconds.
-OURS = "us"
+# Weights this large leave no room for a second set, and are too many to stay in L2.
+LARGE_WEIGHT_BYTES = 12e9
+# The host's time does not grow with the batch, so only small ones measure it.
+HOST_TOKENS = 16
 
-
-@dataclass(frozen=True)
-class Result:
-    shape: str
-    tokens: int
-    floor: float
-    # By implementation; None where its result was wrong.
-    microseconds: dict[str, float | None]
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not positive")
-    return int(text)
+Libraries = dict[str, EmittedLayer]
 
 
 def named_libraries(text: str) -> list[tuple[str, Path]]:
@@ -54,12 +45,18 @@ def named_libraries(text: str) -> list[tuple[str, Path]]:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--tokens", nargs="+", type=positive, default=TOKEN_COUNTS)
+    benchmark_cases.add_options(parser)
+    parser.add_argument(
+        "--tokens",
+        nargs="+",
+        type=benchmark_cases.parse_tokens,
+        help="counts, or 'changes' for both sides of each change of schedule",
+    )
     parser.add_argument(
         "--routing",
+        nargs="+",
         choices=["uniform", "skewed"],
-        default="uniform",
+        default=["uniform"],
         help="skewed adds a normal random offset to each expert's logits",
     )
     parser.add_argument(
@@ -70,41 +67,67 @@ def parse_options() -> argparse.Namespace:
         metavar="NAME=FILE|DIR",
         help="also time this library, or each in a folder, at the shape that it has",
     )
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--peers", nargs="+", choices=peers.NAMES, default=peers.NAMES)
+    parser.add_argument("--no-peers", action="store_const", dest="peers", const=[])
     parser.add_argument("--profile", action="store_true", help="print each kernel's time")
-    parser.add_argument("--csv", type=Path, metavar="FILE", help="write the microseconds here")
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="write every figure here")
+    parser.add_argument(
+        "--results", type=Path, metavar="DIR", help="update the CSV files and the plot here"
+    )
     options = parser.parse_args()
     if not gpu.has_hopper():
         parser.error("needs a GPU of compute capability 9.0")
-    if options.csv and not options.csv.parent.is_dir():
-        parser.error(f"--csv: there is no folder {options.csv.parent}")
+    for folder in options.csv and options.csv.parent, options.results:
+        if folder and not folder.is_dir():
+            parser.error(f"there is no folder {folder}")
     return options
 
 
-def load_libraries(options: argparse.Namespace) -> dict[str, dict[str, Implementation]]:
-    """By shape, then by name."""
-    libraries: dict[str, dict[str, Implementation]] = {
-        shape: {OURS: EmittedLayer(benchmark_recipe(shape).library(GPU))}
-        for shape in options.shapes
-    }
-    for name, path in options.library:
-        layer = EmittedLayer(path)
-        shape = next((key for key, shape in SHAPES.items() if layer.has_shape(shape)), None)
-        if shape is None:
-            raise ValueError(f"{path} has none of the shapes {', '.join(SHAPES)}")
-        if name in [*KEY_COLUMNS, peers.NAME, *libraries.get(shape, [])]:
+def load_libraries(layers: list[Layer], others: list[tuple[str, Path]]) -> dict[Layer, Libraries]:
+    """Leaves out a layer whose own library is missing or wrong, and says why."""
+    libraries: dict[Layer, Libraries] = {}
+    for layer in layers:
+        try:
+            library = EmittedLayer(layer.recipe().library(GPU))
+            if mismatch := library.find_mismatch(layer):
+                raise ValueError(f"its library {mismatch}")
+            libraries[layer] = {OURS: library}
+        except (CompileError, LibraryError, NotPackedError, ValueError) as error:
+            print(f"{layer.recipe().name} FAILED: {error}")
+    reserved = [*results.KEY_COLUMNS, results.FLOOR, results.HOST, *peers.NAMES]
+    for name, path in others:
+        library = EmittedLayer(path)
+        own = next((layer for layer in libraries if not library.find_mismatch(layer)), None)
+        if own is None:
+            print(f"{path} is left out: it is none of the chosen layers")
+        elif name in [*reserved, *libraries[own]]:
             raise ValueError(f"{path}: the name {name} is taken")
-        if shape in libraries:
-            libraries[shape][name] = layer
+        else:
+            libraries[own][name] = library
     return libraries
 
 
-def time_layer(label: str, layer: Implementation, work: Workload, profile: bool) -> float | None:
+def expand(layer: Layer, batches: list[Batch]) -> list[tuple[int, str]]:
+    """The largest first: a peer's kernels are tuned on the first batch, and matter most there."""
+    expanded = set()
+    for routing, tokens in batches:
+        if isinstance(tokens, int):
+            expanded.add((tokens, routing))
+        else:
+            ends = layer.recipe().schedule_changes()
+            expanded |= {(end + side, routing) for end in ends for side in (0, 1)}
+    return sorted(expanded, reverse=True)
+
+
+def time_layer(
+    label: str, get: Callable[[], Implementation], work: Workload, profile: bool
+) -> float | None:
     """Returns the microseconds of one call, or None after saying why there are none."""
     try:
-        graph, outputs = measure.capture(lambda: [layer(*step) for step in work.steps])
-    except (LibraryError, RuntimeError) as error:
-        print(f"{label} FAILED: {str(error)[:1500]}")
+        layer = get()
+        graph, outputs = measure.capture(lambda: [layer(step) for step in work.steps])
+    except Exception as error:  # A peer's compiler may raise anything.
+        print(f"{label} FAILED: {type(error).__name__}: {str(error)[:1500]}")
         return None
     for output in outputs:
         output.fill_(float("nan"))
@@ -123,73 +146,84 @@ def time_layer(label: str, layer: Implementation, work: Workload, profile: bool)
     return microseconds
 
 
-def run_shape(
-    name: str,
-    layers: dict[str, Implementation],
-    ceilings: measure.Ceilings,
-    options: argparse.Namespace,
-) -> Iterator[Result]:
-    shape = SHAPES[name]
-    weights = [draw_weights(shape), draw_weights(shape)]
-    if not options.no_peers:
-        layers = layers | {peers.NAME: peers.CompiledGroupedMM(shape.top_k)}
-    # The peer's kernels are tuned on the first batch that they see, and matter most for a large.
-    for tokens in sorted(set(options.tokens), reverse=True):
-        work = Workload(shape, weights, tokens, skewed=options.routing == "skewed")
-        times = {
-            column: time_layer(f"{name} {tokens} {column}", layer, work, options.profile)
-            for column, layer in layers.items()
-        }
-        yield Result(name, tokens, 1e6 * work.floor_seconds(ceilings), times)
+class Run:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        cases = benchmark_cases.select(options)
+        self.libraries = load_libraries(list(cases), options.library)
+        self.is_complete = len(self.libraries) == len(cases)
+        self.batches = {layer: expand(layer, cases[layer]) for layer in self.libraries}
 
+        wanted = [(layer, name) for layer in self.libraries for name in peers.list_names(layer)]
+        wanted = [(layer, name) for layer, name in wanted if name in options.peers]
+        faulty = precompile.precompile(
+            [
+                task
+                for layer, name in wanted
+                for task in precompile.list_tasks(layer, name, [n for n, _ in self.batches[layer]])
+            ]
+        )
+        self.peers = [peer for peer in wanted if peer not in faulty]
+        self.ceilings = measure.measure_ceilings(fp8=any(c.weights == "fp8" for c in cases))
 
-def print_table(results: list[Result]) -> None:
-    print(f"{'shape':8} {'tokens':>6} {'floor':>8}  microseconds (times the floor)")
-    for result in results:
-        cells = [
-            f"{name} {'wrong' if us is None else f'{us:8.1f} ({us / result.floor:.2f})'}"
-            for name, us in result.microseconds.items()
-        ]
-        print(f"{result.shape:8} {result.tokens:6} {result.floor:8.1f}  {'  '.join(cells)}")
+    def time_cases(self, layer: Layer) -> Iterator[Result]:
+        weights = [draw_weights(layer)]
+        if sum(weight.nbytes for weight in weights[0].values()) < LARGE_WEIGHT_BYTES:
+            weights.append(draw_weights(layer))
+        libraries = self.libraries[layer]
+        names = [*libraries, *(name for own, name in self.peers if own == layer)]
 
+        @functools.cache
+        def get(name: str) -> Implementation:
+            return libraries.get(name) or peers.create(name, layer)
 
-def write_csv(path: Path, results: list[Result]) -> None:
-    names = dict.fromkeys(name for result in results for name in result.microseconds)
-    with path.open("w", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*KEY_COLUMNS, *names])
-        for result in results:
-            times = map(result.microseconds.get, names)
-            cells = ["" if us is None else f"{us:.1f}" for us in times]
-            writer.writerow(["bf16", result.shape, result.tokens, *cells])
+        for tokens, routing in self.batches[layer]:
+            work = Workload(layer, weights, tokens, skewed=routing == "skewed")
+            label = f"{layer.weights} {layer.model.name} {tokens} {layer.kind} {routing}"
+            times = {
+                name: time_layer(
+                    f"{label} {name}", functools.partial(get, name), work, self.options.profile
+                )
+                for name in names
+            }
+            self.is_complete &= all(times[name] for name in libraries)
+            host = None
+            if tokens <= HOST_TOKENS and times[OURS]:
+                host = 1e6 * measure.host_seconds(libraries[OURS].bind(work.steps[0]))
+            floor = 1e6 * work.floor_seconds(self.ceilings)
+            yield Result(layer, routing, tokens, floor, host, times)
+        for library in libraries.values():
+            library.release()
 
 
 def main() -> int:
     options = parse_options()
     torch.manual_seed(0)
     try:
-        libraries = load_libraries(options)
+        run = Run(options)
     except (CompileError, LibraryError, NotPackedError, OSError, ValueError) as error:
         sys.exit(f"benchmark: {error}")
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}: {run.ceilings}")
+    print("Microseconds, and in brackets over the floor", flush=True)
 
-    ceilings = measure.measure_ceilings()
-    print(
-        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}: "
-        f"copy {ceilings.bytes_per_second / 1e12:.2f} TB/s, "
-        f"dense bf16 {ceilings.flop_per_second / 1e12:.0f} TFLOP/s",
-        flush=True,
-    )
-    results: list[Result] = []
-    try:
-        for shape, layers in libraries.items():
-            results.extend(run_shape(shape, layers, ceilings, options))
-    finally:
-        # What was measured before a kernel faulted still holds.
-        results.sort(key=lambda result: (options.shapes.index(result.shape), result.tokens))
-        print_table(results)
-        if options.csv and results:
-            write_csv(options.csv, results)
-    return int(any(None in result.microseconds.values() for result in results))
+    figures: list[Result] = []
+    for layer in run.libraries:
+        own: list[Result] = []
+        try:
+            for result in run.time_cases(layer):
+                own.insert(0, result)
+        finally:
+            # What was measured still holds if a kernel faults, or time runs out later.
+            figures += own
+            print(*own, sep="\n", flush=True)
+            if options.csv and own:
+                results.write_csv(options.csv, [result.row() for result in figures])
+            if options.results:
+                results.update_folder(options.results, own)
+                if any(result.is_standard() for result in own):
+                    plot.write_plot(options.results)
+        torch.cuda.empty_cache()
+    return int(not run.is_complete)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,12 @@ REST_SECONDS = 0.15
 
 class Ceilings(NamedTuple):
     bytes_per_second: float
-    flop_per_second: float
+    # By the operands' format.
+    flop_per_second: dict[str, float]
+
+    def __str__(self) -> str:
+        rates = (f"{name} {rate / 1e12:.0f} TFLOP/s" for name, rate in self.flop_per_second.items())
+        return f"copy {self.bytes_per_second / 1e12:.2f} TB/s, dense {', '.join(rates)}"
 
 
 def capture(work: Callable[[], T]) -> tuple[torch.cuda.CUDAGraph, T]:
@@ -32,7 +37,9 @@ def capture(work: Callable[[], T]) -> tuple[torch.cuda.CUDAGraph, T]:
     return graph, result
 
 
-def median_seconds(graph: torch.cuda.CUDAGraph, rest: bool) -> float:
+def median_seconds(
+    graph: torch.cuda.CUDAGraph, rest: bool, seconds: float = MEASURE_SECONDS
+) -> float:
     """The median time of a replay. A rest first lets the card leave its power cap."""
 
     def replay(count: int) -> float:
@@ -45,10 +52,23 @@ def median_seconds(graph: torch.cuda.CUDAGraph, rest: bool) -> float:
         milliseconds = (start.elapsed_time(end) for start, end in itertools.pairwise(events))
         return float(statistics.median(milliseconds)) / 1e3
 
-    count = max(3, round(MEASURE_SECONDS / replay(1)))
+    count = max(3, round(seconds / replay(1)))
     if rest:
         time.sleep(REST_SECONDS)
     return replay(count)
+
+
+def host_seconds(call: Callable[[], object], burst: int = 10, bursts: int = 15) -> float:
+    """The median time that `call` takes the host, in bursts too short to fill the launch queue."""
+    times = []
+    for _ in range(bursts):
+        gpu.synchronize()
+        start = time.perf_counter()
+        for _ in range(burst):
+            call()
+        times.append((time.perf_counter() - start) / burst)
+    gpu.synchronize()
+    return statistics.median(times)
 
 
 def kernel_seconds(graph: torch.cuda.CUDAGraph, replays: int = 3) -> dict[str, float]:
@@ -64,15 +84,22 @@ def kernel_seconds(graph: torch.cuda.CUDAGraph, replays: int = 3) -> dict[str, f
     return seconds
 
 
-def measure_ceilings() -> Ceilings:
-    """A copy of 1 GiB, counting reads and writes, and a product of 8192 x 8192 bf16 matrices."""
+def measure_ceilings(fp8: bool) -> Ceilings:
+    """A copy of 1 GiB, counting reads and writes, and a product of 8192 x 8192 matrices."""
     source = torch.randn(2**28, device="cuda")
     target = torch.empty_like(source)
     # A plain copy would become a graph's copy node, which is slower than a kernel.
     copy, _ = capture(lambda: torch.neg(source, out=target))
     a, b = torch.randn(2, 8192, 8192, device="cuda", dtype=torch.bfloat16)
-    product, _ = capture(lambda: a @ b.T)
+    products = {"bf16": capture(lambda: a @ b.T)[0]}
+    if fp8:
+        a8, b8, one = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn), source.new_ones(())
+        products["fp8"] = capture(lambda: torch._scaled_mm(a8, b8.T, one, one, out_dtype=a.dtype))[
+            0
+        ]
     return Ceilings(
         bytes_per_second=2 * source.nbytes / median_seconds(copy, rest=False),
-        flop_per_second=2 * 8192**3 / median_seconds(product, rest=True),
+        flop_per_second={
+            name: 2 * 8192**3 / median_seconds(graph, rest=True) for name, graph in products.items()
+        },
     )

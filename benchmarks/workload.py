@@ -7,104 +7,159 @@ from typing import NamedTuple
 import torch
 
 from harness import torch_reference
+from harness.benchmark_cases import Layer
+from harness.compare import TOLERANCE
 from harness.runtime import Arguments, Library
-from harness.shapes import Shape
 from measure import Ceilings
+from weights import Dequantised, Weights, list_tensors
 
-# From hidden states, logits, gate and up weights and down weights to the output.
-Implementation = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
-
-
-class Weights(NamedTuple):
-    gate_up: torch.Tensor
-    down: torch.Tensor
+# The reference does not quantise the activations.
+FP8_TOLERANCE = 0.08
+# Between a token's last logit and the next, so that every right implementation picks alike.
+MARGIN = 1e-3
 
 
 class Step(NamedTuple):
     x: torch.Tensor
-    logits: torch.Tensor
-    gate_up: torch.Tensor
-    down: torch.Tensor
+    # None for a whole layer.
+    logits: torch.Tensor | None
+    weights: Weights
+
+    def exact_logits(self) -> torch.Tensor:
+        if self.logits is not None:
+            return self.logits
+        return self.x.float() @ self.weights["gate"].float().T
 
 
-def weight_shapes(shape: Shape) -> list[tuple[int, ...]]:
-    hidden, intermediate, experts, _ = shape
-    return [(experts, 2 * intermediate, hidden), (experts, hidden, intermediate)]
+Implementation = Callable[[Step], torch.Tensor]
 
 
-def draw_weights(shape: Shape) -> Weights:
-    empty = (torch.empty(s, dtype=torch.bfloat16, device="cuda") for s in weight_shapes(shape))
-    return Weights(*map(torch_reference.fill_weight, empty))
+def draw_step(
+    layer: Layer, weights: Weights, tokens: int, skewed: bool = False, margin: float = MARGIN
+) -> Step:
+    hidden, _, experts, top_k = layer.model.shape
+    device = weights["down"].device
+    if layer.kind == "routed":
+        logits = torch.randn(tokens, experts, device=device)
+        if skewed:
+            logits += torch.randn(experts, device=device)
+        best = logits.topk(top_k)
+        logits.scatter_(1, best.indices, best.values + margin)
+        return Step(torch.randn(tokens, hidden, device=device).bfloat16(), logits, weights)
+
+    # What all tokens have in common offsets each expert's logits.
+    common = torch.randn(hidden, device=device) * skewed
+    x = torch.empty(tokens, hidden, dtype=torch.bfloat16, device=device)
+    pending = torch.arange(tokens, device=device)
+    while len(pending):
+        x[pending] = (common + torch.randn(len(pending), hidden, device=device)).bfloat16()
+        if top_k == experts:
+            break
+        best = Step(x[pending], None, weights).exact_logits().topk(top_k + 1).values
+        pending = pending[best[:, -2] - best[:, -1] < margin]
+    return Step(x, None, weights)
+
+
+def compute_reference(layer: Layer, step: Step) -> torch.Tensor:
+    weights, top_k = step.weights, layer.model.shape.top_k
+    matrices = Dequantised(weights, "gate_up"), Dequantised(weights, "down")
+    output = torch_reference.routed_experts(step.x, step.exact_logits(), *matrices, top_k)
+    if layer.shared:
+        x = step.x.float()
+        shared = torch_reference.swiglu(x, weights["shared_gate_up"], weights["shared_down"])
+        output += torch.sigmoid(x @ weights["shared_gate"].float().T) * shared
+    return output
 
 
 class Workload:
     """Several routings that take turns with the weight sets, so that no weight stays in L2."""
 
-    def __init__(self, shape: Shape, weights: list[Weights], tokens: int, skewed: bool) -> None:
-        self.shape = shape
+    def __init__(self, layer: Layer, weights: list[Weights], tokens: int, skewed: bool) -> None:
+        self.layer = layer
         self.tokens = tokens
         # An even number, so that the turns also hold from one replay to the next.
         count = 2 * max(1, min(8, 2048 // tokens))
         self.steps = [
-            Step(self._draw_tokens(), self._draw_logits(skewed), *weights[i % 2])
-            for i in range(count)
+            draw_step(layer, weights[i % len(weights)], tokens, skewed) for i in range(count)
         ]
-        self.expected = [torch_reference.routed_experts(*s, shape.top_k) for s in self.steps]
+        self.expected = [compute_reference(layer, step) for step in self.steps]
 
     def find_errors(self, outputs: list[torch.Tensor]) -> str | None:
+        tolerance = FP8_TOLERANCE if self.layer.weights == "fp8" else TOLERANCE["bf16"]
         for actual, expected in zip(outputs, self.expected, strict=True):
-            if problem := torch_reference.find_wrong_bf16_rows(actual, expected):
+            if problem := torch_reference.find_wrong_bf16_rows(actual, expected, tolerance):
                 return problem
         return None
 
     def floor_seconds(self, ceilings: Ceilings) -> float:
         """The longer of moving the least bytes and doing the arithmetic, at the measured rates."""
-        hidden, intermediate, _, top_k = self.shape
-        hit = [len(step.logits.topk(top_k).indices.unique()) for step in self.steps]
-        per_expert = 3 * hidden * intermediate
-        moved = 2 * (per_expert * sum(hit) / len(hit) + 2 * self.tokens * hidden)
-        flop = 2 * per_expert * self.tokens * top_k
-        return max(moved / ceilings.bytes_per_second, flop / ceilings.flop_per_second)
+        hidden, intermediate, experts, top_k = self.layer.model.shape
+        hit = [len(step.exact_logits().topk(top_k).indices.unique()) for step in self.steps]
+        moved = 2.0 * self.steps[0].x.nbytes
+        products = 3 * hidden * intermediate * top_k
+        for weight in self.steps[0].weights.values():
+            is_dense = weight.dim() == 2
+            moved += weight.nbytes * (1 if is_dense else sum(hit) / len(hit) / experts)
+            products += weight.numel() * is_dense
+        rate = ceilings.flop_per_second["fp8" if self.layer.weights == "fp8" else "bf16"]
+        return max(moved / ceilings.bytes_per_second, 2 * products * self.tokens / rate)
 
-    def _draw_tokens(self) -> torch.Tensor:
-        return torch.randn(self.tokens, self.shape.hidden, dtype=torch.bfloat16, device="cuda")
 
-    def _draw_logits(self, skewed: bool) -> torch.Tensor:
-        logits = torch.randn(self.tokens, self.shape.experts, device="cuda")
-        if skewed:
-            logits += torch.randn(self.shape.experts, device="cuda")
-        # A margin at the last place, so that every right implementation picks the same experts.
-        best = logits.topk(self.shape.top_k)
-        return logits.scatter_(1, best.indices, best.values + 1e-3)
+def _stream_of(tensor: torch.Tensor) -> int:
+    return int(torch.cuda.current_stream().cuda_stream) if tensor.is_cuda else 0
 
 
 class EmittedLayer:
-    """A library compiled with --routing=logits, as an `Implementation`."""
+    """A library, as an `Implementation`."""
 
-    def __init__(self, path: Path) -> None:
-        self._library = Library(path)
-        inputs = [spec.name for spec in self._library.inputs]
-        weights = [spec.name for spec in self._library.weights]
-        if inputs + weights != ["hidden_states", "router_logits", "gate_up", "down"]:
-            raise ValueError(f"{path} takes {inputs + weights}; compile it with --routing=logits")
+    def __init__(self, path: Path, num_threads: int = 0) -> None:
+        self.library = Library(path, num_threads)
+        # By the identity of a set of weights, which is kept alive with them.
+        self._prepared: dict[int, tuple[Weights, torch.Tensor]] = {}
 
-    def has_shape(self, shape: Shape) -> bool:
-        return [spec.shape for spec in self._library.weights] == weight_shapes(shape)
+    def find_mismatch(self, layer: Layer) -> str | None:
+        inputs = [spec.name for spec in self.library.inputs]
+        wanted = ["hidden_states", "router_logits"] if layer.kind == "routed" else ["hidden_states"]
+        if inputs != wanted:
+            return f"takes {inputs}, not {wanted}"
+        # Two 4-bit formats have the same shapes, but not the same scales.
+        own = {spec.name: (spec.shape, spec.dtype == "bf16") for spec in self.library.weights}
+        drawn = {n: (s, t == torch.bfloat16) for n, (t, s) in list_tensors(layer).items()}
+        return None if own == drawn else f"has the weights {own}, not {drawn}"
 
-    def __call__(
-        self, x: torch.Tensor, logits: torch.Tensor, gate_up: torch.Tensor, down: torch.Tensor
-    ) -> torch.Tensor:
+    def release(self) -> None:
+        self._prepared.clear()
+
+    def bind(self, step: Step) -> Callable[[], torch.Tensor]:
+        """Returns the call of `forward`, with all its buffers at hand."""
+        x, library = step.x, self.library
+        weights = [step.weights[spec.name].data_ptr() for spec in library.weights]
+        if id(step.weights) not in self._prepared:
+            prepared = x.new_empty(library.prepared_size(), dtype=torch.uint8)
+            self._prepared[id(step.weights)] = step.weights, prepared
+            if len(prepared):
+                library.prepare_weights(weights, prepared.data_ptr(), _stream_of(x))
         # Under capture, as for the peers, these come from the graph's pool and cost no time.
-        output = torch.empty_like(x)
-        workspace = x.new_empty(self._library.workspace_size(len(x)), dtype=torch.uint8)
+        buffers = (
+            torch.empty_like(x),
+            x.new_empty(library.workspace_size(len(x)), dtype=torch.uint8),
+        )
         arguments = Arguments(
             num_tokens=len(x),
-            inputs=[x.data_ptr(), logits.data_ptr()],
-            weights=[gate_up.data_ptr(), down.data_ptr()],
-            outputs=[output.data_ptr()],
-            prepared=0,
-            workspace=workspace.data_ptr(),
-            workspace_size=len(workspace),
+            inputs=[tensor.data_ptr() for tensor in (x, step.logits) if tensor is not None],
+            weights=weights,
+            outputs=[buffers[0].data_ptr()],
+            prepared=self._prepared[id(step.weights)][1].data_ptr(),
+            workspace=buffers[1].data_ptr(),
+            workspace_size=len(buffers[1]),
         )
-        self._library.forward(arguments, torch.cuda.current_stream().cuda_stream)
-        return output
+        forward = library.bind_forward(arguments, _stream_of(x))
+
+        def call() -> torch.Tensor:
+            forward()
+            return buffers[0]
+
+        return call
+
+    def __call__(self, step: Step) -> torch.Tensor:
+        return self.bind(step)()

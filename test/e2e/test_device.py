@@ -1,7 +1,6 @@
 """What only the GPU has: streams, multiprocessors, the driver's compiler and the sanitizer."""
 
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -12,13 +11,9 @@ from support import conformance, layers
 from support.instance import Call
 from support.layers import Layer, on
 from support.subject import assert_same_bits, report
-from support.tools import moe_run, run
+from support.tools import moe_run, require, run, sanitizer
 
 pytestmark = pytest.mark.targets(GPU)
-
-
-def require(program):
-    return shutil.which(program) or pytest.skip(f"needs {program}")
 
 
 def hold_stream(memory):
@@ -30,18 +25,15 @@ def hold_stream(memory):
 @pytest.mark.parametrize("tool", ["memcheck", "synccheck"])
 @pytest.mark.parametrize("num_tokens", [3, 200, 1100])
 def test_sanitizer_finds_nothing(layer, library_path, tool, num_tokens, tmp_path):
-    sanitizer = [require("compute-sanitizer"), f"--tool={tool}", "--error-exitcode=9"]
-    # With its own guess at their number, synccheck overflows its table of mbarriers and crashes.
-    sanitizer.append("--num-cuda-barriers=1000")
     case = conformance.Case(layer.recipe.name)
     inputs = case.draw_inputs(layer, num_tokens)
-    output = moe_run(library_path, case, inputs, tmp_path, sanitizer, timeout=50)
+    output = moe_run(library_path, case, inputs, tmp_path, sanitizer(tool), timeout=50)
     expected = layer.expected(case.weights() | inputs)["output"]
     report({"output": find_wrong_rows(output, expected, case.tolerance)})
 
 
 @on(layers.WIDE_SHARED)
-def test_every_dense_schedule_gives_the_same_bits(subject):
+def test_wide_dense_matmuls_give_the_same_bits_in_any_batch(subject):
     # An odd number of row tiles leaves the last pair of blocks an empty one.
     inputs = subject.draw_inputs(5500)
     whole = subject.check(inputs)["output"]

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.shapes import SHAPES
-
 # A packed suite has the repository's layout, so these hold there too.
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
@@ -35,6 +33,8 @@ class Recipe:
     name: str
     source: Path | str | dict[str, Any]
     flags: tuple[str, ...] = ()
+    # The ranges of each matmul, as a schedule file has them.
+    schedules: dict[str, list[dict[str, Any]]] | None = None
 
     def library(self, target: str, libraries: Path = LIBRARIES) -> Path:
         """Returns the library's path, after compiling it if it is out of date."""
@@ -50,6 +50,18 @@ class Recipe:
             raise CompileError(f"{self.name} did not compile when it was packed")
         return library
 
+    def chosen_schedules(self, libraries: Path = LIBRARIES) -> dict[str, list[dict[str, Any]]]:
+        """The ranges of each matmul on the GPU. They are kept beside the library."""
+        file = libraries / GPU / self.name / "chosen.json"
+        if COMPILER.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            self._update(GPU, file, "--emit=schedule")
+        return dict(json.loads(file.read_text())["matmuls"])
+
+    def schedule_changes(self) -> set[int]:
+        """The token counts after which any matmul takes another schedule."""
+        return {r["max_tokens"] for ranges in self.chosen_schedules().values() for r in ranges[:-1]}
+
     def source_file(self, folder: Path) -> Path:
         """Returns the file to compile, which is written to `folder` if there is none."""
         if isinstance(self.source, Path):
@@ -58,14 +70,18 @@ class Recipe:
             return _write_if_changed(folder / "layer.mlir", self.source)
         return _write_if_changed(folder / "config.json", json.dumps(self.source, indent=2))
 
-    def _update(self, target: str, library: Path) -> None:
-        source = self.source_file(library.parent)
-        command = [str(COMPILER), str(source), f"--target={target}", *self.flags]
-        stamp = _write_if_changed(library.parent / "command.json", json.dumps(command))
-        if is_newer(library, COMPILER, source, stamp):
+    def _update(self, target: str, output: Path, *flags: str) -> None:
+        inputs = [self.source_file(output.parent)]
+        command = [str(COMPILER), str(inputs[0]), f"--target={target}", *self.flags]
+        if self.schedules and target == GPU:
+            text = json.dumps({"format_version": 1, "matmuls": self.schedules})
+            inputs.append(_write_if_changed(output.parent / "schedule.json", text))
+            command.append(f"--schedule={inputs[-1]}")
+        stamp = _write_if_changed(output.parent / "command.json", json.dumps(command))
+        if is_newer(output, COMPILER, *inputs, stamp):
             return
-        library.unlink(missing_ok=True)
-        result = subprocess.run([*command, "-o", library], capture_output=True, text=True)
+        output.unlink(missing_ok=True)
+        result = subprocess.run([*command, *flags, "-o", output], capture_output=True, text=True)
         if result.returncode != 0:
             raise CompileError(
                 f"moe-compile exited with {result.returncode} on {self.name}:\n"
@@ -75,15 +91,6 @@ class Recipe:
 
 def is_newer(output: Path, *inputs: Path) -> bool:
     return output.exists() and all(output.stat().st_mtime >= i.stat().st_mtime for i in inputs)
-
-
-def benchmark_recipe(shape: str) -> Recipe:
-    return Recipe(f"benchmark_{shape}", SHAPES[shape].config(), ("--routing=logits",))
-
-
-def limited_benchmark_recipe() -> Recipe:
-    flags = ("--routing=logits", "--workspace-limit=512MiB")
-    return Recipe("benchmark_qwen3_in_512_mib", SHAPES["qwen3"].config(), flags)
 
 
 def _write_if_changed(path: Path, text: str) -> Path:

@@ -2,7 +2,7 @@
 
 import ctypes
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from enum import IntEnum
@@ -147,6 +147,10 @@ class Library:
         self._check(self._functions.prepare_weights(self._context, byref(args)))
 
     def forward(self, arguments: Arguments, stream: int) -> None:
+        self.bind_forward(arguments, stream)()
+
+    def bind_forward(self, arguments: Arguments, stream: int) -> Callable[[], None]:
+        """Returns a call that has no Python left to do but check its status."""
         args = _ForwardArgs(
             struct_size=ctypes.sizeof(_ForwardArgs),
             num_tokens=arguments.num_tokens,
@@ -159,7 +163,8 @@ class Library:
             stream=stream,
             max_multiprocessors=arguments.max_multiprocessors,
         )
-        self._check(self._functions.forward(self._context, byref(args)))
+        forward, pointer = self._functions.forward, byref(args)
+        return lambda: self._check(forward(self._context, pointer))
 
     def _check(self, status: int) -> None:
         if status != Status.SUCCESS:

@@ -1,11 +1,23 @@
 """Runs programs."""
 
+import shutil
 import subprocess
 
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from harness.build import RUNNER
+
+
+def require(program):
+    return shutil.which(program) or pytest.skip(f"needs {program}")
+
+
+def sanitizer(tool):
+    """The start of a command that runs a program under compute-sanitizer."""
+    # With its own guess at their number, synccheck overflows its table of mbarriers and crashes.
+    barriers = "--num-cuda-barriers=1000"
+    return [require("compute-sanitizer"), f"--tool={tool}", "--error-exitcode=9", barriers]
 
 
 def run(*command, timeout=30, env=None):

@@ -1,0 +1,51 @@
+"""The parts of the benchmark that need no GPU."""
+
+import argparse
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+import plot
+import results
+from harness.benchmark_cases import MODELS, Layer, Model, parse_model
+from harness.shapes import Shape
+
+
+def test_a_shape_comes_from_sizes_or_a_config(tmp_path):
+    assert parse_model("64x32x8x2x16") == Model("64x32x8x2x16", Shape(64, 32, 8, 2), 16)
+    config = Shape(64, 32, 8, 2).config(n_shared_experts=2)
+    (tmp_path / "config.json").write_text(json.dumps({"text_config": config}))
+    assert parse_model(str(tmp_path)) == Model(tmp_path.name, Shape(64, 32, 8, 2), 64)
+
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(argparse.ArgumentTypeError, match="no positive hidden_size"):
+        parse_model(str(tmp_path))
+    with pytest.raises(argparse.ArgumentTypeError, match="64x0x8x2 is no model's folder"):
+        parse_model("64x0x8x2")
+
+
+def test_a_run_updates_its_own_rows_and_the_plot(tmp_path):
+    def result(weights, routing, us):
+        layer = Layer(MODELS["qwen3"], weights)
+        return results.Result(layer, routing, 16, 5.0, None, {"us": us, "vllm": 30.0})
+
+    results.update_folder(tmp_path, [result("bf16", "uniform", 9), result("fp8", "uniform", 15)])
+    results.update_folder(tmp_path, [result("bf16", "uniform", 10), result("bf16", "skewed", 20)])
+    assert (tmp_path / "h100.csv").read_text().split() == [
+        "weights,shape,tokens,us,vllm",
+        "bf16,qwen3,16,10.0,30.0",
+        "fp8,qwen3,16,15.0,30.0",
+    ]
+    details = results.read_csv(tmp_path / "h100-details.csv")
+    assert [row["us"] for row in details] == ["10.0", "15.0", "20.0"]
+
+    plot.write_plot(tmp_path)
+    shapes = ElementTree.parse(tmp_path / "h100.svg").getroot()
+
+    def heights(name):
+        bars = [s for s in shapes if s.get("fill") == plot.SERIES[name][1]]
+        return [float(bar.get("height")) for bar in bars[1:]]  # The first is the legend's.
+
+    ratios = [peer / ours for peer, ours in zip(heights("vllm"), heights("us"), strict=True)]
+    assert ratios == pytest.approx([3, 2], rel=0.01)
