@@ -70,8 +70,8 @@ func.func @given(%x: !x, %w: memref<4x512x512xbf16>, %y: !x, %ids: !ids, %n: ind
 // A gate is too narrow for the largest tiles.
 // CHECK-LABEL: func @gate
 // CHECK: moe_gpu.matmul {{.*}}<rows = 16,
-// CHECK-NOT: paired = true
-// CHECK: return
+// CHECK: moe_gpu.matmul {{.*}}<rows = 192,
+// CHECK-NOT: moe_gpu.matmul
 func.func @gate(%x: !x, %w: memref<128x512xbf16>, %y: memref<?x128xf32>) {
   moe_gpu.matmul %x, %w into %y
       : (!x, memref<128x512xbf16>, memref<?x128xf32>) -> () { ^bb0(%sum: f32): moe.yield %sum }

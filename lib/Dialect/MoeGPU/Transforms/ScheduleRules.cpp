@@ -51,6 +51,9 @@ static void draftSomeRows(const MatmulProblem &problem,
 static void draftManyRows(const MatmulProblem &problem,
                           SmallVectorImpl<Draft> &drafts) {
   Draft draft{/*rows=*/160, /*step=*/problem.grouped ? 16 : 32, /*slab=*/128};
+  // A gate is too narrow to repay the time that these take to compile.
+  if (!problem.grouped && problem.weightRows <= draft.slab)
+    return;
   draft.consumers = 2;
   draft.band = 8;
   draft.paired = true;
