@@ -1,16 +1,18 @@
 """Quantised, transposed and biased weights, against a reference that models each format."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
-from harness.build import CPU
-from harness.compare import TOLERANCE, find_different_bits
+from harness.build import CPU, GPU
+from harness.compare import TOLERANCE, find_different_bits, find_wrong_rows
 from harness.runtime import Library
 from support.blocks import Block
 from support.formats import Format
 from support.instance import Instance
 from support.layers import on, take
-from support.sharding import Layout
+from support.sharding import Job, Layout, on_layouts
 from support.subject import assert_same_bits, report
 
 BLOCKS = Format("e4m3", 128, 128)
@@ -40,13 +42,13 @@ TRANSPOSED = Block(
 
 E4M3 = [FP8_BLOCKS, FP8_FINE_BLOCKS, FP8_CHANNELS, FP8_STATIC]
 ALL = [*E4M3, MXFP4_BIASES, INT4, UNGATED_4_BITS, TRANSPOSED]
-# An expert gets 2 rows for 5 tokens.
-COUNTS = [1, 2, 9, 20, 41, 80, 161, 330, 700]
+# An expert gets 2 rows for 5 tokens. Only the GPU has schedules for the larger counts.
+COUNTS = {CPU: [1, 2, 9, 20, 161], GPU: [1, 2, 9, 20, 41, 80, 161, 330, 700, 1500]}
 
 
 @on(*ALL)
-def test_formats_match_the_reference(subject):
-    subject.check_token_counts([0, *COUNTS])
+def test_formats_match_the_reference(subject, target):
+    subject.check_token_counts([0, *COUNTS[target]])
 
 
 @on(*E4M3)
@@ -59,13 +61,14 @@ def test_inputs_are_quantised_as_stated(subject):
 
 
 @on(*ALL)
-def test_a_token_does_not_depend_on_its_batch_in_any_format(subject):
-    inputs = subject.draw_inputs(1100)
+def test_a_token_does_not_depend_on_its_batch_in_any_format(subject, target):
+    total = 2 * max(COUNTS[target])
+    inputs = subject.draw_inputs(total)
     whole = subject.run(inputs)["output"]
     assert np.isfinite(whole).all()
     problems = {}
-    for count in COUNTS:
-        tokens = subject.random.choice(1100, count, replace=False)
+    for count in COUNTS[target]:
+        tokens = subject.random.choice(total, count, replace=False)
         part = subject.run(take(inputs, tokens))["output"]
         problems[f"{count} tokens"] = find_different_bits(part, whole[tokens])
     report(problems)
@@ -100,10 +103,15 @@ def test_a_nan_row_and_idle_experts_harm_no_other_row(subject):
     report({"output": find_different_bits(np.delete(output, 7, 0), np.delete(clean, 7, 0))})
 
 
-IN_PARTS = Layout(chunk_size=128, micro_batches=3)
-
-
-def check_parts(subject, whole, target):
+@pytest.mark.parametrize(
+    ("layer", "whole"),
+    [
+        (Layout(chunk_size=128, micro_batches=2).apply(FP8_CHANNELS), FP8_CHANNELS),
+        (Layout(chunk_size=128).apply(FP8_STATIC), FP8_STATIC),
+    ],
+    ids=["fp8_channels", "fp8_static"],
+)
+def test_parts_give_the_bits_of_the_whole(subject, whole, target):
     library = Library(whole.recipe.library(target))
     plain = Instance(library, subject.memory)
     plain.set_weights(subject.arrays)
@@ -113,18 +121,35 @@ def check_parts(subject, whole, target):
     library.close()
 
 
-@pytest.mark.parametrize(
-    ("layer", "whole"), [(IN_PARTS.apply(FP8_CHANNELS), FP8_CHANNELS)], ids=["fp8_channels"]
-)
-def test_parts_give_the_bits_of_the_whole(subject, whole, target):
-    check_parts(subject, whole, target)
+# Blocks of 128 meet shards of 192 and of 64, and the shared expert's last shard is padded.
+WIDE_FP8 = dataclasses.replace(FP8, hidden=160, width=384, shared_width=128, shared_format=BLOCKS)
+WIDE_FP8 = WIDE_FP8.layer("fp8_width_384")
+GIVEN_IDS = Block(hidden=40, width=24, shared_width=8, routing="ids", weights_on_input=True)
+GIVEN_IDS = GIVEN_IDS.layer("weights_on_input")
 
 
 @pytest.mark.targets(CPU)
-@pytest.mark.parametrize(
-    ("layer", "whole"),
-    [(IN_PARTS.apply(layer), layer) for layer in [FP8_STATIC, TRANSPOSED]],
-    ids=["fp8_static", "transposed"],
+@on_layouts(
+    (WIDE_FP8, Layout(tp=2)),
+    (FP8_FINE_BLOCKS, Layout(tp=2, ep=2, dispatch="all-to-all")),
+    (FP8_CHANNELS, Layout(tp=2, ep=2, dispatch="all-gather", chunk_size=16)),
+    (FP8_CHANNELS, Layout(ep=2, dispatch="all-to-all", micro_batches=2)),
+    (FP8_STATIC, Layout(tp=3)),
+    (MXFP4_BIASES, Layout(tp=4, more_flags=("--result=partial",))),
+    (INT4, Layout(tp=2, dispatch="all-gather")),
+    (UNGATED_4_BITS, Layout(tp=4, dispatch="all-gather")),
+    (TRANSPOSED, Layout(tp=2, ep=2, dispatch="all-to-all")),
+    (GIVEN_IDS, Layout(ep=2, dispatch="all-gather")),
 )
-def test_parts_slice_only_what_tokens_own(subject, whole, target):
-    check_parts(subject, whole, target)
+def test_formats_over_ranks(layer, layout, library_path, target, tmp_path):
+    random = np.random.default_rng(0)
+    weights = layer.draw_weights(random)
+    library = Library(library_path)
+    library.close()
+    inputs = layer.draw_inputs(random, library.inputs, weights, 50)
+    if "input_ids" in inputs:
+        spread_magnitudes(inputs)
+    flags = layout.split_unevenly(50) + layout.shuffle_experts(5)
+    output = Job(library_path, layout, target, tmp_path).run(weights, inputs, *flags)["output"]
+    expected = layer.expected(weights | inputs)["output"]
+    report({"output": find_wrong_rows(output, expected, layer.tolerance)})
