@@ -2,7 +2,7 @@
 
 // DEFINE: %{lower} = mlir-opt --one-shot-bufferize=bufferize-function-boundaries --expand-strided-metadata \
 // DEFINE:   --convert-scf-to-cf --convert-to-llvm --reconcile-unrealized-casts | mlir-translate --mlir-to-llvmir
-// DEFINE: %{link} = clang -fuse-ld=lld -Wno-override-module -I. %S/Inputs/stream.c host.ll layer0.o -L%llvm_lib_dir \
+// DEFINE: %{link} = clang -fuse-ld=lld -Wno-override-module -I%S/../../include %S/Inputs/stream.c host.ll layer0.o -L%llvm_lib_dir \
 // DEFINE:   -Wl,-rpath,%llvm_lib_dir -lmlir_c_runner_utils -o host
 
 // RUN: rm -rf %t && mkdir %t && cd %t

@@ -1,9 +1,10 @@
 /* A host's side of the calls in stream.mlir: its stream, and its errors. */
 
-#include "layer0.h"
+#include "moe-c/Runtime.h"
 
 #include <stdio.h>
 
+MoeStatus layer0_create(const MoeContextOptions *options, MoeContext **context);
 extern MoeContext *layer0_context;
 void run(void);
 
