@@ -171,6 +171,15 @@ static DispatchOp findDispatch(const Group &group) {
   return found == group.end() ? DispatchOp() : cast<DispatchOp>(*found);
 }
 
+/// Returns the tokens as the layer gets them: before a projection for the
+/// experts, if the gate or a shared expert takes them without that.
+static Value getTokens(DispatchOp dispatch) {
+  auto projection = dispatch.getInput().getDefiningOp<MatmulOp>();
+  if (projection && !projection.getInput().hasOneUse())
+    return projection.getInput();
+  return dispatch.getInput();
+}
+
 /// Layers stay apart even if nothing is between them, so that those of one
 /// structure can share a library.
 static bool isOfSameLayer(const Group &earlier, const Group &later) {
@@ -179,7 +188,7 @@ static bool isOfSameLayer(const Group &earlier, const Group &later) {
   };
   DispatchOp dispatch = findDispatch(later);
   if (dispatch &&
-      (findDispatch(earlier) || comesFromEarlier(dispatch.getInput())))
+      (findDispatch(earlier) || comesFromEarlier(getTokens(dispatch))))
     return false;
   return llvm::any_of(getInputs(later), comesFromEarlier);
 }
