@@ -24,10 +24,12 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter
   $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions>)
 
 include(AddMoe)
+include(StaticTool)
 
 add_subdirectory(include/moe)
 add_subdirectory(lib)
 add_subdirectory(tools)
+add_subdirectory(python)
 add_subdirectory(test)
 add_subdirectory(docs)
 

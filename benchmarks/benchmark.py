@@ -21,7 +21,7 @@ import results
 from harness import benchmark_cases, gpu
 from harness.benchmark_cases import Batch, Layer
 from harness.build import GPU, CompileError, NotPackedError
-from harness.runtime import LibraryError
+from moe_mlir.runtime import LibraryError
 from results import OURS, Result
 from weights import draw_weights
 from workload import EmittedLayer, Implementation, Workload

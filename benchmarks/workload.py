@@ -9,8 +9,8 @@ import torch
 from harness import torch_reference
 from harness.benchmark_cases import Layer
 from harness.compare import TOLERANCE
-from harness.runtime import Arguments, Library
 from measure import Ceilings
+from moe_mlir.runtime import Arguments, Library
 from weights import Dequantised, Weights, list_tensors
 
 # The reference does not quantise the activations.

@@ -45,3 +45,21 @@ find_cuda_file() {
   fi
   echo "$packaged"
 }
+
+# Prints a Python for the package's tests: $PYTHON, or else one with PyTorch for the CPU, which
+# conda-forge has and PyPI has not. Without a conda client, the cases that need it are skipped.
+find_torch_python() {
+  local folder=$root/build/torch packages=$root/utils/torch-requirements.txt client
+  client=$(command -v micromamba || command -v mamba || command -v conda || true)
+  if [[ -n ${PYTHON-} || -z $client ]]; then
+    echo "${PYTHON:-$venv/bin/python}"
+    return
+  fi
+  if ! cmp -s "$packages" "$folder/requirements.txt"; then
+    echo "Installing PyTorch and transformers in $folder" >&2
+    rm -rf "$folder"
+    "$client" create -q -y -p "$folder" -c conda-forge --file "$packages" >&2 || return
+    cp "$packages" "$folder/requirements.txt"
+  fi
+  echo "$folder/bin/python"
+}

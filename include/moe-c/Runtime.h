@@ -43,12 +43,29 @@ typedef enum MoeStatus {
 /** The loaded kernels of one GPU, or the worker threads on the CPU. */
 typedef struct MoeContext MoeContext;
 
+/** CPU: carries a sharded layer's messages, for a host that has no MPI. */
+typedef struct MoeMessenger {
+  int32_t rank;
+  int32_t size;
+  void *state;
+  /**
+   * Sends to one rank while it receives from another, on the thread that called
+   * forward. A side whose size is zero is to be left out. Returns zero once
+   * both are done.
+   */
+  int (*send_receive)(void *state, int32_t to, const void *source,
+                      size_t source_size, int32_t from, void *target,
+                      size_t target_size);
+} MoeMessenger;
+
 typedef struct MoeContextOptions {
   size_t struct_size;
   /** GPU: the CUDA device ordinal. Its primary context is used. */
   int32_t device;
   /** CPU: how many threads compute. Zero is one for each available core. */
   int32_t num_threads;
+  /** CPU: if not zero, communicators point to a MoeMessenger. */
+  int64_t use_messenger;
 } MoeContextOptions;
 
 typedef struct MoePrepareArgs {

@@ -8,7 +8,7 @@ import pytest
 
 from harness import gpu
 from harness.build import CPU, GPU, CompileError, NotPackedError
-from harness.runtime import Library
+from moe_mlir.runtime import Library
 from support.memory import DeviceMemory, HostMemory
 from support.subject import Subject
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness.build import CPU, GPU
 from harness.compare import TOLERANCE, find_different_bits, find_wrong_rows
-from harness.runtime import Library
+from moe_mlir.runtime import Library
 from support.blocks import Block
 from support.formats import Format
 from support.instance import Instance

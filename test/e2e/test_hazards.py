@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness.compare import find_wrong_rows
-from harness.runtime import LibraryError, Status
+from moe_mlir.runtime import LibraryError, Status
 from support import handwritten, layers
 from support.layers import on, take
 from support.subject import assert_same_bits, report

@@ -8,7 +8,7 @@ import pytest
 
 from harness.build import GPU, NotPackedError
 from harness.compare import find_different_bits
-from harness.runtime import Library
+from moe_mlir.runtime import Library
 from support import handwritten, layers
 from support.instance import Call, Instance
 from support.layers import on

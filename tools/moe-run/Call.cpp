@@ -108,15 +108,9 @@ Error Call::uploadWeights() {
   const Manifest &manifest = library.manifest;
   ShardOwner owner = {manifest.mesh, ranks.getIndex(), operands.placement};
   for (auto [spec, runs] : zip_equal(manifest.weights, operands.weights)) {
-    std::string bytes;
-    if (spec.isPlacement)
-      bytes.assign(reinterpret_cast<const char *>(owner.placement.data()),
-                   owner.placement.size() * sizeof(int32_t));
-    else if (!spec.splits.empty())
-      bytes = readShard(spec, runs, owner);
-    TensorView own = {spec.dtype, spec.shape, bytes};
+    std::string storage;
     if (Error error =
-            upload(bytes.empty() ? ArrayRef(runs) : ArrayRef(own), *spec.dtype)
+            upload(getOwnPart(spec, runs, owner, storage), *spec.dtype)
                 .moveInto(weights.emplace_back()))
       return error;
   }

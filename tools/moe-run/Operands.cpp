@@ -48,12 +48,10 @@ Expected<Operands> Operands::find(const Manifest &manifest,
     operands.inputs.push_back(*input);
   }
 
-  for (const TensorSpec &spec : manifest.weights) {
-    std::vector<TensorView> &runs = operands.weights.emplace_back();
-    if (!spec.isPlacement)
-      if (Error error = checkpoint->findWeight(spec, layer).moveInto(runs))
-        return error;
-  }
+  if (checkpoint)
+    if (Error error = findWeights(*checkpoint, manifest, layer)
+                          .moveInto(operands.weights))
+      return error;
 
   for (const TensorSpec &spec : manifest.outputs) {
     Shape &shape = operands.outputShapes.emplace_back(spec.shape);

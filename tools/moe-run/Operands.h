@@ -32,8 +32,7 @@ struct Operands {
   std::vector<int64_t> rankTokens;
   Placement placement;
   std::vector<TensorView> inputs;
-  /// The runs of elements of each whole weight. The placement has none.
-  std::vector<std::vector<TensorView>> weights;
+  WeightRuns weights;
   /// An output's tokens are laid out like those of the first input.
   std::vector<Shape> outputShapes;
 };

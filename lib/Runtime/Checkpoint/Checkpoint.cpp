@@ -93,6 +93,8 @@ Error Checkpoint::addFile(StringRef path) {
 Expected<const SafetensorsFile &> Checkpoint::getFile(StringRef path) {
   if (auto found = files.find(path); found != files.end())
     return found->second;
+  if (fetch)
+    fetch(path);
   Expected<SafetensorsFile> file = SafetensorsFile::open(path);
   if (!file)
     return file.takeError();

@@ -142,11 +142,30 @@ void ShardReader::copyElements(Span span) {
   }
 }
 
-std::string mlir::moe::readShard(const TensorSpec &weight,
-                                 ArrayRef<TensorView> runs,
-                                 const ShardOwner &owner) {
-  assert(!weight.splits.empty() && "the weight is whole");
-  ShardReader reader(weight, runs, owner);
-  reader.copy(0, 0, 0);
-  return std::move(reader.bytes);
+Expected<WeightRuns> mlir::moe::findWeights(Checkpoint &checkpoint,
+                                            const Manifest &manifest,
+                                            std::optional<int64_t> layer) {
+  WeightRuns weights(manifest.weights.size());
+  for (auto [spec, runs] : zip_equal(manifest.weights, weights))
+    if (!spec.isPlacement)
+      if (Error error = checkpoint.findWeight(spec, layer).moveInto(runs))
+        return error;
+  return weights;
+}
+
+std::vector<TensorView> mlir::moe::getOwnPart(const TensorSpec &weight,
+                                              ArrayRef<TensorView> runs,
+                                              const ShardOwner &owner,
+                                              std::string &storage) {
+  if (weight.isPlacement) {
+    storage.assign(reinterpret_cast<const char *>(owner.placement.data()),
+                   owner.placement.size() * sizeof(int32_t));
+  } else if (!weight.splits.empty()) {
+    ShardReader reader(weight, runs, owner);
+    reader.copy(0, 0, 0);
+    storage = std::move(reader.bytes);
+  } else {
+    return runs.vec();
+  }
+  return {TensorView{weight.dtype, weight.shape, storage}};
 }

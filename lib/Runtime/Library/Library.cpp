@@ -187,7 +187,7 @@ MoeStatus moe_prefix_create(const MoeContextOptions *given,
   if (!context)
     return fail(MOE_OUT_OF_RESOURCES, "out of host memory");
   MoeStatus status =
-      isSharded() ? createTransport(context->transport) : MOE_SUCCESS;
+      isSharded() ? createTransport(options, context->transport) : MOE_SUCCESS;
   if (status == MOE_SUCCESS)
     status = createDevice(options, context->device);
   if (status != MOE_SUCCESS) {

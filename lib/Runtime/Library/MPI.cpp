@@ -5,6 +5,8 @@
 // in an order that depends on the size. Members exchange a message even where
 // it is empty, so counts that disagree are an error and not a hang.
 //
+// A host's own messenger can stand in for MPI_Sendrecv.
+//
 //===----------------------------------------------------------------------===//
 
 #include "Ranks.h"
@@ -18,7 +20,10 @@ using namespace moe;
 using namespace moe::library;
 using namespace moe::mpi;
 
-struct moe::library::Transport : OpenMpi {};
+struct moe::library::Transport : OpenMpi {
+  /// If so, MPI has not been loaded.
+  bool usesMessenger;
+};
 
 namespace {
 struct Collective {
@@ -46,6 +51,13 @@ static MPI_Comm getCommunicator(const Rank &rank) {
   return static_cast<MPI_Comm>(rank.args->communicator);
 }
 
+/// Returns null if the communicator is MPI's.
+static const MoeMessenger *getMessenger(const Rank &rank) {
+  return rank.transport->usesMessenger
+             ? static_cast<const MoeMessenger *>(rank.args->communicator)
+             : nullptr;
+}
+
 static MoeStatus check(const OpenMpi &mpi, int code, const char *action) {
   if (code == MPI_SUCCESS)
     return MOE_SUCCESS;
@@ -57,16 +69,34 @@ static MoeStatus check(const OpenMpi &mpi, int code, const char *action) {
 // Calls
 //===----------------------------------------------------------------------===//
 
-MoeStatus library::createTransport(Transport *&transport) {
+MoeStatus library::createTransport(const MoeContextOptions &options,
+                                   Transport *&transport) {
   transport = static_cast<Transport *>(calloc(1, sizeof(Transport)));
   if (!transport)
     return fail(MOE_OUT_OF_RESOURCES, "out of host memory");
+  transport->usesMessenger = options.use_messenger;
+  if (transport->usesMessenger)
+    return MOE_SUCCESS;
   if (const char *reason = transport->load())
     return fail(MOE_COLLECTIVE_ERROR, "cannot load Open MPI: %s", reason);
   return MOE_SUCCESS;
 }
 
+static MoeStatus joinMessenger(const MoeMessenger &messenger, Rank &rank) {
+  MOE_RETURN_IF_FAILED(checkRankCount(messenger.size));
+  if (messenger.rank < 0 || messenger.rank >= messenger.size)
+    return fail(MOE_INVALID_ARGUMENT,
+                "the messenger's rank is %d, but its size is %d",
+                messenger.rank, messenger.size);
+  if (!messenger.send_receive)
+    return fail(MOE_INVALID_ARGUMENT, "the messenger's send_receive is null");
+  rank.index = messenger.rank;
+  return MOE_SUCCESS;
+}
+
 MoeStatus library::joinCommunicator(Rank &rank) {
+  if (const MoeMessenger *messenger = getMessenger(rank))
+    return joinMessenger(*messenger, rank);
   const OpenMpi &mpi = *rank.transport;
   // MPI would abort on either of these mistakes.
   int hasStarted = 0;
@@ -87,7 +117,15 @@ MoeStatus library::joinCommunicator(Rank &rank) {
   return check(mpi, mpi.MPI_Comm_rank(comm, &rank.index), "get the rank");
 }
 
+static MoeStatus runCollecting(Device &device, const Call &call) {
+  callStatus = MOE_SUCCESS;
+  MoeStatus status = runOnDevice(device, call);
+  return status ? status : callStatus;
+}
+
 MoeStatus library::runWithTransport(Device &device, const Call &call) {
+  if (getMessenger(getRank()))
+    return runCollecting(device, call);
   const OpenMpi &mpi = *getRank().transport;
   MPI_Comm comm = getCommunicator(getRank());
   // The default handler aborts the process.
@@ -96,11 +134,10 @@ MoeStatus library::runWithTransport(Device &device, const Call &call) {
                              mpi.MPI_Comm_get_errhandler(comm, &hostHandler),
                              "get the error handler"));
   mpi.MPI_Comm_set_errhandler(comm, mpi.MPI_ERRORS_RETURN);
-  callStatus = MOE_SUCCESS;
-  MoeStatus status = runOnDevice(device, call);
+  MoeStatus status = runCollecting(device, call);
   mpi.MPI_Comm_set_errhandler(comm, hostHandler);
   mpi.MPI_Errhandler_free(&hostHandler);
-  return status ? status : callStatus;
+  return status;
 }
 
 void library::copyOnDevice(void *target, const void *source, int64_t bytes) {
@@ -120,6 +157,15 @@ void moeCopyToHost(void *target, const void *source, int64_t bytes) {
 /// Sends at most one message to rank `to`, and receives one from rank `from`.
 static MoeStatus swapMessage(Collective collective, int to, int from,
                              const Transfer &message) {
+  if (const MoeMessenger *messenger = getMessenger(getRank())) {
+    int code = messenger->send_receive(messenger->state, to, message.source,
+                                       message.sourceBytes, from,
+                                       message.target, message.targetBytes);
+    return code ? fail(MOE_COLLECTIVE_ERROR,
+                       "the %s failed: the messenger returned %d",
+                       collective.name, code)
+                : MOE_SUCCESS;
+  }
   const OpenMpi &mpi = *getRank().transport;
   MPI_Status status = {};
   int code = mpi.MPI_Sendrecv(

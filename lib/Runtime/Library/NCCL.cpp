@@ -46,7 +46,11 @@ static ncclResult_t waitUntilQueued(const Nccl &nccl, ncclComm_t comm) {
 // Calls
 //===----------------------------------------------------------------------===//
 
-MoeStatus library::createTransport(Transport *&transport) {
+MoeStatus library::createTransport(const MoeContextOptions &options,
+                                   Transport *&transport) {
+  if (options.use_messenger)
+    return fail(MOE_INVALID_ARGUMENT,
+                "use_messenger is set, but the GPU's collectives need NCCL");
   transport = static_cast<Transport *>(calloc(1, sizeof(Transport)));
   if (!transport)
     return fail(MOE_OUT_OF_RESOURCES, "out of host memory");

@@ -56,7 +56,8 @@ struct Scatter {
 // Defined by each transport
 //===----------------------------------------------------------------------===//
 
-MoeStatus createTransport(Transport *&transport);
+MoeStatus createTransport(const MoeContextOptions &options,
+                          Transport *&transport);
 
 /// Checks the communicators of `rank`, and fills in its index.
 MoeStatus joinCommunicator(Rank &rank);

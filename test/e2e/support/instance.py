@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from harness.runtime import Arguments
+from moe_mlir.runtime import Arguments
 from support.memory import Buffer
 
 

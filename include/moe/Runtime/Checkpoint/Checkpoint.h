@@ -8,6 +8,7 @@
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/Error.h"
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,6 +21,9 @@ class Checkpoint {
 public:
   /// `model` is a folder, its config.json, an index or one safetensors file.
   static llvm::Expected<Checkpoint> open(llvm::StringRef model);
+
+  /// If set, is told of each shard before it is opened, and may download it.
+  std::function<void(llvm::StringRef path)> fetch;
 
   /// Returns the runs of elements that make up a whole weight when they are
   /// laid end to end. Each can be converted to the weight's type, and lives as

@@ -3,9 +3,11 @@
 #ifndef MOE_RUNTIME_CHECKPOINT_SHARD_H
 #define MOE_RUNTIME_CHECKPOINT_SHARD_H
 
+#include "moe/Runtime/Checkpoint/Checkpoint.h"
 #include "moe/Runtime/Checkpoint/Manifest.h"
 #include "llvm/Support/Error.h"
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,10 +28,19 @@ struct ShardOwner {
   llvm::ArrayRef<int32_t> placement;
 };
 
-/// Returns the bytes of a shard of `weight`, in the weight's type. `runs` make
-/// up the whole weight, and only the shard's elements of them are read.
-std::string readShard(const TensorSpec &weight, llvm::ArrayRef<TensorView> runs,
-                      const ShardOwner &owner);
+/// The runs of elements of each whole weight. The placement has none.
+using WeightRuns = std::vector<std::vector<TensorView>>;
+
+llvm::Expected<WeightRuns> findWeights(Checkpoint &checkpoint,
+                                       const Manifest &manifest,
+                                       std::optional<int64_t> layer);
+
+/// Returns the runs of what `owner` holds of `weight`, given those of the whole
+/// weight. Of these, only a shard's elements are read, into `storage`.
+std::vector<TensorView> getOwnPart(const TensorSpec &weight,
+                                   llvm::ArrayRef<TensorView> runs,
+                                   const ShardOwner &owner,
+                                   std::string &storage);
 
 } // namespace mlir::moe
 

@@ -1,0 +1,194 @@
+"""Tensors of any framework, seen and handed back through DLPack."""
+
+import ctypes
+import math
+import sys
+from collections.abc import Sequence
+from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moe_mlir import cuda
+from moe_mlir.manifest import DTYPES
+from moe_mlir.runtime import ALIGNMENT
+
+# What JAX needs to take memory on the host without a copy.
+_HOST_ALIGNMENT = 64
+
+_DL_CPU, _DL_CUDA, _DL_CUDA_HOST = 1, 2, 3
+_DL_DEFAULT_STREAM = 1
+_BY_DLPACK = {(dtype.dlpack_code, 8 * dtype.size): name for name, dtype in DTYPES.items()}
+_BY_NAME = {dtype.name: name for name, dtype in DTYPES.items()}
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+_get_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _open_capsule(capsule: object) -> _DLTensor:
+    """Leaves the capsule unconsumed, so the memory lasts as long as it does."""
+    return _DLTensor.from_address(_get_capsule_pointer(capsule, b"dltensor"))
+
+
+def describe_device(device: int | None) -> str:
+    return "cpu" if device is None else f"cuda:{device}"
+
+
+def is_torch_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def get_numpy_dtype(dtype: str) -> np.dtype[Any]:
+    name = DTYPES[dtype].name
+    if not hasattr(np, name):
+        import ml_dtypes  # noqa: F401  (teaches numpy the name)
+    return np.dtype(name)
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """A view of a tensor. Any framework's `from_dlpack` takes it without a copy."""
+
+    address: int
+    dtype: str
+    shape: tuple[int, ...]
+    # The GPU's index, or None for the host.
+    device: int | None
+    # Keeps the memory alive.
+    owner: object = field(repr=False)
+    # In bytes; None if the tensor is dense and row-major.
+    strides: tuple[int, ...] | None = None
+
+    @staticmethod
+    def empty(dtype: str, shape: Sequence[int], device: int | None) -> "Array":
+        size = max(math.prod(shape) * DTYPES[dtype].size, 1)
+        if device is not None:
+            allocation = cuda.Allocation(device, size)
+            return Array(allocation.address, dtype, tuple(shape), device, allocation)
+        memory = np.empty(size + _HOST_ALIGNMENT, np.uint8)
+        start = memory.ctypes.data
+        return Array(start + -start % _HOST_ALIGNMENT, dtype, tuple(shape), None, memory)
+
+    @staticmethod
+    def view(tensor: Any, name: str = "the tensor") -> "Array":
+        """Views a tensor where it lies. On a GPU, the default stream waits until it is ready."""
+        if isinstance(tensor, Array):
+            return tensor
+        if isinstance(tensor, np.ndarray):
+            # numpy's own DLPack knows no bfloat16.
+            if tensor.dtype.name not in _BY_NAME or not tensor.dtype.isnative:
+                raise TypeError(f"{name} is {tensor.dtype}, which no layer takes")
+            strides = None if tensor.flags.c_contiguous else tensor.strides
+            dtype = _BY_NAME[tensor.dtype.name]
+            return Array(tensor.ctypes.data, dtype, tensor.shape, None, tensor, strides)
+        if not hasattr(tensor, "__dlpack__"):
+            raise TypeError(f"{name} is a {type(tensor).__name__}, which has no __dlpack__")
+        return _import_dlpack(tensor.detach() if is_torch_tensor(tensor) else tensor, name)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * DTYPES[self.dtype].size
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether a library can read it as it lies."""
+        return self.nbytes == 0 or (self.strides is None and self.address % ALIGNMENT == 0)
+
+    def to(self, device: int | None) -> "Array":
+        """Returns this array if it is on `device`, or else a copy. One side is the host."""
+        gpu = self.device if device is None else device
+        if device == self.device or gpu is None:
+            return self
+        if self.strides is not None:
+            raise ValueError("only a dense, row-major array can change its device")
+        result = Array.empty(self.dtype, self.shape, device)
+        cuda.copy(gpu, result.address, self.address, self.nbytes)
+        return result
+
+    def numpy(self) -> NDArray[Any]:
+        """A view on the host, and a copy of what is on a GPU."""
+        return self.to(None)._view_bits().view(get_numpy_dtype(self.dtype))
+
+    def like(self, example: Any) -> Any:
+        """Returns this array as a tensor of `example`'s framework, if that takes DLPack."""
+        if isinstance(example, np.ndarray):
+            return self.numpy()
+        if hasattr(example, "__array_namespace__"):
+            return example.__array_namespace__().from_dlpack(self)
+        framework = sys.modules.get(type(example).__module__.partition(".")[0])
+        return getattr(framework, "from_dlpack", lambda array: array)(self)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (_DL_CPU, 0) if self.device is None else (_DL_CUDA, self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: object = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("an Array is exported only as it lies")
+        # A deleter written in Python is unsafe while the interpreter ends or an exception is
+        # raised. So numpy makes the capsule, and it is then given the true type and device.
+        capsule = self._view_bits().__dlpack__()
+        tensor = _open_capsule(capsule)
+        tensor.code = DTYPES[self.dtype].dlpack_code
+        tensor.device_type, tensor.device_id = self.__dlpack_device__()
+        return capsule
+
+    def _view_bits(self) -> NDArray[Any]:
+        """Reads no element, so the address may be a GPU's."""
+        interface = {
+            "version": 3,
+            "data": (self.address or _HOST_ALIGNMENT, False),
+            "typestr": f"<u{DTYPES[self.dtype].size}",
+            "shape": self.shape,
+            "strides": self.strides,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self))
+
+
+def _import_dlpack(source: Any, name: str) -> Array:
+    device_type, device_id = source.__dlpack_device__()
+    if device_type not in (_DL_CPU, _DL_CUDA, _DL_CUDA_HOST):
+        raise ValueError(f"{name} is on DLPack's device type {device_type}, not a CPU or CUDA")
+    is_on_gpu = device_type == _DL_CUDA
+    capsule = source.__dlpack__(stream=_DL_DEFAULT_STREAM) if is_on_gpu else source.__dlpack__()
+    tensor = _open_capsule(capsule)
+    dtype = _BY_DLPACK.get((tensor.code, tensor.bits))
+    if dtype is None or tensor.lanes != 1:
+        raise TypeError(f"{name} is {getattr(source, 'dtype', 'of a type')}, which no layer takes")
+
+    shape = tuple(tensor.shape[: tensor.ndim])
+    strides = None
+    if tensor.strides and any(
+        size > 1 and tensor.strides[dim] != math.prod(shape[dim + 1 :])
+        for dim, size in enumerate(shape)
+    ):
+        strides = tuple(stride * DTYPES[dtype].size for stride in tensor.strides[: tensor.ndim])
+    address = (tensor.data or 0) + tensor.byte_offset
+    return Array(address, dtype, shape, device_id if is_on_gpu else None, capsule, strides)

@@ -1,0 +1,72 @@
+"""Keeps libraries on disk, under the hash of all that they were made from."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+LAYOUT_VERSION = "v1"
+LIBRARY = "layer.so"
+# Written last, so an entry that was cut short or damaged is made again.
+CHECKSUM = "layer.sha256"
+
+
+def get_folder() -> Path:
+    if folder := os.environ.get("MOE_MLIR_CACHE"):
+        return Path(folder).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "moe-mlir"
+
+
+def hash_file(path: str | Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _is_whole(entry: Path) -> bool:
+    try:
+        return (entry / CHECKSUM).read_bytes() == hash_file(entry / LIBRARY).encode()
+    except OSError:
+        return False
+
+
+def find_or_make(key: Iterable[bytes], make: Callable[[Path], object]) -> Path:
+    """Returns the library of `key`. If there is none, `make` writes it to the path that it gets.
+
+    Of several processes that want one entry, one makes it while the others wait.
+    """
+    digest = hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in key))
+    entry = get_folder() / LAYOUT_VERSION / digest.hexdigest()[:32]
+    if _is_whole(entry):
+        return entry / LIBRARY
+    try:
+        entry.mkdir(parents=True, exist_ok=True)
+        lock = (entry / "lock").open("a")
+    except OSError as error:
+        advice = "cannot write to the cache, which MOE_MLIR_CACHE can move"
+        raise OSError(error.errno, f"{advice}: {error.strerror}", str(entry)) from None
+    with lock:
+        # A file system without locks only costs work done twice: files appear by renaming.
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if not _is_whole(entry):
+            with tempfile.TemporaryDirectory(dir=entry) as name:
+                scratch = Path(name)
+                make(scratch / LIBRARY)
+                (scratch / CHECKSUM).write_text(hash_file(scratch / LIBRARY))
+                for file in sorted(scratch.iterdir(), key=lambda file: file.name == CHECKSUM):
+                    file.replace(entry / file.name)
+    return entry / LIBRARY
+
+
+def adopt(library: Path) -> Path:
+    """Returns a copy named after its content, since a process never loads one path twice."""
+    if library.parent.parent == get_folder() / LAYOUT_VERSION:
+        return library
+    content = library.read_bytes()
+    return find_or_make([b"copy", content], lambda path: path.write_bytes(content))

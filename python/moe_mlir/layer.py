@@ -1,0 +1,159 @@
+"""A compiled layer with its weights."""
+
+import functools
+import math
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from moe_mlir import cache, cuda
+from moe_mlir.array import Array, describe_device, is_torch_tensor
+from moe_mlir.manifest import CPU, Manifest, TensorSpec, bind
+from moe_mlir.runtime import Arguments, get_library, read_manifest
+
+if TYPE_CHECKING:
+    from moe_mlir.torch import MoE
+    from moe_mlir.torch.ranks import Ranks
+
+_DEFAULT_STREAM = 0
+
+
+class Layer:
+    """A library, and the weights that it runs on, which stay where they lie.
+
+    A sharded layer takes this rank's shards, and a `torch.distributed` group (by default the
+    world), all of whose ranks must make it at the same time.
+    """
+
+    def __init__(
+        self,
+        library: str | os.PathLike[str],
+        weights: Mapping[str, Any],
+        *,
+        group: Any = None,
+        num_threads: int = 0,
+    ) -> None:
+        self.path = str(cache.adopt(Path(library)))
+        self.manifest: Manifest = read_manifest(self.path)
+        names = [spec.name for spec in self.manifest.weights]
+        tensors = bind("weights", names, [], weights)
+        arrays = [Array.view(t, f"weight '{n}'") for n, t in zip(names, tensors, strict=True)]
+        self.weights: Mapping[str, Array] = MappingProxyType(dict(zip(names, arrays, strict=True)))
+
+        # The GPU's index, or None for the CPU.
+        self.device: int | None = None
+        if self.manifest.target != CPU:
+            on_gpus = (array.device for array in arrays if array.device is not None)
+            self.device = next(on_gpus, cuda.get_current_device())
+        for spec, array in zip(self.manifest.weights, arrays, strict=True):
+            spec.check_weight(array.dtype, array.shape)
+            self._check_device(f"weight '{spec.name}'", array)
+            _check_usable(f"weight '{spec.name}'", array)
+
+        self.num_threads = num_threads
+        self.ranks: Ranks | None = None
+        if self.manifest.num_ranks > 1 or group is not None:
+            from moe_mlir.torch.ranks import connect
+
+            self.ranks = connect(self.manifest, group, self.device)
+        self._library = get_library(self.path, self.device, num_threads)
+        self._addresses = [array.address for array in arrays]
+        size = self._library.prepared_size()
+        self.prepared = Array.empty("u8", [size], self.device) if size else None
+        self.prepare()
+
+        # torch.compile could not trace the making of the module.
+        torch = sys.modules.get("torch")
+        torch_can_run = torch and (self.device is None or torch.cuda.is_available())
+        self._module = self.module() if torch_can_run else None
+
+    def prepare(self) -> None:
+        """Refreshes the padded copies that a few layers keep. Call it after changing a weight."""
+        if self.prepared:
+            self._library.prepare_weights(self._addresses, self.prepared.address, _DEFAULT_STREAM)
+        self._wait()
+
+    def module(self) -> "MoE":
+        """Returns a PyTorch module that shares this layer's weights."""
+        from moe_mlir.torch import MoE
+
+        return MoE(self)
+
+    def __call__(self, *inputs: Any, rank_tokens: Sequence[int] | None = None, **named: Any) -> Any:
+        """Returns the output, or a tuple of several, in the framework of the first input.
+
+        PyTorch's tensors take the custom op, on the current stream. For all others, the call
+        returns once the result is there. Where ranks hold different tokens, `rank_tokens` saves
+        gathering their counts.
+        """
+        if named or len(inputs) != len(self.manifest.inputs):
+            names = [spec.name for spec in self.manifest.inputs]
+            inputs = tuple(bind("inputs", names, inputs, named))
+        if is_torch_tensor(inputs[0]):
+            if self._module is None:
+                self._module = self.module()
+            return self._module.forward(*inputs, rank_tokens=rank_tokens)
+
+        arrays = list(map(self._view_input, self.manifest.inputs, inputs))
+        token_shape = self.manifest.find_token_shape([array.shape for array in arrays])
+        num_tokens = math.prod(token_shape)
+        peers = self.ranks.get_peers(num_tokens, rank_tokens) if self.ranks else None
+        allocate = functools.partial(Array.empty, device=self.device)
+        outputs = [allocate(s.dtype, s.shape_for(*token_shape)) for s in self.manifest.outputs]
+        workspace = allocate("u8", [self._library.workspace_size(num_tokens, peers)])
+        arguments = Arguments(
+            num_tokens=num_tokens,
+            inputs=[array.address for array in arrays],
+            weights=self._addresses,
+            outputs=[array.address for array in outputs],
+            prepared=self.prepared.address if self.prepared else 0,
+            workspace=workspace.address,
+            workspace_size=workspace.nbytes,
+            peers=peers,
+        )
+        self._library.forward(arguments, _DEFAULT_STREAM)
+        self._wait()
+        results = tuple(array.like(inputs[0]) for array in outputs)
+        return results[0] if len(results) == 1 else results
+
+    def __repr__(self) -> str:
+        return f"<Layer on {describe_device(self.device)}: {self.manifest.describe_call()}>"
+
+    def _view_input(self, spec: TensorSpec, tensor: Any) -> Array:
+        name = f"input '{spec.name}'"
+        array = Array.view(tensor, name)
+        self._check_device(name, array)
+        self.manifest.check_input_dtype(spec, array.dtype)
+        if array.dtype == spec.dtype and array.is_usable:
+            return array
+        if self.device is not None:
+            _check_usable(name, array)
+        # Of a GPU's tensors, only the small routing inputs come this way.
+        values = array.numpy()
+        if array.dtype == "i64" and spec.dtype == "i32":
+            # An id that is out of range must not wrap into a valid one.
+            values = np.clip(values, -1, np.iinfo(np.int32).max)
+        converted = Array.empty(spec.dtype, array.shape, None)
+        np.copyto(converted.numpy(), values, casting="unsafe")
+        return converted.to(self.device)
+
+    def _check_device(self, name: str, array: Array) -> None:
+        if array.device != self.device:
+            raise ValueError(
+                f"{name} is on {describe_device(array.device)}, "
+                f"but the layer is on {describe_device(self.device)}"
+            )
+
+    def _wait(self) -> None:
+        if self.device is not None:
+            cuda.synchronize(self.device)
+
+
+def _check_usable(name: str, array: Array) -> None:
+    if not array.is_usable:
+        raise ValueError(f"{name} must be dense, row-major and aligned to 16 bytes")

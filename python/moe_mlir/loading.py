@@ -1,0 +1,116 @@
+"""From a model's name to a layer that can be called."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from moe_mlir import cache, cuda
+from moe_mlir.array import Array
+from moe_mlir.checkpoint import read_weights
+from moe_mlir.compiler import IR_SUFFIXES, Option, Source, build, find_best_target
+from moe_mlir.description import Description
+from moe_mlir.hub import Model
+from moe_mlir.layer import Layer
+from moe_mlir.manifest import CPU, GPU
+from moe_mlir.runtime import read_manifest
+
+
+def load(
+    source: Source,
+    *,
+    layer: int | None = None,
+    target: str | None = None,
+    weights: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    device: object = None,
+    group: Any = None,
+    placement: Sequence[int] = (),
+    revision: str | None = None,
+    num_threads: int = 0,
+    **options: Option,
+) -> Layer:
+    """Compiles a layer, or finds it in the cache, and loads its weights.
+
+    Args:
+        source: What `compile` takes, or an emitted library.
+        layer: Its index in the model. By default the first MoE layer.
+        target: "cpu" or "sm_90a". By default that of `device`, or else the best one present.
+        weights: A checkpoint or Hub id, or tensors by name, which are used where they lie. By
+            default the checkpoint of `source`.
+        device: Such as "cpu", "cuda:1" or a `torch.device`. By default that of the tensors in
+            `weights`, or else PyTorch's current GPU.
+        group: The `torch.distributed` group of a sharded layer. By default the world.
+        placement: The slot of each expert, counted over all ranks. By default in order.
+        revision: The Hub's branch, tag or commit.
+        num_threads: How many of the CPU's threads compute. By default PyTorch's number for its
+            tensors, and otherwise one for each core.
+        options: moe-compile's flags, such as `tp=2` or `chunk_size=4096`.
+    """
+    has_tensors = isinstance(weights, Mapping)
+    checkpoint = None
+    if weights is not None and not isinstance(weights, Mapping):
+        checkpoint, revision = Model.find(weights, revision), None
+    found = source if isinstance(source, Mapping | Description) else Model.find(source, revision)
+    is_library = isinstance(found, Model) and _is_library(found.path)
+    is_config = isinstance(found, Mapping) or (
+        isinstance(found, Model) and not is_library and found.path.suffix not in IR_SUFFIXES
+    )
+    if weights is None and is_config and isinstance(found, Model):
+        checkpoint = found
+    if has_tensors and placement:
+        raise TypeError("with tensors for weights, the placement is the one 'expert_placement'")
+
+    if device is None and isinstance(weights, Mapping) and weights:
+        name, tensor = next(iter(weights.items()))
+        index = Array.view(tensor, f"weight '{name}'").device
+        device = "cpu" if index is None else index
+    device_target, index = _parse_device(device)
+
+    if isinstance(found, Model) and is_library:
+        if options:
+            raise TypeError(f"{source}: is compiled already, so it takes no '{min(options)}'")
+        library = cache.adopt(found.path)
+    else:
+        target = target or device_target or find_best_target()
+        flags = {**options, "layer": layer} if is_config else options
+        library, imported = build(found, target, flags, for_any_layer=True)
+        layer = imported if is_config else layer
+    manifest = read_manifest(str(library))
+    if target not in (None, manifest.target):
+        raise ValueError(f"{source}: is for {manifest.target}, but the target is {target}")
+    if device_target not in (None, manifest.target):
+        where = f"cuda:{device}" if isinstance(device, int) else device
+        raise ValueError(f"the layer is for {manifest.target}, but the device is {where}")
+
+    if checkpoint:
+        if manifest.target != CPU and index is None:
+            index = cuda.find_device() or 0
+        rank = 0
+        if manifest.num_ranks > 1:
+            from moe_mlir.torch.ranks import find_rank
+
+            rank = find_rank(manifest, group)
+        weights = read_weights(
+            manifest, checkpoint, layer=layer, device=index, rank=rank, placement=placement
+        )
+    tensors = weights if isinstance(weights, Mapping) else {}
+    return Layer(library, tensors, group=group, num_threads=num_threads)
+
+
+def _is_library(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def _parse_device(device: object) -> tuple[str | None, int | None]:
+    """Returns the target and the GPU's index, as far as they are given."""
+    if device is None:
+        return None, None
+    if str(device) == "cpu":
+        return CPU, None
+    if match := re.fullmatch(r"cuda|(?:cuda:)?(\d+)", str(device)):
+        return GPU, int(match[1]) if match[1] else None
+    raise ValueError(f"the device is '{device}', but must be 'cpu', 'cuda' or 'cuda:N'")

@@ -1,0 +1,139 @@
+"""What an emitted library says of itself, and the checks of tensors against that."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+CPU = "cpu"
+GPU = "sm_90a"
+TOKENS = -1
+
+
+class DType(NamedTuple):
+    # What numpy, ml_dtypes and PyTorch call it.
+    name: str
+    size: int
+    dlpack_code: int
+
+
+# By the manifest's names.
+DTYPES = {
+    "bf16": DType("bfloat16", 2, 4),
+    "f16": DType("float16", 2, 2),
+    "f32": DType("float32", 4, 2),
+    "f64": DType("float64", 8, 2),
+    "f8e4m3": DType("float8_e4m3fn", 1, 10),
+    "e8m0": DType("float8_e8m0fnu", 1, 14),
+    "u8": DType("uint8", 1, 1),
+    "i32": DType("int32", 4, 0),
+    "i64": DType("int64", 8, 0),
+}
+_FLOATS = {"bf16", "f16", "f32", "f64"}
+_INTEGERS = {"i32", "i64"}
+
+
+class TensorSpec(NamedTuple):
+    """An input, weight or output. A size of -1 is the token count."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    is_placement: bool = False
+
+    def shape_for(self, *token_shape: int) -> tuple[int, ...]:
+        """The shape, where these leading dimensions count the tokens."""
+        return (*token_shape, *self.shape[1:]) if self.shape[:1] == (TOKENS,) else self.shape
+
+    def check_weight(self, dtype: str, shape: Sequence[int]) -> None:
+        if dtype != self.dtype or tuple(shape) != self.shape:
+            raise ValueError(
+                f"weight '{self.name}' is {dtype} {list(shape)}, "
+                f"but the layer takes {self.dtype} {list(self.shape)}"
+            )
+
+
+@dataclass(frozen=True)
+class Manifest:
+    text: str
+    target: str
+    inputs: tuple[TensorSpec, ...]
+    weights: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    tp: int
+    ep: int
+    # Whether the ranks hold different tokens.
+    splits_tokens: bool
+
+    @staticmethod
+    def parse(text: str) -> "Manifest":
+        fields = json.loads(text)
+        mesh = fields.get("mesh", {})
+        inputs, weights, outputs = (
+            tuple(map(_parse_spec, fields[key])) for key in ("inputs", "weights", "outputs")
+        )
+        return Manifest(
+            text=text,
+            target=fields["target"],
+            inputs=inputs,
+            weights=weights,
+            outputs=outputs,
+            tp=mesh.get("tp", 1),
+            ep=mesh.get("ep", 1),
+            splits_tokens=mesh.get("dispatch", "replicated") != "replicated",
+        )
+
+    @property
+    def num_ranks(self) -> int:
+        return self.tp * self.ep
+
+    def describe_call(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in specs)
+            for specs in (self.inputs, self.outputs)
+        )
+        return f"({inputs}) -> ({outputs})"
+
+    def check_input_dtype(self, spec: TensorSpec, dtype: str) -> None:
+        """Refuses a type that is not converted: the routing inputs are, and the first is not."""
+        kind = _FLOATS if spec.dtype in _FLOATS else _INTEGERS
+        if dtype != spec.dtype and (spec is self.inputs[0] or dtype not in kind):
+            raise TypeError(f"input '{spec.name}' is {dtype}, but the layer takes {spec.dtype}")
+
+    def find_token_shape(self, shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
+        """Checks the inputs' shapes, and returns the first one's leading dimensions."""
+        first: tuple[int, ...] | None = None
+        for spec, shape in zip(self.inputs, shapes, strict=True):
+            row = spec.shape[1:]
+            split = len(shape) - len(row)
+            if split < 0 or tuple(shape[split:]) != row:
+                raise ValueError(
+                    f"input '{spec.name}' has the shape {list(shape)}, "
+                    f"but the layer takes rows of {list(row)}"
+                )
+            leading = tuple(shape[:split])
+            if first is None:
+                first = leading
+            elif math.prod(leading) != math.prod(first):
+                raise ValueError(
+                    f"input '{spec.name}' has {math.prod(leading)} tokens, "
+                    f"but '{self.inputs[0].name}' has {math.prod(first)}"
+                )
+        return first or ()
+
+
+def _parse_spec(entry: Mapping[str, Any]) -> TensorSpec:
+    is_placement = entry.get("role") == "expert_placement"
+    return TensorSpec(entry["name"], entry["dtype"], tuple(entry["shape"]), is_placement)
+
+
+def bind(kind: str, names: Sequence[str], leading: Sequence[T], named: Mapping[str, T]) -> list[T]:
+    """Puts tensors that were given by position, and then by name, in the order of `names`."""
+    rest = names[len(leading) :]
+    if len(leading) > len(names) or sorted(rest) != sorted(named):
+        given = [*names[: len(leading)], *["?"] * (len(leading) - len(names)), *named]
+        raise TypeError(f"the layer takes the {kind} {list(names)}, but was given {given}")
+    return [*leading, *[named[name] for name in rest]]

@@ -1,0 +1,193 @@
+"""The custom op that calls an emitted library.
+
+One op serves all layers. It names its library by a path in the cache, so a traced graph is right
+for as long as that file is there, also in another process.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from moe_mlir.manifest import CPU, DTYPES, Manifest
+from moe_mlir.runtime import ALIGNMENT, Arguments, Library, get_library, read_manifest
+from moe_mlir.torch.ranks import get_ranks
+
+TORCH_DTYPES = {
+    name: getattr(torch, t.name) for name, t in DTYPES.items() if hasattr(torch, t.name)
+}
+_DTYPE_NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
+
+# torch.library.custom_op would add checks that take longer than a small layer.
+_ops = torch.library.Library("moe_mlir", "DEF")
+_ops.define(
+    "forward(str library, Tensor[] inputs, Tensor[] weights, Tensor? prepared=None, "
+    'str group="", SymInt[]? rank_tokens=None, int num_threads=0) -> Tensor[]',
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+_ops.define("refuse_gradient(Tensor gradient, SymInt[] size, ScalarType dtype) -> Tensor")
+
+forward = torch.ops.moe_mlir.forward.default
+
+
+def name_dtype(dtype: torch.dtype) -> str:
+    return _DTYPE_NAMES.get(dtype) or str(dtype)
+
+
+def is_usable(tensor: Tensor) -> bool:
+    """Whether a library can read it as it lies."""
+    return bool(tensor.is_contiguous() and tensor.data_ptr() % ALIGNMENT == 0)
+
+
+def make_usable(tensor: Tensor) -> Tensor:
+    return tensor if is_usable(tensor) else tensor.clone(memory_format=torch.contiguous_format)
+
+
+def open_library(path: str, device: torch.device, num_threads: int = 0) -> tuple[Library, int]:
+    """Returns the library's context on a device, and the stream that is current there."""
+    if device.type == "cpu":
+        return get_library(path, None, num_threads or torch.get_num_threads()), 0
+    # As in Inductor's code: torch.cuda.current_stream takes several microseconds.
+    return get_library(path, device.index, 0), torch._C._cuda_getCurrentRawStream(device.index)
+
+
+def prepare(library: Library, weights: Sequence[Tensor], stream: int) -> Tensor:
+    """Returns the padded copies of usable weights."""
+    prepared = weights[0].new_empty(library.prepared_size(), dtype=torch.uint8)
+    library.prepare_weights([weight.data_ptr() for weight in weights], prepared.data_ptr(), stream)
+    return prepared
+
+
+def _allocate_outputs(
+    manifest: Manifest, inputs: Sequence[Tensor], weights: Sequence[Tensor]
+) -> tuple[list[Tensor], int]:
+    """Checks all that a library cannot see in a pointer. Also returns the token count."""
+    if len(inputs) != len(manifest.inputs) or len(weights) != len(manifest.weights):
+        raise TypeError(
+            f"the layer takes {len(manifest.inputs)} inputs and {len(manifest.weights)} weights, "
+            f"but was given {len(inputs)} and {len(weights)}"
+        )
+    device = inputs[0].device
+    if device.type not in ("meta", "cpu" if manifest.target == CPU else "cuda"):
+        name = manifest.inputs[0].name
+        raise ValueError(f"input '{name}' is on {device}, but the layer is for {manifest.target}")
+    for spec, tensor in zip(manifest.inputs + manifest.weights, (*inputs, *weights), strict=True):
+        if tensor.device != device:
+            name = manifest.inputs[0].name
+            raise ValueError(f"'{spec.name}' is on {tensor.device}, but '{name}' is on {device}")
+    for spec, tensor in zip(manifest.inputs, inputs, strict=True):
+        manifest.check_input_dtype(spec, name_dtype(tensor.dtype))
+    for spec, tensor in zip(manifest.weights, weights, strict=True):
+        spec.check_weight(name_dtype(tensor.dtype), tensor.shape)
+    token_shape = manifest.find_token_shape([tuple(tensor.shape) for tensor in inputs])
+    outputs = [
+        torch.empty(spec.shape_for(*token_shape), dtype=TORCH_DTYPES[spec.dtype], device=device)
+        for spec in manifest.outputs
+    ]
+    return outputs, math.prod(token_shape)
+
+
+def _convert(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    if tensor.dtype == dtype:
+        return make_usable(tensor)
+    if dtype == torch.int32:
+        # An id that is out of range must not wrap into a valid one.
+        tensor = tensor.clamp(-1, torch.iinfo(dtype).max)
+    return make_usable(tensor.to(dtype))
+
+
+def _run(
+    path: str,
+    inputs: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    prepared: Tensor | None = None,
+    group: str = "",
+    rank_tokens: Sequence[int] | None = None,
+    num_threads: int = 0,
+) -> list[Tensor]:
+    manifest = read_manifest(path)
+    outputs, num_tokens = _allocate_outputs(manifest, inputs, weights)
+    device = inputs[0].device
+    library, stream = open_library(path, device, num_threads)
+    specs = manifest.inputs
+    inputs = [_convert(t, TORCH_DTYPES[spec.dtype]) for spec, t in zip(specs, inputs, strict=True)]
+    weights = list(map(make_usable, weights))
+
+    if size := library.prepared_size():
+        if prepared is None:
+            prepared = prepare(library, weights, stream)
+        elif prepared.device != device or prepared.nbytes != size or not is_usable(prepared):
+            raise ValueError(f"the prepared weights must be {size} dense bytes on {device}")
+    peers = None
+    if manifest.num_ranks > 1:
+        peers = get_ranks(manifest, group, device.index).get_peers(num_tokens, rank_tokens)
+    workspace_size = library.workspace_size(num_tokens, peers)
+    # The allocator hands this out again only to later work on the same stream.
+    workspace = torch.empty(workspace_size, dtype=torch.uint8, device=device)
+    arguments = Arguments(
+        num_tokens=num_tokens,
+        inputs=[tensor.data_ptr() for tensor in inputs],
+        weights=[tensor.data_ptr() for tensor in weights],
+        outputs=[tensor.data_ptr() for tensor in outputs],
+        prepared=0 if prepared is None else prepared.data_ptr(),
+        workspace=workspace.data_ptr(),
+        workspace_size=workspace_size,
+        peers=peers,
+    )
+    library.forward(arguments, stream)
+    return outputs
+
+
+def _trace(
+    path: str, inputs: Sequence[Tensor], weights: Sequence[Tensor], *options: object
+) -> list[Tensor]:
+    return _allocate_outputs(read_manifest(path), inputs, weights)[0]
+
+
+# A model's parameters require gradients even in inference, and torch.compile then traces a
+# backward pass that nobody runs. So the refusal is an op, which fails only when it is run.
+def _refuse_gradient(gradient: Tensor, size: Sequence[int], dtype: torch.dtype) -> NoReturn:
+    raise NotImplementedError(
+        "moe_mlir computes no gradients: its layers have a forward pass only. Train with another "
+        "experts implementation, or detach the layer's output."
+    )
+
+
+def _trace_refusal(gradient: Tensor, size: Sequence[int], dtype: torch.dtype) -> Tensor:
+    return gradient.new_empty(size, dtype=dtype)
+
+
+class _WithoutGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, call: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
+        context.types = [(t.shape, t.dtype) if t.requires_grad else None for t in tensors]
+        return tuple(call())
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        refuse = torch.ops.moe_mlir.refuse_gradient
+        return None, *(type and refuse(gradients[0], *type) for type in context.types)
+
+
+def _differentiate(
+    keys: Any, path: str, inputs: Sequence[Tensor], weights: Sequence[Tensor], *options: object
+) -> Any:
+    """What torch.library.register_autograd would register, in a fraction of its time."""
+
+    def call() -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            below = keys & torch._C._after_autograd_keyset
+            return forward.redispatch(below, path, inputs, weights, *options)
+
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*inputs, *weights)):
+        return list(_WithoutGradient.apply(call, *inputs, *weights))
+    return call()
+
+
+_ops.impl("forward", _run, "CompositeExplicitAutograd")
+_ops.impl("forward", _differentiate, "Autograd", with_keyset=True)
+_ops.impl("refuse_gradient", _refuse_gradient, "CompositeExplicitAutograd")
+torch.library.register_fake("moe_mlir::forward", _trace, lib=_ops)
+torch.library.register_fake("moe_mlir::refuse_gradient", _trace_refusal, lib=_ops)

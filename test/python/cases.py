@@ -1,0 +1,57 @@
+"""Reads the conformance cases and the manual's examples, and compares results."""
+
+import json
+import re
+
+import ml_dtypes  # noqa: F401  (teaches numpy, and so safetensors, bfloat16)
+import numpy as np
+from safetensors.numpy import load_file
+
+from harness.build import ROOT
+from harness.compare import TOLERANCE, find_wrong_rows
+
+CONFORMANCE = ROOT / "test/conformance"
+FAMILIES = sorted(path.parent.name for path in CONFORMANCE.glob("*/case.json"))
+TARGETS = {"cpu": "cpu", "cuda": "sm_90a"}
+
+
+class Case:
+    def __init__(self, family):
+        self.folder = CONFORMANCE / family
+        self.config = json.loads((self.folder / "config.json").read_text())
+        case = json.loads((self.folder / "case.json").read_text())
+        self.layer, self.tolerance = case["layer"], case["tolerance"]
+        self.inputs = load_file(self.folder / "input.safetensors")
+        self.x = self.inputs["hidden_states"]
+        self.expected = load_file(self.folder / "expected.safetensors")["output"]
+
+    def check(self, output, rows=slice(None)):
+        assert_close(output, self.expected[rows], self.tolerance)
+
+
+def to_torch(array, device):
+    import torch
+
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.astype(np.float32)).to(device, torch.bfloat16)
+    return torch.from_numpy(array.copy()).to(device)
+
+
+def to_rows(tensor):
+    if hasattr(tensor, "detach"):
+        tensor = tensor.detach().float().cpu()
+    return np.asarray(tensor).astype(np.float32).reshape(-1, tensor.shape[-1])
+
+
+def assert_close(actual, expected, tolerance=TOLERANCE["bf16"]):
+    __tracebackhide__ = True
+    assert tuple(actual.shape) == tuple(expected.shape)
+    problem = find_wrong_rows(to_rows(actual), to_rows(expected), tolerance)
+    assert not problem, problem
+
+
+def find_examples(page):
+    """Returns a page's examples for one process, and those that torchrun starts."""
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    for_ranks = [block for block in blocks if block.startswith("# torchrun")]
+    return [block for block in blocks if block not in for_ranks], for_ranks

@@ -1,0 +1,226 @@
+"""moe_mlir.load, the cache and the Hub, without PyTorch."""
+
+import gc
+import os
+import shutil
+import subprocess
+import sys
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import moe_mlir
+from cases import FAMILIES, ROOT, TARGETS, Case
+from moe_mlir import Array, progress
+
+QWEN3 = Case("qwen3_moe")
+
+
+@pytest.fixture(scope="module")
+def layer():
+    return moe_mlir.load(QWEN3.folder, layer=QWEN3.layer, target="cpu")
+
+
+class Foreign:
+    """A tensor of an unknown framework, which has nothing but DLPack."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+# One for each kind of input and weight. test/e2e has all the families, with the same loader.
+KINDS = ["deepseek_v3", "deepseek_v4", "gpt_oss_mxfp4", "qwen3_moe", "qwen3_moe_fp8"]
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family in KINDS])
+def test_conformance(family, device):
+    case = Case(family)
+    layer = moe_mlir.load(case.folder, layer=case.layer, target=TARGETS[device])
+    inputs = {name: Foreign(Array.view(x).to(layer.device)) for name, x in case.inputs.items()}
+    case.check(layer(**inputs).numpy())
+
+
+def test_default_target(device):
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+    script = "import sys, moe_mlir; print(moe_mlir.load(sys.argv[1]).manifest.target)"
+    command = [sys.executable, "-c", script, QWEN3.folder]
+    printed = subprocess.check_output(command, text=True, env=os.environ | hidden)
+    assert printed.strip() == TARGETS[device]
+
+
+def test_numpy_shapes_and_strides(layer):
+    x = QWEN3.x
+    output = layer(x)
+    assert (type(output), output.dtype) == (np.ndarray, x.dtype)
+    QWEN3.check(output)
+    misaligned = np.empty(x.size + 1, x.dtype)[1:].reshape(x.shape)
+    misaligned[:] = x
+    for take in (
+        lambda a: a[:0],
+        lambda a: a[3],
+        lambda a: a[::-2],
+        lambda a: a[:6].reshape(2, 3, -1),
+        np.asfortranarray,
+    ):
+        assert np.array_equal(layer(take(x)), take(output))
+        assert np.array_equal(layer(take(misaligned)), take(output))
+
+
+def test_jax(device):
+    jax = pytest.importorskip("jax")
+    if device == "cuda" and jax.default_backend() != "gpu":
+        pytest.skip("needs a JAX with CUDA")
+    x = jax.device_put(QWEN3.x, jax.devices(device)[0])
+    output = moe_mlir.load(QWEN3.folder, layer=QWEN3.layer, device=device)(x)
+    assert isinstance(output, jax.Array)
+    assert output.devices() == x.devices()
+    QWEN3.check(output)
+
+
+def test_weights_are_shared_and_kept_alive(layer):
+    weights = {name: weight.numpy().copy() for name, weight in layer.weights.items()}
+    shared = moe_mlir.Layer(layer.path, weights)
+    down = weakref.ref(weights["down"])
+    exported = np.from_dlpack(Array.view(weights["down"].view(np.float16)))
+    assert exported.ctypes.data == down().ctypes.data
+    del weights
+    gc.collect()
+    QWEN3.check(shared(QWEN3.x))
+    down()[:] = 0
+    assert not shared(QWEN3.x).any()
+    del shared
+    gc.collect()
+    assert down() is not None
+    del exported
+    gc.collect()
+    assert down() is None
+
+
+def test_wide_ids_do_not_wrap():
+    layer = moe_mlir.load(QWEN3.folder, target="cpu", routing="ids")
+    ids = np.full((2, QWEN3.config["num_experts_per_tok"]), -1)
+    ids[:, 0] = [3, 2**32 + 3]
+    output = layer(QWEN3.x[:2], topk_weights=np.ones(ids.shape), topk_ids=ids)
+    assert output.any(axis=1).tolist() == [True, False]
+
+
+def test_a_library_that_is_replaced(layer, tmp_path):
+    path = shutil.copy(layer.path, tmp_path / "layer.so")
+    QWEN3.check(moe_mlir.load(path, weights=QWEN3.folder, layer=QWEN3.layer)(QWEN3.x))
+    shutil.copy(moe_mlir.compile(QWEN3.folder, target="cpu", routing="ids"), path)
+    assert len(moe_mlir.load(path, weights=QWEN3.folder).manifest.inputs) == 3
+
+
+def test_bad_calls(layer):
+    x = QWEN3.x
+    with pytest.raises(TypeError, match="'hidden_states' is f32, but the layer takes bf16"):
+        layer(x.astype(np.float32))
+    with pytest.raises(ValueError, match=r"shape \[2, 63\], but the layer takes rows of \[64\]"):
+        layer(x[:2, 1:])
+    with pytest.raises(TypeError, match="is a list, which has no __dlpack__"):
+        layer([1.0])
+    with pytest.raises(TypeError, match=r"inputs \['hidden_states'\], but was given \['x'\]"):
+        layer(x=x)
+    weights = {name: weight.numpy() for name, weight in layer.weights.items()}
+    with pytest.raises(ValueError, match=r"'gate' is bf16 \[15, 64\], but .* bf16 \[16, 64\]"):
+        moe_mlir.Layer(layer.path, weights | {"gate": weights["gate"][1:]})
+    with pytest.raises(ValueError, match="'gate' must be dense"):
+        moe_mlir.Layer(layer.path, weights | {"gate": weights["gate"][::-1]})
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "error", "message"),
+    [
+        ("./no/such/model", {}, FileNotFoundError, "no/such/model: no such file"),
+        (QWEN3.folder, {"layer": 99}, moe_mlir.CompileError, "99"),
+        (QWEN3.folder, {"chunk_sise": 4}, moe_mlir.CompileError, "--chunk-sise"),
+        (QWEN3.folder, {"device": "cuda"}, ValueError, "for cpu, but the device is cuda"),
+        (QWEN3.folder, {"device": "mps"}, ValueError, "the device is 'mps'"),
+        (QWEN3.folder, {"weights": Case("mixtral").folder}, moe_mlir.CheckpointError, "mixtral"),
+        (QWEN3.config, {}, TypeError, r"takes the weights \['gate', 'gate_up', 'down'\]"),
+    ],
+)
+def test_bad_loads(source, options, error, message):
+    with pytest.raises(error, match=message):
+        moe_mlir.load(source, target="cpu", **options)
+
+
+def test_cache(empty_cache, tmp_path, monkeypatch):
+    source = Path(shutil.copy(ROOT / "examples/tiny_layer.mlir", tmp_path))
+    commands = []
+    run = subprocess.run
+    monkeypatch.setattr(subprocess, "run", lambda c, **k: commands.append(c) or run(c, **k))
+
+    def compile(**options):
+        return moe_mlir.compile(source, target="cpu", **options)
+
+    # Each thread opens the lock for itself, as a process would.
+    with ThreadPoolExecutor(4) as pool:
+        (library,) = {*pool.map(lambda _: compile(), range(4))}
+    assert len(commands) == 1
+    assert library.is_relative_to(empty_cache)
+    assert library.with_suffix(".h").exists()
+
+    whole = library.read_bytes()
+    library.write_bytes(whole[:100])
+    assert compile().read_bytes() == whole
+
+    others = {compile(chunk_size=8)}
+    source.write_text(source.read_text().replace("softmax", "sigmoid"))
+    others.add(compile())
+    monkeypatch.setattr(moe_mlir.compiler, "_identify_compiler", lambda: b"a later version")
+    others.add(compile())
+    assert len(others - {library}) == 3
+
+
+def test_layers_of_one_structure_share_a_library():
+    first, second = (moe_mlir.load(Case("mixtral").folder, layer=i, target="cpu") for i in (0, 1))
+    assert first.path == second.path
+    assert not np.array_equal(first.weights["down"].numpy(), second.weights["down"].numpy())
+
+
+def test_hub_gives_only_the_shards_needed(tmp_path, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    case = Case("qwen2_moe")
+    snapshot = tmp_path / "snapshots/abc123"
+    snapshot.mkdir(parents=True)
+    fetched = []
+
+    def download(hub_id, file, revision):
+        assert (hub_id, revision) == ("some/model", "abc123" if fetched else "v2")
+        fetched.append(file)
+        return shutil.copy(case.folder / file, snapshot)
+
+    monkeypatch.setattr(hub, "hf_hub_download", download)
+    case.check(moe_mlir.load("some/model", layer=case.layer, target="cpu", revision="v2")(case.x))
+    index = (case.folder / "model.safetensors.index.json").read_text()
+    needed = {
+        line.split('"')[3] for line in index.splitlines() if f".layers.{case.layer}.mlp." in line
+    }
+    assert len(needed) < len(list(case.folder.glob("model-*")))
+    assert sorted(fetched) == sorted(["config.json", "model.safetensors.index.json", *needed])
+
+    def lose_connection(*arguments, **options):
+        raise ConnectionError("lost")
+
+    (snapshot / needed.pop()).unlink()
+    monkeypatch.setattr(hub, "hf_hub_download", lose_connection)
+    model = moe_mlir.hub.Model(snapshot, "some/model")
+    monkeypatch.setattr(moe_mlir.hub.Model, "find", lambda *arguments: model)
+    with pytest.raises(ConnectionError, match="lost"):
+        moe_mlir.load("some/model", layer=case.layer, target="cpu")
+
+
+def test_progress(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 100)
+    with progress.show("short work"):
+        pass
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    with progress.show("long work"):
+        while not (printed := capsys.readouterr().err):
+            time.sleep(0.01)
+    assert printed.startswith("moe-mlir: long work")

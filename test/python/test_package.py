@@ -1,0 +1,89 @@
+"""What the wheel installs, and the manual's examples."""
+
+import importlib.metadata
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import moe_mlir
+import moe_mlir_tools
+from cases import ROOT, TARGETS, Case, find_examples
+from harness import gpu
+
+
+def run(tool, *arguments):
+    """With no PATH, and so with no linker."""
+    command = [Path(sys.executable).parent / tool, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": ""})
+
+
+def test_is_installed_and_typed():
+    assert not Path(moe_mlir.__file__).is_relative_to(ROOT / "python")
+    assert "moe_mlir/py.typed" in map(str, importlib.metadata.files("moe-mlir"))
+
+
+def test_needs_only_the_c_libraries():
+    for file in moe_mlir_tools.COMPILER, moe_mlir_tools.RUNNER, moe_mlir_tools.LOADER:
+        lines = subprocess.check_output(["ldd", file], text=True).splitlines()
+        needed = {line.split()[0].partition(".")[0] for line in lines if "=>" in line}
+        assert "libc" in needed
+        assert needed <= {"libc", "libm", "libgcc_s", "libstdc++"}
+
+
+def test_tools_run_a_conformance_case(device, tmp_path):
+    folder = Case("qwen3_moe").folder
+    imported, optimized, library = (tmp_path / name for name in ["a.mlir", "b.mlir", "layer.so"])
+    files = ["--input", folder / "input.safetensors", "--expect", folder / "expected.safetensors"]
+    for command in [
+        ["moe-import", folder, "--layer=1", "-o", imported],
+        [
+            "moe-opt",
+            imported,
+            "--canonicalize",
+            "--moe-chunk-activations=chunk-size=16",
+            "-o",
+            optimized,
+        ],
+        ["moe-compile", optimized, f"--target={TARGETS[device]}", "-o", library],
+        ["moe-run", library, "--weights", folder, *files],
+    ]:
+        result = run(*command)
+        assert result.returncode == 0, result.stderr
+
+
+def test_a_tool_refuses_with_1():
+    result = run("moe-import", "missing")
+    assert result.returncode == 1
+    assert result.stderr.startswith("moe-import: error: missing")
+
+
+@pytest.mark.parametrize(
+    ("page", "needs"),
+    [
+        ("README.md", "transformers"),
+        ("docs/python.md", "numpy"),
+        ("docs/pytorch.md", "torch"),
+        ("docs/transformers.md", "transformers"),
+    ],
+)
+def test_examples(page, needs, monkeypatch, device):
+    if device == "cpu" and gpu.has_hopper():
+        pytest.skip("the examples take the GPU where there is one")
+    pytest.importorskip(needs)
+    monkeypatch.chdir(ROOT)
+    examples, _ = find_examples(page)
+    assert examples
+    exec(compile("\n".join(examples), page, "exec"), {})
+
+
+def test_the_decoder_benchmark(monkeypatch, capsys):
+    pytest.importorskip("transformers")
+    model = str(Case("qwen3_moe").folder)
+    options = ["--model", model, "--device", "cpu", "--batches", "2", "--lengths", "9"]
+    monkeypatch.setattr(sys, "argv", ["decoder.py", *options])
+    assert runpy.run_path(ROOT / "benchmarks/decoder.py")["main"]() == 0
+    assert "prefill 9" in capsys.readouterr().out
