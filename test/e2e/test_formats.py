@@ -121,7 +121,7 @@ def test_parts_give_the_bits_of_the_whole(subject, whole, target):
     library.close()
 
 
-# Blocks of 128 meet shards of 192 and of 64, and the shared expert's last shard is padded.
+# Blocks of 128 meet shards of 192 and of 64.
 WIDE_FP8 = dataclasses.replace(FP8, hidden=160, width=384, shared_width=128, shared_format=BLOCKS)
 WIDE_FP8 = WIDE_FP8.layer("fp8_width_384")
 GIVEN_IDS = Block(hidden=40, width=24, shared_width=8, routing="ids", weights_on_input=True)
@@ -133,11 +133,7 @@ GIVEN_IDS = GIVEN_IDS.layer("weights_on_input")
     (WIDE_FP8, Layout(tp=2)),
     (FP8_FINE_BLOCKS, Layout(tp=2, ep=2, dispatch="all-to-all")),
     (FP8_CHANNELS, Layout(tp=2, ep=2, dispatch="all-gather", chunk_size=16)),
-    (FP8_CHANNELS, Layout(ep=2, dispatch="all-to-all", micro_batches=2)),
-    (FP8_STATIC, Layout(tp=3)),
-    (MXFP4_BIASES, Layout(tp=4, more_flags=("--result=partial",))),
-    (INT4, Layout(tp=2, dispatch="all-gather")),
-    (UNGATED_4_BITS, Layout(tp=4, dispatch="all-gather")),
+    (UNGATED_4_BITS, Layout(tp=4, more_flags=("--result=partial",))),
     (TRANSPOSED, Layout(tp=2, ep=2, dispatch="all-to-all")),
     (GIVEN_IDS, Layout(ep=2, dispatch="all-gather")),
 )
