@@ -584,6 +584,21 @@ func.func private @layer(f32 {moe.checkpoint = "gate"})
 
 // -----
 
+// expected-error @+1 {{"moe.alternatives" must be a list of lists of tensor names, but is ["gate"]}}
+func.func private @layer(tensor<2xf32> {moe.alternatives = ["gate"]})
+
+// -----
+
+// expected-error @+1 {{"moe.transposed" must be a unit attribute, on matrices}}
+func.func private @layer(tensor<2xf32> {moe.transposed})
+
+// -----
+
+// expected-error @+1 {{"moe.largest" must be a positive count, on a tensor<1xf32>}}
+func.func private @layer(tensor<2xf32> {moe.largest = 2})
+
+// -----
+
 // expected-error @+1 {{"moe.checkpoint" must be a list of tensor names, but is []}}
 func.func private @layer(f32 {moe.checkpoint = []})
 

@@ -10,8 +10,8 @@
 
 namespace mlir::moe {
 
-/// The attributes of an argument that tell a loader how to fill it. The
-/// dialect's description gives their meaning.
+/// The attributes of an argument that tell a loader how to fill it.
+/// docs/running.md gives their meaning.
 struct WeightSource {
   static constexpr StringLiteral kAlternativesAttr = "moe.alternatives";
   static constexpr StringLiteral kTransposedAttr = "moe.transposed";
