@@ -13,7 +13,8 @@
 using namespace mlir;
 using namespace mlir::moe;
 
-Value Arguments::add(Type type, const Twine &location, NamedAttrList attrs) {
+Value Arguments::add(Type type, const Twine &location,
+                     const NamedAttrList &attrs) {
   unsigned index = function.getNumArguments();
   (void)function.insertArgument(index, type,
                                 attrs.getDictionary(b.getContext()),
@@ -26,7 +27,7 @@ Value Arguments::addInput(StringRef name, ArrayRef<int64_t> row, Type element) {
   llvm::append_range(shape, row);
   NamedAttrList attrs;
   attrs.set(MoeDialect::kNameAttr, b.getStringAttr(name));
-  return add(RankedTensorType::get(shape, element), name, std::move(attrs));
+  return add(RankedTensorType::get(shape, element), name, attrs);
 }
 
 Value Arguments::addWeight(const Twine &name, ArrayRef<int64_t> shape,
@@ -40,8 +41,7 @@ Value Arguments::addWeight(const Twine &name, ArrayRef<int64_t> shape,
   if (lists.size() > 1)
     attrs.set(WeightSource::kAlternativesAttr,
               b.getArrayAttr(ArrayRef(lists).drop_front()));
-  return add(RankedTensorType::get(shape, element), "w_" + name,
-             std::move(attrs));
+  return add(RankedTensorType::get(shape, element), "w_" + name, attrs);
 }
 
 /// Puts a dimension for the experts, if there are any, before `sizes`.

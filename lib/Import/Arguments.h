@@ -32,7 +32,7 @@ public:
   ProductOperands addProjection(const Projection &projection, Type dtype);
 
 private:
-  Value add(Type type, const Twine &location, NamedAttrList attrs);
+  Value add(Type type, const Twine &location, const NamedAttrList &attrs);
   void addQuantized(const Projection &projection, const Scheme &scheme,
                     Type dtype, ProductOperands &operands);
 
