@@ -81,11 +81,13 @@ class Array:
     strides: tuple[int, ...] | None = None
 
     @staticmethod
-    def empty(dtype: str, shape: Sequence[int], device: int | None) -> "Array":
+    def empty(
+        dtype: str, shape: Sequence[int], device: int | None, for_weights: bool = False
+    ) -> "Array":
         size = max(math.prod(shape) * DTYPES[dtype].size, 1)
         if device is not None:
-            allocation = cuda.Allocation(device, size)
-            return Array(allocation.address, dtype, tuple(shape), device, allocation)
+            address, owner = cuda.allocate(device, size, for_weights)
+            return Array(address, dtype, tuple(shape), device, owner)
         memory = np.empty(size + _HOST_ALIGNMENT, np.uint8)
         start = memory.ctypes.data
         return Array(start + -start % _HOST_ALIGNMENT, dtype, tuple(shape), None, memory)
@@ -104,7 +106,11 @@ class Array:
             return Array(tensor.ctypes.data, dtype, tensor.shape, None, tensor, strides)
         if not hasattr(tensor, "__dlpack__"):
             raise TypeError(f"{name} is a {type(tensor).__name__}, which has no __dlpack__")
-        return _import_dlpack(tensor.detach() if is_torch_tensor(tensor) else tensor, name)
+        if not is_torch_tensor(tensor):
+            return _import_dlpack(tensor, name)
+        # PyTorch exports only from its current device.
+        with sys.modules["torch"].cuda.device_of(tensor):
+            return _import_dlpack(tensor.detach(), name)
 
     @property
     def nbytes(self) -> int:
@@ -115,14 +121,14 @@ class Array:
         """Whether a library can read it as it lies."""
         return self.nbytes == 0 or (self.strides is None and self.address % ALIGNMENT == 0)
 
-    def to(self, device: int | None) -> "Array":
+    def to(self, device: int | None, for_weights: bool = False) -> "Array":
         """Returns this array if it is on `device`, or else a copy. One side is the host."""
         gpu = self.device if device is None else device
         if device == self.device or gpu is None:
             return self
         if self.strides is not None:
             raise ValueError("only a dense, row-major array can change its device")
-        result = Array.empty(self.dtype, self.shape, device)
+        result = Array.empty(self.dtype, self.shape, device, for_weights)
         cuda.copy(gpu, result.address, self.address, self.nbytes)
         return result
 

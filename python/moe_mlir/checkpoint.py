@@ -85,7 +85,7 @@ def read_weights(
                 task.detail = f": {spec.name}, {index + 1} of {len(manifest.weights)}"
                 weight = Array.empty(spec.dtype, spec.shape, None)
                 loader.moeLoaderRead(handle, index, weight.address)
-                weights[spec.name] = weight.to(device)
+                weights[spec.name] = weight.to(device, for_weights=True)
         return weights
     finally:
         loader.moeLoaderClose(handle)

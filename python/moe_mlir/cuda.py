@@ -7,6 +7,7 @@ import sys
 import weakref
 from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any
 
 from moe_mlir.runtime import LibraryError, Status
 
@@ -74,7 +75,27 @@ def use(device: int) -> Iterator[None]:
         _call("cuCtxPopCurrent_v2", byref(c_void_p()))
 
 
-class Allocation:
+def find_torch() -> Any:
+    """Returns PyTorch, if the host has imported one that can use the GPU."""
+    torch = sys.modules.get("torch")
+    return torch if torch and torch.cuda.is_available() else None
+
+
+def allocate(device: int, size: int, for_weights: bool) -> tuple[int, object]:
+    """Returns an address, and the object that keeps it valid.
+
+    Weights come from PyTorch's allocator if there is one: it may have cached all free memory, and
+    can take them back while a graph is being captured.
+    """
+    if for_weights and (torch := find_torch()):
+        with torch.cuda.stream(torch.cuda.default_stream(device)):
+            tensor = torch.empty(size, dtype=torch.uint8, device=f"cuda:{device}")
+        return tensor.data_ptr(), tensor
+    allocation = _Allocation(device, size)
+    return allocation.address, allocation
+
+
+class _Allocation:
     """Device memory that lasts as long as this object."""
 
     def __init__(self, device: int, size: int) -> None:

@@ -64,13 +64,12 @@ class Layer:
         self._library = get_library(self.path, self.device, num_threads)
         self._addresses = [array.address for array in arrays]
         size = self._library.prepared_size()
-        self.prepared = Array.empty("u8", [size], self.device) if size else None
+        self.prepared = Array.empty("u8", [size], self.device, for_weights=True) if size else None
         self.prepare()
 
         # torch.compile could not trace the making of the module.
-        torch = sys.modules.get("torch")
-        torch_can_run = torch and (self.device is None or torch.cuda.is_available())
-        self._module = self.module() if torch_can_run else None
+        torch = sys.modules.get("torch") if self.device is None else cuda.find_torch()
+        self._module = self.module() if torch else None
 
     def prepare(self) -> None:
         """Refreshes the padded copies that a few layers keep. Call it after changing a weight."""

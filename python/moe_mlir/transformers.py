@@ -51,9 +51,9 @@ def experts_forward(
     )
     # Under autocast, the activations may have another type than the weights.
     if hidden_states.dtype == down.dtype:
-        return op.forward(library, [hidden_states, top_k_index, top_k_weights], weights)[0]
+        return op.call(library, [hidden_states, top_k_index, top_k_weights], weights)[0]
     inputs = [hidden_states.to(down.dtype), top_k_index, top_k_weights]
-    return op.forward(library, inputs, weights)[0].to(hidden_states.dtype)
+    return op.call(library, inputs, weights)[0].to(hidden_states.dtype)
 
 
 def _get_weights(experts: Any) -> list[Tensor]:

@@ -12,6 +12,11 @@ os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
+def pytest_collection_modifyitems(items):
+    # The longest cases start first.
+    items.sort(key=lambda item: item.path.name != "test_ranks.py")
+
+
 def require_gpu():
     if not gpu.has_hopper():
         pytest.skip("needs a GPU of compute capability 9.0")

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from cases import ROOT
+import moe_mlir
+from cases import ROOT, Case
 
 pytest.importorskip("torch")
 
@@ -57,6 +58,11 @@ def run_ranks(count, device, folder):
 
 def test_two_ranks(device, tmp_path):
     run_ranks(2, device, tmp_path)
+
+
+def test_without_a_group(device):
+    with pytest.raises(ValueError, match=r"needs 2 ranks: call .*init_process_group"):
+        moe_mlir.load(Case("deepseek_v3").folder, device=device, tp=2)
 
 
 def test_four_ranks(cuda, tmp_path):

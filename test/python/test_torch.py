@@ -12,6 +12,7 @@ from moe_mlir.runtime import read_manifest
 
 torch = pytest.importorskip("torch")
 from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 from moe_mlir.torch import op  # noqa: E402
 
@@ -102,6 +103,16 @@ def test_several_outputs_and_opcheck(device):
     torch.library.opcheck(op.forward, (layer.path, [x, logits], list(weights.values())))
 
 
+def test_tracers_see_the_op(device):
+    module = load(device).module()
+    first, second = repeat(8, device)[0].split(4)
+    for traced in (
+        make_fx(lambda x: module(x))(first),
+        torch.export.export(module, (first,)).module(),
+    ):
+        assert torch.equal(traced(second), module(second))
+
+
 def test_opcheck_of_a_chunked_layer(device):
     module = load(device, chunk_size=512).module()
     arguments = (module.library, [repeat(600, device)[0]], module.get_weights())
@@ -147,8 +158,6 @@ def test_bad_calls(device):
         layer.module().half()(x)
     with pytest.raises(ValueError, match="'gate' is on meta"):
         layer.module().to("meta")(x)
-    with pytest.raises(ValueError, match=r"needs 2 ranks: call .*init_process_group"):
-        moe_mlir.load(CASE.folder, target="cpu", tp=2)
 
 
 def test_wrong_device(cuda):

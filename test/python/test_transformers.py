@@ -32,14 +32,18 @@ def reset():
     torch.compiler.reset()
 
 
-def load(model, implementation, dtype, device):
-    return transformers.AutoModelForCausalLM.from_pretrained(
-        model, experts_implementation=implementation, dtype=dtype
-    ).to(device)
+def load(name, implementation, dtype, device):
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        name, experts_implementation=implementation, dtype=dtype
+    )
+    # transformers keeps DeepSeek-V4's norms in f32, which its own bf16 attention then refuses.
+    return model.to(device, dtype if model.config.model_type == "deepseek_v4" else None)
 
 
 def find_experts(model):
-    return [module for module in model.modules() if hasattr(module, "is_transposed")]
+    found = [module for module in model.modules() if hasattr(module, "is_transposed")]
+    assert found
+    return found
 
 
 def draw_tokens(model, device):

@@ -39,7 +39,9 @@ class MoE(torch.nn.Module):
 
     def get_weights(self) -> list[Tensor]:
         """In the order that the op takes them."""
-        return [getattr(self, name) for name in self.weight_names]
+        # A module's __getattr__ is slow. A weight may also have been made a parameter.
+        buffers = self._buffers
+        return [buffers[n] if n in buffers else getattr(self, n) for n in self.weight_names]
 
     def prepare(self) -> None:
         """Refreshes the padded copies that a few layers keep. Call it after changing a weight."""
@@ -60,11 +62,11 @@ class MoE(torch.nn.Module):
     ) -> Any:
         """Returns the output, or a tuple of several. Any leading dimensions count tokens."""
         tensors = bind("inputs", self.input_names, inputs, named) if named else list(inputs)
-        outputs = op.forward(
+        outputs = op.call(
             self.library,
             tensors,
             self.get_weights(),
-            self.prepared,
+            self._buffers["prepared"],
             self.group,
             rank_tokens,
             self.num_threads,

@@ -19,6 +19,7 @@ TORCH_DTYPES = {
     name: getattr(torch, t.name) for name, t in DTYPES.items() if hasattr(torch, t.name)
 }
 _DTYPE_NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 # torch.library.custom_op would add checks that take longer than a small layer.
 _ops = torch.library.Library("moe_mlir", "DEF")
@@ -138,6 +139,30 @@ def _run(
     )
     library.forward(arguments, stream)
     return outputs
+
+
+def _is_observed(tensors: Sequence[Tensor]) -> bool:
+    """Whether autograd, a tracer, a mode, a subclass or the profiler needs to see the op."""
+    if (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or torch.autograd._profiler_enabled()
+    ):
+        return True
+    records_gradients = torch.is_grad_enabled()
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN_TYPES or (records_gradients and tensor.requires_grad):
+            return True
+    return not tensors or tensors[0].is_meta
+
+
+def call(path: str, inputs: list[Tensor], weights: list[Tensor], *options: Any) -> list[Tensor]:
+    """`forward`, which leaves out the dispatcher if it can: that takes as long as all the rest."""
+    if torch.compiler.is_compiling() or _is_observed(inputs + weights):
+        return list(forward(path, inputs, weights, *options))
+    return _run(path, inputs, weights, *options)
 
 
 def _trace(
