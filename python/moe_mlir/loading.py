@@ -47,7 +47,6 @@ def load(
             tensors, and otherwise one for each core.
         options: moe-compile's flags, such as `tp=2` or `chunk_size=4096`.
     """
-    has_tensors = isinstance(weights, Mapping)
     checkpoint = None
     if weights is not None and not isinstance(weights, Mapping):
         checkpoint, revision = Model.find(weights, revision), None
@@ -58,7 +57,7 @@ def load(
     )
     if weights is None and is_config and isinstance(found, Model):
         checkpoint = found
-    if has_tensors and placement:
+    if isinstance(weights, Mapping) and len(placement):
         raise TypeError("with tensors for weights, the placement is the one 'expert_placement'")
 
     if device is None and isinstance(weights, Mapping) and weights:

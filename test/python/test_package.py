@@ -1,11 +1,13 @@
 """What the wheel installs, and the manual's examples."""
 
 import importlib.metadata
+import json
 import os
 import runpy
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 import pytest
 
@@ -24,6 +26,13 @@ def run(tool, *arguments):
 def test_is_installed_and_typed():
     assert not Path(moe_mlir.__file__).is_relative_to(ROOT / "python")
     assert "moe_mlir/py.typed" in map(str, importlib.metadata.files("moe-mlir"))
+
+
+def test_the_wheel_is_small():
+    origin = json.loads(importlib.metadata.distribution("moe-mlir").read_text("direct_url.json"))
+    if not origin["url"].endswith(".whl"):
+        pytest.skip("it was not installed from a wheel")
+    assert Path(unquote(urlparse(origin["url"]).path)).stat().st_size < 40e6
 
 
 def test_needs_only_the_c_libraries():

@@ -1,6 +1,6 @@
-// Stands in for libcuda.so.1 in what moe-run calls. The host cannot dereference
-// its pointers, work on the stream waits until the host synchronizes, and each
-// launch of a graph takes 25 microseconds by its clock.
+// Stands in for libcuda.so.1 in what moe-run and the Python package call. The
+// host cannot dereference its pointers, work on the stream waits until the host
+// synchronizes, and each launch of a graph takes 25 microseconds by its clock.
 
 #include <assert.h>
 #include <stdint.h>
@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { kOutOfMemory = 2, kMaxCopies = 1024 };
+enum { kOutOfMemory = 2, kMajorCapability = 75, kMaxCopies = 1024 };
 static const uintptr_t kDeviceBit = (uintptr_t)1 << 62;
 
 typedef struct {
@@ -63,6 +63,11 @@ int cuDeviceGetCount(int *count) {
   *count = 3;
   return 0;
 }
+// Only device 2 has the compute capability 9.0.
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  *value = attribute == kMajorCapability ? 7 + device : 0;
+  return 0;
+}
 int cuDeviceGetPCIBusId(char *id, int size, int device) {
   snprintf(id, size, "0000:%02x:00.0", device);
   return 0;
@@ -112,10 +117,15 @@ int cuMemcpyDtoH_v2(void *target, uintptr_t source, size_t size) {
   memcpy(target, toHost(source), size);
   return 0;
 }
+int cuMemcpy(uintptr_t target, uintptr_t source, size_t size) {
+  return target & kDeviceBit ? cuMemcpyHtoD_v2(target, (void *)source, size)
+                             : cuMemcpyDtoH_v2((void *)target, source, size);
+}
 int cuMemcpyDtoDAsync_v2(uintptr_t target, uintptr_t source, size_t size,
                          void *stream) {
   Queue *queue = capture ? capture : &pending;
-  assert(stream && queue->count < kMaxCopies);
+  assert(stream || getenv("DRIVER_HAS_DEFAULT_STREAM"));
+  assert(queue->count < kMaxCopies);
   queue->copies[queue->count].target = target;
   queue->copies[queue->count].source = source;
   queue->copies[queue->count++].size = size;
@@ -124,6 +134,7 @@ int cuMemcpyDtoDAsync_v2(uintptr_t target, uintptr_t source, size_t size,
 
 int cuStreamCreate(void **stream, unsigned flags) { return acquire(stream, 1); }
 int cuStreamDestroy_v2(void *stream) { return release(stream); }
+int cuStreamSynchronize(void *stream) { return cuCtxSynchronize(); }
 int cuStreamBeginCapture_v2(void *stream, int mode) {
   return acquire((void **)&capture, sizeof(Queue));
 }
