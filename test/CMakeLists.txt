@@ -1,2 +1,4 @@
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
+
+add_subdirectory(fuzz)

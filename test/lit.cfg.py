@@ -7,7 +7,7 @@ import lit.formats
 config.name = "moe-mlir"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".test"]
-config.excludes = ["Inputs", "conformance", "e2e", "python"]
+config.excludes = ["Inputs", "conformance", "e2e", "fuzz", "python"]
 config.test_source_root = os.path.dirname(__file__)
 config.test_exec_root = os.path.join(config.moe_binary_dir, "test")
 config.environment["PATH"] = os.pathsep.join(

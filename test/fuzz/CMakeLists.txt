@@ -1,0 +1,26 @@
+# utils/fuzz builds and runs these. Each has its own copy of its reader's files,
+# with the sanitizers, and takes all other code from the usual libraries.
+
+# moe_add_fuzzer(name library sources...)
+function(moe_add_fuzzer name library)
+  set(target fuzz-${name})
+  moe_add_tool(${target} ${ARGN} LINK ${library})
+  set_target_properties(${target} PROPERTIES
+    EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
+  set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr)
+  # The precompiled header has no sanitizers, and nor has the LLVM that shares
+  # its allocators.
+  target_compile_options(${target} PRIVATE ${sanitizers}
+    -O1 -gline-tables-only -fno-sanitize-recover=all "SHELL:-Xclang -fno-validate-pch")
+  target_link_options(${target} PRIVATE ${sanitizers})
+endfunction()
+
+set(lib ${PROJECT_SOURCE_DIR}/lib)
+get_target_property(importer MoeImport SOURCES)
+list(TRANSFORM importer PREPEND ${lib}/Import/)
+
+moe_add_fuzzer(config MoeImport Config.cpp ${lib}/Support/Files.cpp ${importer})
+moe_add_fuzzer(safetensors MoeSupport Safetensors.cpp ${lib}/Support/Files.cpp
+  ${lib}/Runtime/Checkpoint/Safetensors.cpp ${lib}/Runtime/Checkpoint/Tensor.cpp)
+moe_add_fuzzer(schedule MoeGPUTransforms Schedule.cpp ${lib}/Support/Files.cpp
+  ${lib}/Dialect/MoeGPU/Transforms/ScheduleFile.cpp)
