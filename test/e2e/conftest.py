@@ -15,6 +15,7 @@ from support.subject import Subject
 
 def pytest_addoption(parser):
     parser.addoption("--target", choices=[CPU, GPU], help="run only the cases of this target")
+    parser.addoption("--seeds", metavar="FIRST[-LAST]", help="which layers to generate")
 
 
 def pytest_generate_tests(metafunc):
@@ -29,6 +30,12 @@ def pytest_collection_modifyitems(config, items):
 
     if target := config.getoption("target"):
         items[:] = [item for item in items if target_of(item) == target]
+
+
+def pytest_terminal_summary(terminalreporter):
+    passed = terminalreporter.stats.get("passed", [])
+    if cases := sum(dict(report.user_properties).get("cases", 0) for report in passed):
+        terminalreporter.write_line(f"{cases} generated cases agree with the reference")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What only the GPU has: streams, multiprocessors, the driver's compiler and the sanitizer."""
+"""What only the GPU has: streams, graphs, multiprocessors and the driver's compiler."""
 
 import re
 
@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 from harness.build import GPU, ROOT, Recipe
-from harness.compare import find_wrong_rows
-from support import conformance, layers
+from support import layers
 from support.instance import Call
 from support.layers import Layer, on
-from support.subject import assert_same_bits, report
-from support.tools import moe_run, require, run, sanitizer
+from support.subject import assert_same_bits
+from support.tools import require, run
 
 pytestmark = pytest.mark.targets(GPU)
 
@@ -19,17 +18,6 @@ pytestmark = pytest.mark.targets(GPU)
 def hold_stream(memory):
     """Keeps the device busy for some milliseconds, so that what follows runs back to back."""
     memory.torch.cuda._sleep(20_000_000)
-
-
-@on(layers.FAMILIES["deepseek_v3"], layers.FAMILIES["qwen2_moe"])
-@pytest.mark.parametrize("tool", ["memcheck", "synccheck"])
-@pytest.mark.parametrize("num_tokens", [3, 200, 1100])
-def test_sanitizer_finds_nothing(layer, library_path, tool, num_tokens, tmp_path):
-    case = conformance.Case(layer.recipe.name)
-    inputs = case.draw_inputs(layer, num_tokens)
-    output = moe_run(library_path, case, inputs, tmp_path, sanitizer(tool), timeout=50)
-    expected = layer.expected(case.weights() | inputs)["output"]
-    report({"output": find_wrong_rows(output, expected, case.tolerance)})
 
 
 @on(layers.WIDE_SHARED)

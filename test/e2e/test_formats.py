@@ -7,8 +7,8 @@ import pytest
 
 from harness.build import CPU, GPU
 from harness.compare import TOLERANCE, find_different_bits, find_wrong_rows
-from moe_mlir.runtime import Library
-from support.blocks import Block
+from moe_mlir.runtime import Library, read_manifest
+from support.blocks import Block, Router
 from support.formats import Format
 from support.instance import Instance
 from support.layers import on, take
@@ -27,17 +27,29 @@ FP8_FINE_BLOCKS = Block(
     shared_format=Format("e4m3", 32, 32),
     bias=True,
 ).layer("fp8_fine_blocks_f16")
-FP8_CHANNELS = Block(format=Format("e4m3", 1, None), routing="table").layer("fp8_channels")
+FP8_CHANNELS = Block(
+    format=Format("e4m3", 1, None), routing="table", router=Router("sqrt_softplus")
+).layer("fp8_channels")
 FP8_STATIC = Block(width=160, format=STATIC, shared_format=STATIC).layer("fp8_static")
 MXFP4_BIASES = Block(
-    width=160, format=MXFP4, shared_format=MXFP4, bias=True, gating="interleaved", routing="softmax"
+    width=160,
+    format=MXFP4,
+    shared_format=MXFP4,
+    bias=True,
+    gating="interleaved",
+    router=Router(by_logits=True),
 ).layer("mxfp4_biases")
 INT4 = Block(format=Format("int4", 1, 32), shared_format=Format("int4", 1, 128)).layer("int4")
 UNGATED_4_BITS = Block(
     dtype="f16", format=Format("int4", 1, None), shared_format=MXFP4, gating="", latent=224
 ).layer("ungated_4_bits_f16")
 TRANSPOSED = Block(
-    hidden=424, width=168, bias=True, transposed=True, routing="sigmoid", weights_on_input=True
+    hidden=424,
+    width=168,
+    bias=True,
+    transposed=True,
+    router=Router("sigmoid", by_logits=True),
+    weights_on_input=True,
 ).layer("transposed_biases")
 
 E4M3 = [FP8_BLOCKS, FP8_FINE_BLOCKS, FP8_CHANNELS, FP8_STATIC]
@@ -130,22 +142,39 @@ GIVEN_IDS = GIVEN_IDS.layer("weights_on_input")
 
 @pytest.mark.targets(CPU)
 @on_layouts(
-    (WIDE_FP8, Layout(tp=2)),
     (FP8_FINE_BLOCKS, Layout(tp=2, ep=2, dispatch="all-to-all")),
-    (FP8_CHANNELS, Layout(tp=2, ep=2, dispatch="all-gather", chunk_size=16)),
     (UNGATED_4_BITS, Layout(tp=4, more_flags=("--result=partial",))),
     (TRANSPOSED, Layout(tp=2, ep=2, dispatch="all-to-all")),
     (GIVEN_IDS, Layout(ep=2, dispatch="all-gather")),
 )
 def test_formats_over_ranks(layer, layout, library_path, target, tmp_path):
+    check_over_ranks(Job(library_path, layout, target, tmp_path), layer)
+
+
+@on_layouts(
+    (WIDE_FP8, Layout(tp=2)),
+    (FP8_CHANNELS, Layout(tp=2, ep=2, dispatch="all-gather", chunk_size=16)),
+)
+def test_scales_over_ranks(layer, layout, library_path, target, tmp_path):
+    check_over_ranks(Job(library_path, layout, target, tmp_path), layer)
+
+
+BIASED = Block(40, 24, 8, bias=True, routing="ids").layer("biased")
+
+
+@on_layouts((BIASED, Layout(tp=2)), (BIASED, Layout(tp=4)))
+def test_a_bias_counts_once_over_ranks(layer, layout, library_path, target, tmp_path):
+    """The biases are as large as the products."""
+    check_over_ranks(Job(library_path, layout, target, tmp_path), layer)
+
+
+def check_over_ranks(job, layer):
     random = np.random.default_rng(0)
     weights = layer.draw_weights(random)
-    library = Library(library_path)
-    library.close()
-    inputs = layer.draw_inputs(random, library.inputs, weights, 50)
+    inputs = layer.draw_inputs(random, read_manifest(job.library).inputs, weights, 50)
     if "input_ids" in inputs:
         spread_magnitudes(inputs)
-    flags = layout.split_unevenly(50) + layout.shuffle_experts(5)
-    output = Job(library_path, layout, target, tmp_path).run(weights, inputs, *flags)["output"]
+    flags = job.layout.split_unevenly(50) + job.layout.shuffle_experts(5)
+    output = job.run(weights, inputs, *flags)["output"]
     expected = layer.expected(weights | inputs)["output"]
     report({"output": find_wrong_rows(output, expected, layer.tolerance)})

@@ -1,12 +1,19 @@
 """Inputs on which other MoE implementations have gone wrong."""
 
+import mmap
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from harness.build import CPU
 from harness.compare import find_wrong_rows
-from moe_mlir.runtime import LibraryError, Status
+from moe_mlir.runtime import Arguments, LibraryError, Status
 from support import handwritten, layers
+from support.blocks import Block
 from support.layers import on, take
+from support.memory import DTYPES
+from support.sharding import Layout
 from support.subject import assert_same_bits, report
 
 # Small and large batches take different schedules.
@@ -155,6 +162,28 @@ def test_the_scale_applies_once_and_only_to_routed_experts(subject):
     report({"output": find_wrong_rows(output, 3.5 * shared, subject.layer.tolerance)})
 
 
+def _scaled(shared_width, *flags):
+    block = Block(16, 8, shared_width, 2, 1, "f16", bias=True, routing="ids", scale=2.5)
+    return Layout(more_flags=flags).apply(block.layer(f"scaled_shared_{shared_width}"))
+
+
+@pytest.mark.parametrize(
+    ("layer", "expected"),
+    [
+        (_scaled(16), 3.5),
+        (_scaled(16, "--scale-convention=divided"), 1.4),
+        (_scaled(0, "--scale-convention=divided"), 2.5),
+    ],
+    ids=["plain", "divided", "divided_alone"],
+)
+def test_f16_keeps_the_scale(subject, expected):
+    """Every expert gives 1, from its bias."""
+    arrays = subject.arrays.items()
+    subject.change_weights(**{n: np.full(a.shape, n.endswith("down_bias")) for n, a in arrays})
+    inputs = subject.draw_inputs(5) | {"topk_weights": np.ones((5, 1))}
+    assert (subject.run(inputs)["output"] == np.float16(expected)).all()
+
+
 @on(layers.LOGITS)
 def test_the_callers_logits_are_the_only_routing(subject):
     assert "gate" not in subject.weights
@@ -165,19 +194,85 @@ def test_the_callers_logits_are_the_only_routing(subject):
     assert_same_bits({name: buffer.read() for name, buffer in call.inputs.items()}, inputs)
 
 
-@on(layers.FAMILIES["deepseek_v3"])
+@on(layers.FAMILIES["deepseek_v3"], layers.CHUNKED)
 def test_unusable_buffers_are_refused_before_any_work(subject):
-    inputs = subject.draw_inputs(33)
+    inputs = subject.draw_inputs(300)
     call = subject.bind(inputs)
     for overrides in [
         {"outputs": [call.inputs["hidden_states"].address]},
         {"inputs": [call.inputs["hidden_states"].address + 2]},
         {"inputs": [0]},
+        {"outputs": [0]},
+        {"workspace": 0},
+        {"workspace": call.workspace.address + 8},
+        {"weights": [0] * len(subject.weights)},
         {"workspace_size": call.workspace.size - 1},
         {"num_tokens": -1},
+        {"num_tokens": 2**30},
+        {"num_tokens": 2**63 - 1},
     ]:
         with pytest.raises(LibraryError) as refusal:
             call.launch(**overrides)
         assert refusal.value.status == Status.INVALID_ARGUMENT
         assert np.isnan(call.results()["output"]).all()
     assert_same_bits({"hidden_states": call.inputs["hidden_states"].read()}, inputs)
+
+
+# On the GPU, only the short chunk copies its rows into scratch.
+SHORT_CHUNK = layers.with_schedules(
+    Layout(chunk_size=128).apply(Block(512, 16, 0, top_k=4, routing="ids").layer("short_chunk")),
+    {"gate_up": [{"max_tokens": 127, "rows": 32, "copy_rows": True}, {"rows": 16}]},
+)
+
+
+@on(SHORT_CHUNK)
+def test_the_workspace_covers_the_short_last_chunk(subject):
+    subject.check_token_counts([128, 130, 255])
+
+
+def untouched(dtype, *shape):
+    """Zeros that take no memory until they are written."""
+    size = int(np.prod(shape)) * DTYPES[dtype].itemsize
+    no_reserve = 0x4000
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve)
+    return np.frombuffer(pages, DTYPES[dtype]).reshape(shape)
+
+
+def available_bytes():
+    return int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) * 1024
+
+
+def _ungated(name, *sizes):
+    return Block(*sizes, gating="", routing="ids").layer(name)
+
+
+@pytest.mark.targets(CPU)
+@pytest.mark.parametrize(
+    ("layer", "num_tokens"),
+    [
+        (_ungated("huge_weights", 7168, 64, 0, 4700, 1), 3),
+        (_ungated("huge_rows", 7168, 1, 0, 2, 8), 38000),
+    ],
+    ids=["weights", "rows"],
+)
+def test_offsets_do_not_wrap_at_32_bits_on_the_cpu(layer, library, num_tokens):
+    """All tokens go to the last expert, and only the last token is not zero."""
+    if (size := library.workspace_size(num_tokens)) > available_bytes() / 2:
+        pytest.skip(f"needs {2 * size / 1e9:.0f} GB of free memory")
+    inputs, weights, outputs = (
+        {s.name: untouched(s.dtype, *s.shape_for(num_tokens)) for s in specs}
+        for specs in (library.inputs, library.weights, library.outputs)
+    )
+    random = np.random.default_rng(0)
+    for array in inputs["hidden_states"], *weights.values():
+        array[-1] = random.uniform(0, 0.1, array.shape[1:])
+    inputs["topk_ids"][:] = len(weights["down"]) - 1
+    inputs["topk_weights"][:] = 1
+    workspace = untouched("byte", size)
+    addresses = ([a.ctypes.data for a in part.values()] for part in (inputs, weights, outputs))
+    library.forward(Arguments(num_tokens, *addresses, 0, workspace.ctypes.data, size), stream=0)
+
+    last = take(inputs | weights, [-1])
+    last["topk_ids"][:] = 0
+    expected = _ungated("last", 7168, last["down"].shape[2], 0, 1).expected(last)["output"]
+    report({"output": find_wrong_rows(outputs["output"][-1:], expected, layer.tolerance)})

@@ -154,6 +154,17 @@ def draw_routed(case, num_tokens):
 @pytest.mark.targets(CPU)
 @EVERY_MODE
 def test_hazardous_routings(job, layer, layout, case):
+    check_hazardous_routings(job, layer, layout, case)
+
+
+@pytest.mark.targets(GPU)
+@on_layouts((DEEPSEEK_IDS, Layout(ep=2, dispatch="all-to-all", chunk_size=16)))
+def test_hazardous_routings_and_no_tokens_over_nccl(job, layer, layout, case):
+    check_hazardous_routings(job, layer, layout, case)
+    report({"output": find_errors(job, layer, case, draw_routed(case, 0))})
+
+
+def check_hazardous_routings(job, layer, layout, case):
     inputs = draw_routed(case, 40)
     # The shared expert alone, which must count once and not once a rank.
     inputs["topk_weights"][0] = 0

@@ -141,7 +141,7 @@ Error Call::prepareWeights() {
     return error;
   if (prepared.size == 0)
     return Error::success();
-  if (Error error = device->fill(prepared.data, kNanByte, prepared.size))
+  if (Error error = fillWithNan(prepared))
     return error;
   MoePrepareArgs args = {};
   args.struct_size = sizeof(args);
@@ -186,11 +186,16 @@ Error Call::checkGuards(const GuardedBuffer &buffer) {
   return Error::success();
 }
 
+Error Call::fillWithNan(const GuardedBuffer &buffer) {
+  return fillsWithNan ? device->fill(buffer.data, kNanByte, buffer.size)
+                      : Error::success();
+}
+
 Error Call::fillResultsWithNan() {
   for (const GuardedBuffer &output : outputs)
-    if (Error error = device->fill(output.data, kNanByte, output.size))
+    if (Error error = fillWithNan(output))
       return error;
-  return device->fill(workspace.data, kNanByte, workspace.size);
+  return fillWithNan(workspace);
 }
 
 Expected<Call::Outputs> Call::downloadOutputs() {

@@ -36,6 +36,9 @@ public:
   llvm::Expected<double> benchmark(const Outputs &expected);
   bool isUncaptured() const { return device->isUncaptured(); }
 
+  /// Without the NaN, a sanitizer sees which bytes the library has not written.
+  bool fillsWithNan = true;
+
 private:
   struct GuardedBuffer {
     std::string name;
@@ -53,6 +56,7 @@ private:
 
   llvm::Error allocate(GuardedBuffer &buffer, std::string name, size_t size);
   llvm::Error checkGuards(const GuardedBuffer &buffer);
+  llvm::Error fillWithNan(const GuardedBuffer &buffer);
   llvm::Error fillResultsWithNan();
   llvm::Expected<Outputs> downloadOutputs();
   Work getForward();

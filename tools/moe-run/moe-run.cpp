@@ -46,6 +46,9 @@ struct Flags {
                "case.json beside the expected file, or 0.015)")};
   cl::opt<bool> benchmark{"benchmark", cl::cat(category),
                           cl::desc("Prints the median time of a call")};
+  cl::opt<bool> uninitialized{
+      "uninitialized", cl::cat(category),
+      cl::desc("Does not fill the outputs and the workspace with NaN first")};
   cl::opt<int32_t> threads{
       "threads", cl::cat(category), cl::value_desc("N"),
       cl::desc("CPU: how many threads compute (default: one a core)")};
@@ -221,6 +224,7 @@ static void run(const Flags &flags, const Ranks &ranks) {
   Job job;
   ranks.exitOnAnyError(job.open(flags, ranks));
   Call call(job.library, ranks, job.operands);
+  call.fillsWithNan = !flags.uninitialized;
   ranks.exitOnAnyError(call.load(getOptions(flags, job, ranks)));
   ranks.exitOnError(runCall(flags, job, ranks, call));
 }

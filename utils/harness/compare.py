@@ -17,14 +17,19 @@ def describe_runs(mask: NDArray[Any], limit: int = 8) -> str:
     return f"{np.count_nonzero(mask)} of {len(mask)} ({', '.join(shown)})"
 
 
-def find_wrong_rows(actual: NDArray[Any], expected: NDArray[Any], tolerance: float) -> str | None:
-    """Describes the rows that miss |actual - expected| <= tolerance * |expected|, if any."""
+def find_wrong_rows(
+    actual: NDArray[Any], expected: NDArray[Any], tolerance: float, least_norm: float = 0
+) -> str | None:
+    """Describes the rows that miss |actual - expected| <= tolerance * |expected|, if any.
+
+    A row whose norm is below `least_norm` counts as having that norm.
+    """
     if actual.shape != expected.shape:
         return f"the shape is {actual.shape}, not {expected.shape}"
     actual = actual.astype(np.float64)
     difference = np.abs(actual - expected)
     errors = np.linalg.norm(difference, axis=1)
-    norms = np.linalg.norm(expected, axis=1)
+    norms = np.maximum(np.linalg.norm(expected, axis=1), least_norm)
     wrong = ~(errors <= tolerance * norms)
     if not wrong.any():
         return None

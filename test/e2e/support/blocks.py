@@ -7,6 +7,7 @@ import numpy as np
 from harness.build import Recipe
 from harness.compare import TOLERANCE
 from support import reference
+from support.activations import ACTIVATIONS, split
 from support.formats import Format, Product, Tensor
 from support.layers import Layer
 
@@ -15,28 +16,52 @@ from support.layers import Layer
 E4M3_TOLERANCE = 0.06
 VOCABULARY = 50
 
-SWIGLU = """^bb0(%g: f32, %u: f32):
-    %one = arith.constant 1.0 : f32
-    %negated = arith.negf %g : f32
-    %exp = math.exp %negated : f32
-    %divisor = arith.addf %one, %exp : f32
-    %silu = arith.divf %g, %divisor : f32
-    %value = arith.mulf %silu, %u : f32
-    moe.yield %value"""
-SQUARED_RELU = """^bb0(%u: f32):
-    %zero = arith.constant 0.0 : f32
-    %relu = arith.maximumf %u, %zero : f32
-    %value = arith.mulf %relu, %relu : f32
-    moe.yield %value"""
 SUM = """^bb0(%a: f32, %b: f32):
     %value = arith.addf %a, %b : f32
     moe.yield %value"""
+SIGMOID_GATE = """^bb0(%x: f32, %logit: f32):
+    %one = arith.constant 1.0 : f32
+    %negated = arith.negf %logit : f32
+    %exp = math.exp %negated : f32
+    %divisor = arith.addf %one, %exp : f32
+    %value = arith.divf %x, %divisor : f32
+    moe.yield %value"""
 
-ACTIVATIONS = {
-    "stacked": reference.swiglu,
-    "interleaved": lambda both: reference.swiglu(np.hstack([both[:, 0::2], both[:, 1::2]])),
-    "": lambda up: np.maximum(up, 0) ** 2,
-}
+
+@dataclass(frozen=True)
+class Router:
+    """The options of a `moe.route`."""
+
+    score: str = "softmax"
+    # Renormalises, unless it is None.
+    epsilon: float | None = 0.0
+    clamp: bool = False
+    bias: bool = False
+    # How many are kept, how many there are, and how many keys score one.
+    groups: tuple[int, int, int] | None = None
+    # Goes with none of the options above but the score.
+    by_logits: bool = False
+
+    def options(self, experts):
+        if self.by_logits:
+            return "by_logits"
+        words = [f"bias(%gate_bias : tensor<{experts}xf32>)"] * self.bias
+        if self.groups:
+            words.append("groups <keep {} of {} by top {}>".format(*self.groups))
+        if self.epsilon is not None:
+            words.append(f"renormalize({self.epsilon:e}{' clamp' * self.clamp})")
+        return " ".join(words)
+
+    def route(self, logits, top_k, tensors):
+        score = getattr(reference, self.score)
+        if self.by_logits:
+            return reference.route_by_logits(logits, top_k, score)
+        total = {"least_sum" if self.clamp else "epsilon": self.epsilon}
+        if "table" in tensors:
+            ids = reference.lookup(tensors["table"], tensors["input_ids"])
+            return reference.weigh(score(logits), ids, **total)
+        bias = tensors.get("gate_bias", 0)
+        return reference.route(logits, top_k, score=score, bias=bias, groups=self.groups, **total)
 
 
 @dataclass(frozen=True)
@@ -45,6 +70,7 @@ class Block:
 
     hidden: int = 416
     width: int = 192
+    # 0 for no shared expert.
     shared_width: int = 160
     experts: int = 5
     top_k: int = 2
@@ -53,18 +79,29 @@ class Block:
     shared_format: Format | None = None
     bias: bool = False
     transposed: bool = False
-    # A key of ACTIVATIONS.
+    # "stacked", "interleaved" or "".
     gating: str = "stacked"
+    # A key of ACTIVATIONS. Without gating it is squared ReLU.
+    activation: str = "swiglu"
     # The width of projections before the dispatch and after the combine.
     latent: int = 0
-    # "gate" for softmax, "table" for ids by token id, "ids" for the caller's, or the score
-    # function of a choice by logits.
+    # "gate", "table" for ids by token id, or the caller's "logits" or "ids".
     routing: str = "gate"
+    router: Router = Router()
     weights_on_input: bool = False
+    scale: float = 1.0
+    shared_gate: bool = False
+
+    @property
+    def has_e4m3(self):
+        return any(p.format and p.format.encoding == "e4m3" for p in self._products().values())
+
+    @property
+    def _activation(self):
+        return ACTIVATIONS[self.activation if self.gating else "squared_relu"]
 
     def layer(self, name):
-        is_e4m3 = any(p.format and p.format.encoding == "e4m3" for p in self._products().values())
-        tolerance = E4M3_TOLERANCE if is_e4m3 else TOLERANCE[self.dtype]
+        tolerance = E4M3_TOLERANCE if self.has_e4m3 else TOLERANCE[self.dtype]
         recipe = Recipe(name, self._mlir())
         return Layer(recipe, self._route, self._compute, tolerance, draw_weights=self._draw)
 
@@ -80,8 +117,11 @@ class Block:
 
         outer = self.latent or self.hidden
         products = pair("", outer, self.width, experts=self.experts, format=self.format)
-        products += pair("shared_", self.hidden, self.shared_width, format=self.shared_format)
-        if self.routing != "ids":
+        if self.shared_width:
+            products += pair("shared_", self.hidden, self.shared_width, format=self.shared_format)
+        if self.shared_gate:
+            products.append(Product("shared_gate", 1, self.hidden, self.dtype))
+        if self.routing in ("gate", "table"):
             products.append(
                 Product("router", self.experts, self.hidden, self.dtype, bias=self.bias)
             )
@@ -95,6 +135,10 @@ class Block:
         if self.routing == "ids":
             arguments["topk_ids"] = Tensor("i32", (-1, self.top_k))
             arguments["topk_weights"] = Tensor("f32", (-1, self.top_k))
+        if self.routing == "logits":
+            arguments["router_logits"] = Tensor("f32", (-1, self.experts))
+        if self.router.bias:
+            arguments["gate_bias"] = Tensor("f32", (self.experts,))
         if self.routing == "table":
             arguments["input_ids"] = Tensor("i32", (-1,))
             arguments["table"] = Tensor("i32", (VOCABULARY, self.top_k))
@@ -106,14 +150,15 @@ class Block:
         if self.routing == "ids":
             return []
         ids, weights = (Tensor(dtype, (-1, self.top_k)) for dtype in ["i32", "f32"])
-        ops = [f"%logits = {product('router', '%hidden_states', 'f32')}"]
-        route = f"{self.routing} %logits top {self.top_k} by_logits"
-        if self.routing == "gate":
-            route = f"softmax %logits top {self.top_k} renormalize(0.0)"
+        ops = []
+        if self.routing != "logits":
+            ops.append(f"%router_logits = {product('router', '%hidden_states', 'f32')}")
+        route = f"{self.router.score} %router_logits top {self.top_k}"
         if self.routing == "table":
             types = f"{self._arguments()['table']}, tensor<?xi32> -> {ids}"
             ops.append(f"%given = moe.lookup %table[%input_ids] : {types}")
-            route = f"sqrt_softplus %logits top {self.top_k} given(%given : {ids}) renormalize(0.0)"
+            route += f" given(%given : {ids})"
+        route += f" {self.router.options(self.experts)}"
         types = f"tensor<?x{self.experts}xf32> -> {ids}, {weights}"
         return [*ops, f"%topk_ids, %topk_weights = moe.route {route} : {types}"]
 
@@ -127,7 +172,7 @@ class Block:
         def expert(prefix, rows):
             up, down = products[f"{prefix}gate_up"], products[f"{prefix}down"]
             types = f"tensor<?x{up.width}xf32> -> tensor<?x{down.depth}x{self.dtype}>"
-            body = SWIGLU if self.gating else SQUARED_RELU
+            body = self._activation.body
             return [
                 f"%{prefix}up = {product(up.name, rows, 'f32')}",
                 f"%{prefix}act = moe.activation {self.gating} %{prefix}up : {types} {{\n{body}\n}}",
@@ -142,20 +187,29 @@ class Block:
         if self.latent:
             ops.append(f"%latent = {product('to_latent', '%hidden_states')}")
         dispatch = f"{'%latent' if self.latent else '%hidden_states'}, %topk_ids"
-        combine = f"%out, %topk_weights by %plan : {rows}, {slots}, {plan}"
+        by_plan = f"by %plan scale {self.scale:e}"
+        combine = f"%out, %topk_weights {by_plan} : {rows}, {slots}, {plan}"
         if self.weights_on_input:
             dispatch += f" weights(%topk_weights : {slots})"
-            combine = f"%out by %plan : {rows}, {plan}"
+            combine = f"%out {by_plan} : {rows}, {plan}"
         types = f"{rows}, tensor<?x{self.top_k}xi32> -> {rows}, {plan}"
         ops += [f"%rows, %plan = moe.dispatch {dispatch} : {types}", *expert("", "%rows")]
+        routed, result = ("%routed", sums) if self.shared_width else ("%output", tokens)
         if self.latent:
             ops.append(f"%combined = moe.combine {combine} -> {rows}")
-            ops.append(f"%routed = {product('from_latent', '%combined', 'f32')}")
+            ops.append(f"{routed} = {product('from_latent', '%combined', result.dtype)}")
         else:
-            ops.append(f"%routed = moe.combine {combine} -> {sums}")
-        ops += expert("shared_", "%hidden_states")
-        types = f"{sums}, {tokens} -> {tokens}"
-        ops.append(f"%output = moe.elementwise %routed, %shared_out : {types} {{\n{SUM}\n}}")
+            ops.append(f"{routed} = moe.combine {combine} -> {result}")
+        if self.shared_width:
+            ops += expert("shared_", "%hidden_states")
+            shared = "%shared_out"
+            if self.shared_gate:
+                ops.append(f"%shared_logit = {product('shared_gate', '%hidden_states', 'f32')}")
+                gate = f"{shared}, %shared_logit : {tokens}, tensor<?x1xf32> -> {tokens}"
+                shared = "%gated"
+                ops.append(f"{shared} = moe.elementwise {gate} {{\n{SIGMOID_GATE}\n}}")
+            types = f"{sums}, {tokens} -> {tokens}"
+            ops.append(f"%output = moe.elementwise %routed, {shared} : {types} {{\n{SUM}\n}}")
 
         arguments = [f'%{n}: {t} {{moe.name = "{n}"}}' for n, t in self._arguments().items()]
         header = "func.func @layer(\n    " + ",\n    ".join(arguments) + f") -> {tokens} {{"
@@ -165,6 +219,8 @@ class Block:
         arrays = {}
         for product in self._products().values():
             arrays |= product.draw(random)
+        if self.router.bias:
+            arrays["gate_bias"] = random.normal(0, 0.1, self.experts).astype(np.float32)
         if self.routing == "table":
             shape = VOCABULARY, self.top_k
             arrays["table"] = random.integers(self.experts, size=shape, dtype=np.int32)
@@ -173,26 +229,27 @@ class Block:
     def _route(self, tensors):
         if self.routing == "ids":
             return reference.given_routing(tensors)
-        logits = self._products()["router"].apply(tensors, tensors["hidden_states"])
-        if self.routing == "gate":
-            return reference.route(logits, self.top_k, epsilon=0)
-        if self.routing == "table":
-            ids = reference.lookup(tensors["table"], tensors["input_ids"])
-            return reference.weigh(reference.sqrt_softplus(logits), ids, epsilon=0)
-        return reference.route_by_logits(logits, self.top_k, getattr(reference, self.routing))
+        logits = tensors.get("router_logits")
+        if logits is None:
+            logits = self._products()["router"].apply(tensors, tensors["hidden_states"])
+        return self.router.route(logits, self.top_k, tensors)
 
     def _compute(self, tensors, routing):
         products = self._products()
 
         def expert(prefix, rows, index=...):
             up = products[f"{prefix}gate_up"].apply(tensors, rows, index)
-            return products[f"{prefix}down"].apply(tensors, ACTIVATIONS[self.gating](up), index)
+            activated = self._activation.apply(*split(up, self.gating))
+            return products[f"{prefix}down"].apply(tensors, activated, index)
 
         x = tensors["hidden_states"]
         rows = products["to_latent"].apply(tensors, x) if self.latent else x
-        routed = reference.mix(
+        routed = self.scale * reference.mix(
             rows, routing, self.experts, lambda e, rows: expert("", rows, e), self.weights_on_input
         )
         if self.latent:
             routed = products["from_latent"].apply(tensors, routed)
-        return {"output": routed + expert("shared_", x)}
+        shared = expert("shared_", x) if self.shared_width else 0
+        if self.shared_gate:
+            shared *= reference.sigmoid(products["shared_gate"].apply(tensors, x))
+        return {"output": routed + shared}

@@ -76,6 +76,10 @@ def on(*layers):
     return pytest.mark.parametrize("layer", layers, ids=lambda layer: layer.recipe.name)
 
 
+def with_schedules(layer, schedules):
+    return replace(layer, recipe=replace(layer.recipe, schedules=schedules))
+
+
 def imported(name, config, *flags, dtype="bf16"):
     recipe = Recipe(name, config, (f"--dtype={dtype}", *flags))
     route = functools.partial(reference.route_model, config)
@@ -109,6 +113,7 @@ def family(name, *flags, suffix="", dtype="bf16"):
 FAMILIES = {name: family(name) for name in conformance.FAMILIES}
 # Every conformance case. Only the families above have a reference for other inputs.
 CASES = {name: family(name) for name in conformance.CASES}
+CHUNKED = family("deepseek_v3", "--chunk-size=128", suffix="_chunks")
 F16 = family("deepseek_v3", suffix="_f16", dtype="f16")
 F32 = family("qwen2_moe", suffix="_f32", dtype="f32")
 

@@ -13,13 +13,6 @@ def require(program):
     return shutil.which(program) or pytest.skip(f"needs {program}")
 
 
-def sanitizer(tool):
-    """The start of a command that runs a program under compute-sanitizer."""
-    # With its own guess at their number, synccheck overflows its table of mbarriers and crashes.
-    barriers = "--num-cuda-barriers=1000"
-    return [require("compute-sanitizer"), f"--tool={tool}", "--error-exitcode=9", barriers]
-
-
 def run(*command, timeout=30, env=None):
     """Returns what a command prints, and fails the case unless it succeeds in time."""
     __tracebackhide__ = True
@@ -42,10 +35,10 @@ def run(*command, timeout=30, env=None):
     return result.stdout
 
 
-def moe_run(library, case, inputs, folder, wrapper=(), timeout=30):
+def moe_run(library, case, inputs, folder):
     """Returns the output of a library with the weights of a conformance case."""
     save_file(inputs, folder / "in.safetensors")
     files = ["--input", folder / "in.safetensors", "--output", folder / "out.safetensors"]
     weights = ["--weights", case.folder, "--layer", case.layer]
-    run(*wrapper, RUNNER, library, *weights, *files, timeout=timeout)
+    run(RUNNER, library, *weights, *files)
     return load_file(folder / "out.safetensors")["output"]

@@ -1,0 +1,85 @@
+"""The compiler's candidate schedules, and layers that run each of them."""
+
+from support.blocks import Block, Router
+from support.formats import Format
+from support.layers import with_schedules
+
+_MANY = {"rows": 160, "slab": 128, "consumers": 2, "band": 8}
+CANDIDATES = {
+    "few": {"rows": 16, "depth": 128, "blocks": 2},
+    "few_long": {"rows": 16, "depth": 256},
+    "some": {"rows": 192, "step": 32, "consumers": 2, "band": 4},
+    "paired": _MANY | {"paired": True},
+    "twins": _MANY | {"alternate": True, "twin": True},
+    "alternate": _MANY | {"alternate": True},
+}
+
+
+def as_drafted(name, matmul):
+    """A candidate as the compiler makes it for this matmul."""
+    schedule = dict(CANDIDATES[name])
+    is_grouped, gathers = matmul in ("gate_up", "down"), matmul == "gate_up"
+    if (is_grouped and schedule["rows"] == 16) or (gathers and name == "some"):
+        schedule["streaming"] = True
+    if not is_grouped and schedule["rows"] == 160:
+        schedule["step"] = 32
+    if gathers and "alternate" in schedule:
+        return CANDIDATES["paired"] | {"copy_rows": True}
+    return schedule
+
+
+_SCALED = {"rows": 128, "slab": 128, "depth": 128, "consumers": 2, "band": 8}
+E4M3_CANDIDATES = {
+    "few": {"rows": 16, "depth": 256, "blocks": 2, "streaming": True},
+    "many": _SCALED,
+    "paired": _SCALED | {"paired": True},
+}
+PACKED_CANDIDATES = {
+    "few": {"rows": 32, "depth": 256, "blocks": 2, "streaming": True},
+    "many": _MANY | {"step": 32},
+}
+
+# The i-th candidate runs at each base + i tokens: with empty experts, and with many tiles each.
+BASES = [1, 1430]
+
+
+def _with_each(name, candidates, **options):
+    """The layer has several tiles along every dimension, and a ragged last one."""
+    block = Block(**{"hidden": 672, "width": 352, "shared_width": 224, "experts": 7} | options)
+    matmuls = ["gate_up", "down"]
+    if block.shared_width != block.width:
+        matmuls.append("shared_gate_up")
+    if not block.format:
+        matmuls.append("router")
+    schedules = {
+        matmul: [
+            {"max_tokens": base + index}
+            | (candidates[key] if block.format else as_drafted(key, matmul))
+            for base in BASES
+            for index, key in enumerate(candidates)
+        ]
+        for matmul in matmuls
+    }
+    return with_schedules(block.layer(f"every_schedule_{name}"), schedules)
+
+
+def _both(*format):
+    return {"format": Format(*format), "shared_format": Format(*format)}
+
+
+# A shared expert of the others' width runs in their matmuls.
+EVERY_SCHEDULE = [
+    _with_each("bf16", CANDIDATES, hidden=648, width=328, shared_width=200, shared_gate=True),
+    _with_each("transposed", ["few", "twins"], transposed=True, shared_width=352),
+    _with_each(
+        "e4m3",
+        E4M3_CANDIDATES,
+        **_both("e4m3", 128, 128),
+        width=384,
+        shared_width=384,
+        experts=8,
+        router=Router("sigmoid", bias=True, groups=(2, 4, 2)),
+    ),
+    _with_each("mxfp4", PACKED_CANDIDATES, **_both("e2m1", 1, 32), bias=True),
+    _with_each("int4", PACKED_CANDIDATES, **_both("int4", 1, 32), shared_width=352),
+]

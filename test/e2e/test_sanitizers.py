@@ -1,0 +1,103 @@
+"""Every schedule and weight format under each tool of compute-sanitizer."""
+
+import collections
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from harness.build import BUILD, GPU, RUNNER
+from harness.compare import find_wrong_rows
+from moe_mlir.runtime import read_manifest
+from support.schedules import BASES, EVERY_SCHEDULE
+from support.subject import report
+from support.tools import require
+
+pytestmark = pytest.mark.targets(GPU)
+
+TOOLS = ["memcheck", "initcheck", "synccheck", "racecheck"]
+LOGS = BUILD / "sanitizer"
+TIMEOUT = 70
+PLACE = re.compile(r"(\w+)\+0x([0-9a-f]+)")
+
+
+def each_run():
+    """Each schedule with many tiles, and the first also on one token, which routes another way."""
+    for layer in EVERY_SCHEDULE:
+        for entry in layer.recipe.schedules["down"]:
+            if (count := entry["max_tokens"]) >= BASES[-1] or count == 1:
+                yield pytest.param(layer, count, id=f"{layer.recipe.name}-{count}")
+
+
+def disassemble(library, folder):
+    """Returns the instruction at each (kernel, offset), or none without nvdisasm."""
+    data = library.read_bytes()
+    # An ELF header whose machine is CUDA.
+    cubin = re.search(rb"\x7fELF.{14}\xbe\x00", data, re.DOTALL)
+    if not cubin or not shutil.which("nvdisasm"):
+        return {}
+    (folder / "layer.cubin").write_bytes(data[cubin.start() :])
+    command = ["nvdisasm", "--print-code", folder / "layer.cubin"]
+    listing = subprocess.run(command, capture_output=True, text=True).stdout
+    instructions = {}
+    for section in listing.split("\n.text.")[1:]:
+        kernel = section[: section.index(":")]
+        for offset, text in re.findall(r"/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;", section):
+            instructions[kernel, int(offset, 16)] = text
+    return instructions
+
+
+def summarize(log, instructions):
+    """Counts the lines of each kind, with opcodes in place of offsets, threads and addresses."""
+
+    def name(place):
+        instruction = instructions.get((place[1], int(place[2], 16)))
+        opcode = instruction and re.sub(r"^@\S+\s+", "", instruction).split()[0]
+        return f"{place[1]}:{opcode or place[2]}"
+
+    lines = collections.Counter()
+    for line in re.findall(r"^========= +(\S.*)", log, re.MULTILINE)[1:]:
+        if not re.match("Host Frame|Saved host|by thread|Address 0x", line):
+            lines[re.sub(r" \[\d+ hazards?\]|0x[0-9a-f]+", "", PLACE.sub(name, line))] += 1
+    return [f"{count:4} x {line}" for line, count in lines.items()]
+
+
+@pytest.mark.parametrize(("layer", "num_tokens"), list(each_run()))
+@pytest.mark.parametrize("tool", TOOLS)
+def test_sanitizer_finds_nothing(layer, library_path, tool, num_tokens, tmp_path):
+    random = np.random.default_rng(0)
+    weights = layer.draw_weights(random)
+    inputs = layer.draw_inputs(random, read_manifest(library_path).inputs, weights, num_tokens)
+    tensors, output = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
+    save_file(weights | inputs, tensors)
+
+    command = [require("compute-sanitizer"), f"--tool={tool}", "--error-exitcode=9"]
+    # With its own guess at their number, synccheck overflows its table of mbarriers and crashes.
+    command += ["--num-cuda-barriers=1000", "--show-backtrace=device"]
+    command += [RUNNER, library_path, "--weights", tensors, "--input", tensors, "--output", output]
+    command += ["--uninitialized"] * (tool == "initcheck")
+    result = subprocess.run(
+        ["timeout", "--kill-after=5", str(TIMEOUT), *command],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    # racecheck's warnings do not change the exit status.
+    if result.returncode != 0 or not re.search(r"SUMMARY: 0 (errors|hazards)", result.stdout):
+        LOGS.mkdir(exist_ok=True)
+        log = LOGS / f"{tool}-{layer.recipe.name}-{num_tokens}.txt"
+        instructions = disassemble(library_path, tmp_path)
+        log.write_text(
+            PLACE.sub(
+                lambda at: f"{at[0]} `{instructions.get((at[1], int(at[2], 16)), '?')}`",
+                result.stdout,
+            )
+        )
+        lines = summarize(result.stdout, instructions)[:12] or [result.stdout[-500:]]
+        lines.append(f"exit status {result.returncode}; all of it is in {log}")
+        pytest.fail("\n".join(lines), pytrace=False)
+    expected = layer.expected(weights | inputs)["output"]
+    report({tool: find_wrong_rows(load_file(output)["output"], expected, layer.tolerance)})
