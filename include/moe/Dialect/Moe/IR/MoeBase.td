@@ -230,6 +230,11 @@ def Moe_Collective : I32EnumAttr<"Collective", "a kind of collective", [
   let cppNamespace = "::mlir::moe";
 }
 
+// The usual printer leaves out the quotes that a hyphen needs.
+def Moe_DispatchParameter : EnumParameter<Moe_DispatchMode> {
+  let printer = "$_printer.printKeywordOrString(stringifyDispatchMode($_self))";
+}
+
 def Moe_MeshAttr : AttrDef<Moe_Dialect, "Mesh"> {
   let mnemonic = "mesh";
   let summary = "the ranks of a sharded layer";
@@ -239,7 +244,7 @@ def Moe_MeshAttr : AttrDef<Moe_Dialect, "Mesh"> {
     own.
   }];
   let parameters = (ins
-    "int64_t":$tp, "int64_t":$ep, EnumParameter<Moe_DispatchMode>:$dispatch);
+    "int64_t":$tp, "int64_t":$ep, Moe_DispatchParameter:$dispatch);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
