@@ -95,3 +95,27 @@ def test_layouts(options, reference, device):
 def test_refusals(options, error, message):
     with pytest.raises(error, match=message):
         moe_mlir.compile(dataclasses.replace(SIZES, **options), target="cpu")
+
+
+@pytest.mark.parametrize(
+    ("num_experts", "routing"), [(60, "logits"), (160, "ids"), (257, "logits"), (384, "ids")]
+)
+def test_inputs_sliced_from_wider_tensors(num_experts, routing, device):
+    torch = pytest.importorskip("torch")
+    description = dataclasses.replace(SIZES, num_experts=num_experts, routing=routing)
+    library = moe_mlir.compile(description, target=TARGETS[device])
+    manifest = read_manifest(library)
+    torch.manual_seed(0)
+
+    def draw(spec, padding):
+        *rows, columns = spec.shape_for(37)
+        values = torch.randn(*rows, columns + padding, device=device)
+        if spec.name == "topk_ids":
+            values = (values * 1000).int() % num_experts
+        return (values.bfloat16() if spec.dtype == "bf16" else values)[..., :columns]
+
+    layer = moe_mlir.Layer(library, {spec.name: draw(spec, 0) for spec in manifest.weights})
+    sliced = {spec.name: draw(spec, 4) for spec in manifest.inputs}
+    dense = layer(**{name: tensor.contiguous() for name, tensor in sliced.items()})
+    assert dense.any(dim=1).all()
+    assert torch.equal(layer(**sliced), dense)
