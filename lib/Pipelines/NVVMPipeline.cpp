@@ -33,6 +33,7 @@ void moe::buildPlanForNVVMPipeline(
   pm.addPass(createExpandShardingPass());
   pm.addPass(createConvertMoeToMoeGPUPass());
   pm.addNestedPass<func::FuncOp>(moegpu::createFusePass());
+  pm.addNestedPass<func::FuncOp>(moegpu::createMergeSharedExpertPass());
   addBufferization(pm);
   pm.addPass(moegpu::createHoistPaddingPass());
 

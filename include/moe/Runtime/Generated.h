@@ -87,13 +87,12 @@ void moeParallelFor(int64_t count, void (*body)(int64_t, void *),
 /// GPU: how many blocks a persistent kernel may have.
 int64_t moeGetMultiprocessors();
 
-/// GPU: describes a tensor of 2-byte elements to the copy engine, with the
-/// 128-byte swizzle and zeros out of bounds. Dimensions are innermost first,
-/// and `byteStrides` starts at the second. An empty tensor leaves `map`
-/// unwritten.
-void moeEncodeTensorMap(void *map, void *base, int32_t rank,
-                        const uint64_t *sizes, const uint64_t *byteStrides,
-                        const uint32_t *box);
+/// GPU: describes a tensor to the copy engine, with zeros out of bounds and a
+/// swizzle as long as the box's lines. Dimensions are innermost first, and
+/// `byteStrides` starts at the second. An empty tensor leaves `map` unwritten.
+void moeEncodeTensorMap(void *map, void *base, int32_t elementBytes,
+                        int32_t rank, const uint64_t *sizes,
+                        const uint64_t *byteStrides, const uint32_t *box);
 
 /// GPU: queues `moeKernels[kernel]` unless `blocks` is zero. It may start
 /// before the previous kernel ends, so it must begin with

@@ -5,6 +5,10 @@ moe_add_library(MoeGPUToNVVM
   Lowering.cpp
   Mma.cpp
   MoeGPUToNVVM.cpp
+  PackedMma.cpp
+  Quantize.cpp
+  ScaledMma.cpp
   Store.cpp
   Synchronization.cpp
+  Wgmma.cpp
   LINK MoeGPUDialect MoeGPUUtils MoeUtils)

@@ -30,9 +30,9 @@ static void passMapByValue(LLVM::LLVMFuncOp kernel, unsigned index) {
 }
 
 static void finalizeKernel(LLVM::LLVMFuncOp kernel) {
-  auto cluster =
-      dyn_cast_if_present<IntegerAttr>(kernel->removeAttr(kClusterAttr));
-  if (!cluster)
+  auto schedule =
+      dyn_cast_if_present<ScheduleAttr>(kernel->removeAttr(kScheduleAttr));
+  if (!schedule)
     return;
   kernel.walk([&](NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp copy) {
     auto map = dyn_cast<BlockArgument>(copy.getTmaDescriptor());
@@ -42,8 +42,8 @@ static void finalizeKernel(LLVM::LLVMFuncOp kernel) {
   Builder b(kernel.getContext());
   // Without a bound on its blocks, ptxas ignores a kernel's setmaxnreg.
   kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                  b.getI32IntegerAttr(1));
-  if (auto size = static_cast<int32_t>(cluster.getInt()); size > 1)
+                  b.getI32IntegerAttr(schedule.getBlocks()));
+  if (int size = schedule.getCluster(); size > 1)
     kernel->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(),
                     b.getDenseI32ArrayAttr({size, 1, 1}));
 }

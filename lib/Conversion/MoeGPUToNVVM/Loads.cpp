@@ -46,36 +46,77 @@ static void expectBytes(TileBuilder &b, Value barrier, Int bytes) {
                                          /*relaxed=*/false, Value());
 }
 
-static Replacement lowerLoadWeights(TileBuilder &b, LoadWeightsOp op,
-                                    Operands<LoadWeightsOp> operands) {
+/// Copies transposed weights, as a square for each 64 of K and of N.
+static void copySquares(TileBuilder &b, Ring &ring, BoxCopy copy, Int position,
+                        Int skipped) {
+  Int k = b(copy.coordinates.pop_back_val());
+  Int column = b(copy.coordinates.pop_back_val());
+  Value expert = copy.coordinates.front();
+  int rows =
+      ring.schedule.getWeightRows() / ring.schedule.getRowTilesPerCluster();
+  for (int panel = 0; panel < ring.layout.weightPanels; ++panel) {
+    for (int64_t row = 0; row < rows; row += kLineElements) {
+      copy.coordinates = {expert, k + int64_t{panel} * kLineElements,
+                          column + row};
+      copy.destination = b.offset(ring.weightPanel(position, panel),
+                                  (skipped + row) * kLineBytes);
+      copyBox(b, copy);
+    }
+  }
+}
+
+static void issueWeights(TileBuilder &b, LoadWeightsOp op,
+                         Operands<LoadWeightsOp> operands) {
   Ring ring = getRing(b, op, operands);
   Int position = b(operands.getPosition().front());
-  auto issue = [&] {
-    BoxCopy copy;
-    copy.map = operands.getMap().front();
-    for (ValueRange coordinate : operands.getCoordinates())
-      copy.coordinates.push_back(coordinate.front());
-    copy.barrier = ring.fullBarrier(position);
-    if (ring.schedule.getStreaming())
-      copy.cachePolicy = b.constant(b.getI64Type(), kEvictFirst);
+  BoxCopy copy;
+  copy.map = operands.getMap().front();
+  for (ValueRange coordinate : operands.getCoordinates())
+    copy.coordinates.push_back(coordinate.front());
+  copy.barrier = ring.fullBarrier(position);
+  if (ring.schedule.getStreaming())
+    copy.cachePolicy = b.constant(b.getI64Type(), kEvictFirst);
 
-    Int half = b.i32(0);
-    if (ring.schedule.getPaired()) {
-      half = b.clusterRank() * (ring.layout.weightPanelBytes / 2);
-      copy.multicastMask = b.constant(b.getI16Type(), 0b11);
-    }
+  // The weight rows that the pair's other block copies, if they come first.
+  Int skipped = b.i32(0);
+  if (ring.schedule.getPaired()) {
+    skipped = b.clusterRank() * (ring.schedule.getWeightRows() / 2);
+    copy.multicastMask = b.constant(b.getI16Type(), 0b11);
+  }
 
-    expectBytes(b, copy.barrier, b.i32(ring.layout.rowsOffset));
-    for (int panel = 0; panel < ring.layout.panels; ++panel) {
-      copy.destination = b.offset(ring.weightPanel(position, panel), half);
-      copyBox(b, copy);
-      copy.coordinates.back() = b(copy.coordinates.back()) + kLineElements;
-    }
-  };
-  if (ring.type.getGathers())
-    b.when(b.threadId() == 0, issue);
+  bool isPacked = ring.type.isPacked();
+  expectBytes(
+      b, copy.barrier,
+      b.i32(ring.layout.rowsOffset + (isPacked ? ring.layout.scaleBytes : 0)));
+  if (ring.type.getTransposed())
+    return copySquares(b, ring, copy, position, skipped);
+
+  Int k = b(copy.coordinates.back());
+  for (int panel = 0; panel < ring.layout.weightPanels; ++panel) {
+    copy.coordinates.back() =
+        isPacked ? k / 2 : k + int64_t{panel} * ring.type.getLineElements();
+    copy.destination = b.offset(ring.weightPanel(position, panel),
+                                skipped * ring.layout.weightLineBytes);
+    copyBox(b, copy);
+  }
+  if (!isPacked)
+    return;
+
+  // TMA moves whole vectors, and the next stages come back for their sectors.
+  copy.map = operands.getScales().front();
+  copy.coordinates.back() = (ring.getWeightScaleByte(k) & -kVectorBytes) /
+                            ring.type.getWeightScaleBytes();
+  copy.destination = b.offset(ring.scales(position), skipped * kVectorBytes);
+  copy.cachePolicy = nullptr;
+  copyBox(b, copy);
+}
+
+static Replacement lowerLoadWeights(TileBuilder &b, LoadWeightsOp op,
+                                    Operands<LoadWeightsOp> operands) {
+  if (op.getRing().getType().getGathers())
+    b.when(b.threadId() == 0, [&] { issueWeights(b, op, operands); });
   else
-    issue();
+    issueWeights(b, op, operands);
   return {};
 }
 
@@ -90,7 +131,7 @@ static Replacement lowerLoadRows(TileBuilder &b, LoadRowsOp op,
   BoxCopy copy;
   copy.map = operands.getMap().front();
   copy.barrier = ring.fullBarrier(position);
-  expectBytes(b, copy.barrier, rows * ring.layout.panels * kLineBytes);
+  expectBytes(b, copy.barrier, rows * ring.layout.rowPanels * kLineBytes);
 
   // A box is one step of rows. A cluster's blocks take turns to copy for all.
   Int first = b.i32(0);
@@ -100,12 +141,12 @@ static Replacement lowerLoadRows(TileBuilder &b, LoadRowsOp op,
   }
   b.forEach(first, rows, int64_t{cluster} * step, [&](Int row) {
     Int k = b(operands.getK().front());
-    for (int panel = 0; panel < ring.layout.panels; ++panel) {
+    for (int panel = 0; panel < ring.layout.rowPanels; ++panel) {
       copy.coordinates = {b(operands.getRow().front()) + row, k};
       copy.destination =
           b.offset(ring.rowPanel(position, panel), row * kLineBytes);
       copyBox(b, copy);
-      k = k + kLineElements;
+      k = k + ring.type.getLineElements();
     }
   });
   return {};
@@ -137,7 +178,8 @@ static Replacement lowerGatherRows(TileBuilder &b, GatherRowsOp op,
                                    Operands<GatherRowsOp> operands) {
   Ring ring = getRing(b, op, operands);
   Int position = b(operands.getPosition().front());
-  int64_t width = moe::getWidth(op.getInput());
+  int elementBytes = ring.type.getElementBytes();
+  int64_t rowBytes = op.getWidth() * elementBytes;
   auto [input, pitch] = b.addressMatrix(operands.getInput().front());
 
   // The swizzle permutes a line's vectors by the row's low bits, which are the
@@ -145,16 +187,16 @@ static Replacement lowerGatherRows(TileBuilder &b, GatherRowsOp op,
   Int vector = b.threadId() % kVectorsPerLine;
   Int swizzled = vector ^ (getGatheredRow(b, 0) % kVectorsPerLine);
 
-  for (int panel = 0; panel < ring.layout.panels; ++panel) {
-    Int column = b(operands.getK().front()) + vector * kVectorElements +
-                 int64_t{panel} * kLineElements;
+  for (int panel = 0; panel < ring.layout.rowPanels; ++panel) {
+    Int byte = b(operands.getK().front()) * elementBytes +
+               vector * kVectorBytes + int64_t{panel} * kLineBytes;
     // Past the end of K, zeros must meet the weights' zeros: 0 * NaN is NaN.
     Value bytes;
-    if (width % ring.schedule.getDepth() != 0) {
-      bytes = (column < width).select(b.i32(kVectorBytes), 0);
-      column = column.min(width - kVectorElements);
+    if (op.getWidth() % ring.schedule.getDepth() != 0) {
+      bytes = (byte < rowBytes).select(b.i32(kVectorBytes), 0);
+      byte = byte.min(rowBytes - kVectorBytes);
     }
-    Value from = b.offset(input, column * kElementBytes);
+    Value from = b.offset(input, byte);
     Value to =
         b.offset(ring.rowPanel(position, panel), swizzled * kVectorBytes);
     for (int64_t pass = 0; pass < op.getRows().getType().getNumElements();
@@ -175,10 +217,55 @@ static Replacement lowerGatherRows(TileBuilder &b, GatherRowsOp op,
   return {};
 }
 
+static void copyScale(TileBuilder &b, Value to, Value from) {
+  NVVM::CpAsyncOp::create(b, to, from, kScaleBytes,
+                          NVVM::LoadCacheModifierKind::CA, /*cpSize=*/Value());
+}
+
+static Replacement lowerLoadRowScales(TileBuilder &b, LoadRowScalesOp op,
+                                      Operands<LoadRowScalesOp> operands) {
+  Ring ring = getRing(b, op, operands);
+  Int position = b(operands.getPosition().front());
+  auto [input, pitch] = b.addressMatrix(operands.getInput().front());
+  int threads = ring.type.getGathers() ? kWarpgroupSize : kWarpSize;
+  int64_t width = op.getWidth(), size = ring.type.getGroup();
+
+  for (int64_t group = 0; group < ring.type.getGroupsPerStage(); ++group) {
+    // Past the end of K the sums are zero, so any finite scale will do.
+    Int index =
+        (b(operands.getK().front()) / size + group).min(width / size - 1);
+    Value from = b.offset(input, index * kScaleBytes + width);
+    Int slot = Ring::getRowScaleIndex(b.threadId() % threads);
+    for (ValueRange row : operands.getRows()) {
+      Value to = ring.scale(position, group, slot);
+      Value address = b.offset(from, b(row.front()).toI64() * pitch);
+      b.when(b(row.front()) != -1, [&] { copyScale(b, to, address); });
+      slot = slot + threads;
+    }
+  }
+  if (!ring.type.getGathers())
+    NVVM::CpAsyncMBarrierArriveOp::create(b, ring.fullBarrier(position),
+                                          /*noinc=*/true);
+  return {};
+}
+
+static Replacement lowerLoadWeightScale(TileBuilder &b, LoadWeightScaleOp op,
+                                        Operands<LoadWeightScaleOp> operands) {
+  Ring ring = getRing(b, op, operands);
+  Value scales = b.addressMatrix(operands.getScales().front()).first;
+  copyScale(b,
+            ring.scale(b(operands.getPosition().front()), op.getGroup(),
+                       b(operands.getSlot().front()) + ring.schedule.getRows()),
+            b.offset(scales, b(operands.getIndex().front()) * kScaleBytes));
+  return {};
+}
+
 void moegpu::populateLoadPatterns(RewritePatternSet &patterns,
                                   const TypeConverter &converter) {
   addLowering(patterns, converter, lowerLoadWeights);
   addLowering(patterns, converter, lowerLoadRows);
   addLowering(patterns, converter, lowerLookupRows);
   addLowering(patterns, converter, lowerGatherRows);
+  addLowering(patterns, converter, lowerLoadRowScales);
+  addLowering(patterns, converter, lowerLoadWeightScale);
 }

@@ -29,6 +29,12 @@ std::pair<Value, Int> TileBuilder::addressMatrix(Value matrix) {
           (b(metadata.getStrides().front()) * bytes).toI64()};
 }
 
+Value TileBuilder::loadShared(VectorType type, Value pointer) {
+  return LLVM::LoadOp::create(*this, type, pointer,
+                              type.getNumElements() *
+                                  type.getElementTypeBitWidth() / 8);
+}
+
 Value Ring::stage(Int position) {
   return b.offset(base, position % schedule.getStages() * layout.stageBytes);
 }
@@ -42,8 +48,22 @@ Value Ring::rowPanel(Int position, int panel) {
                   layout.rowsOffset + panel * layout.rowPanelBytes);
 }
 
-Value Ring::stagingBuffer(Int consumer, int parity) {
-  Int buffer = consumer * 2 + parity;
+Value Ring::scales(Int position) {
+  return b.offset(base, position % schedule.getStages() * layout.scaleBytes +
+                            layout.scalesOffset);
+}
+
+Value Ring::scale(Int position, int64_t group, Int slot) {
+  return b.offset(scales(position),
+                  (slot + group * type.getScalesPerGroup()) * kScaleBytes);
+}
+
+Int Ring::getWeightScaleByte(Int k) {
+  return k / type.getFormat().getBlockColumns() * type.getWeightScaleBytes();
+}
+
+Value Ring::stagingBuffer(Int team, int parity) {
+  Int buffer = team * 2 + parity;
   return b.offset(base, buffer * layout.stagedRows * layout.stagingPitch +
                             layout.stagingOffset);
 }

@@ -13,8 +13,8 @@ namespace mlir::moegpu {
 /// The `llvm.mlir.global` that names the block's dynamic shared memory.
 constexpr StringLiteral kSharedMemoryName = "ring";
 
-/// Carries a tile kernel's cluster size until it is an `llvm.func`.
-constexpr StringLiteral kClusterAttr = "moe_gpu.cluster";
+/// Carries a tile kernel's schedule until it is an `llvm.func`.
+constexpr StringLiteral kScheduleAttr = "moe_gpu.schedule";
 
 /// A builder within one tile op's pattern.
 class TileBuilder : public KernelBuilder {
@@ -30,6 +30,9 @@ public:
   /// Returns the global address of a matrix's first element, and the bytes from
   /// one of its rows to the next.
   std::pair<Value, Int> addressMatrix(Value matrix);
+
+  /// Loads from shared memory at an address that is aligned to the type.
+  Value loadShared(VectorType type, Value pointer);
 
   /// Returns the number of this thread's consumer warpgroup.
   Int consumerId() { return warpId() / kWarpsPerGroup - 1; }
@@ -51,7 +54,10 @@ public:
 
   Value weightPanel(Int position, int panel);
   Value rowPanel(Int position, int panel);
-  Value stagingBuffer(Int consumer, int parity);
+  Value scales(Int position);
+  /// One of the `e4m3` scales of a stage's group.
+  Value scale(Int position, int64_t group, Int slot);
+  Value stagingBuffer(Int team, int parity);
 
   Value fullBarrier(Int position);
   Value emptyBarrier(Int position);
@@ -60,6 +66,15 @@ public:
 
   /// The parity of the number of laps before `position`.
   Int phase(Int position) { return position / schedule.getStages() % 2; }
+
+  /// Returns where the scale of a stage's row lies among those of its group.
+  /// The four that a thread needs for 16 rows are neighbours.
+  static Int getRowScaleIndex(Int row) {
+    return (row & ~14) + row % 8 / 2 * 4 + row / 8 % 2 * 2;
+  }
+
+  /// Returns the first byte of a 4-bit weight row's scales that a stage needs.
+  Int getWeightScaleByte(Int k);
 
   const RingType type;
   const ScheduleAttr schedule;
@@ -121,6 +136,12 @@ void populateLoadPatterns(RewritePatternSet &patterns,
                           const TypeConverter &converter);
 void populateMmaPatterns(RewritePatternSet &patterns,
                          const TypeConverter &converter);
+void populateScaledMmaPatterns(RewritePatternSet &patterns,
+                               const TypeConverter &converter);
+void populatePackedMmaPatterns(RewritePatternSet &patterns,
+                               const TypeConverter &converter);
+void populateQuantizePatterns(RewritePatternSet &patterns,
+                              const TypeConverter &converter);
 void populateStorePatterns(RewritePatternSet &patterns,
                            const TypeConverter &converter);
 

@@ -29,10 +29,8 @@ static void declareSharedMemory(gpu::GPUModuleOp module) {
 }
 
 static void markKernel(RingOp ring) {
-  Builder b(ring.getContext());
   ring->getParentOfType<FunctionOpInterface>()->setAttr(
-      kClusterAttr,
-      b.getI32IntegerAttr(ring.getType().getSchedule().getCluster()));
+      kScheduleAttr, ring.getType().getSchedule());
 }
 
 /// Unrolling a loop over stages gains nothing, costs compile time, and can make
@@ -63,7 +61,7 @@ static void addTypeConversions(TypeConverter &converter) {
   });
   converter.addConversion(
       [](AccumulatorType type, SmallVectorImpl<Type> &types) {
-        types.append(type.getSlab() / kMmaWeightRows, getFragmentsType(type));
+        types.append(type.getBlocks(), getFragmentsType(type));
         return success();
       });
 }
@@ -95,6 +93,9 @@ struct ConvertMoeGPUToNVVMPass
     populateSynchronizationPatterns(patterns, converter);
     populateLoadPatterns(patterns, converter);
     populateMmaPatterns(patterns, converter);
+    populateScaledMmaPatterns(patterns, converter);
+    populatePackedMmaPatterns(patterns, converter);
+    populateQuantizePatterns(patterns, converter);
     populateStorePatterns(patterns, converter);
     if (failed(applyPartialConversion(module, target, std::move(patterns))))
       signalPassFailure();

@@ -17,56 +17,71 @@ using namespace mlir::moegpu;
 namespace {
 class StoreLowering {
 public:
-  StoreLowering(TileBuilder &b, StoreOp op, Operands<StoreOp> operands)
-      : b(b), op(op), ring(getRing(b, op, operands)), blocks(operands.getAcc()),
-        output(operands.getOutput().front()),
-        element(op.getOutput().getType().getElementType()),
-        row(b(operands.getRow().front())),
-        // If LLVM saw that a narrow output leaves some sums unused, ptxas would
-        // break up their registers and serialise the mma.
-        column(b.broadcast(b(operands.getColumn().front()))),
-        count(b(operands.getCount().front())),
-        warp(b.warpId() % kWarpsPerGroup), consumer(b.consumerId()),
-        stripsPerBlock(op.isGated() ? 1 : 2),
-        strips(blocks.size() * stripsPerBlock) {}
-
+  StoreLowering(TileBuilder &b, StoreOp op, Operands<StoreOp> operands);
   void build();
 
 private:
-  Int getStripColumn(int strip);
-  Value computePair(int strip, int firstRow);
+  Value getSum(int weightRow, int index);
+  Value computePair(int weightRow, int firstRow);
   void storeDirectly(int firstRow, int rows);
-  void synchronizeConsumer();
+  void synchronizeTeam();
   void stage(Value buffer, int firstRow, int rows);
   void drain(Value buffer, int firstRow, int rows);
 
   TileBuilder &b;
   StoreOp op;
+  Operands<StoreOp> operands;
   Ring ring;
-  ValueRange blocks;
   Value output;
   Type element;
-  Int row, column, count, warp, consumer;
-  int stripsPerBlock, strips;
+  Int row, column, count;
+  /// The consumers that stage their slabs side by side, and where this one's
+  /// columns start among theirs.
+  Int team, columnInTeam;
+  int teamThreads;
+  /// The first of this thread's weight rows for each strip, and its column.
+  SmallVector<std::pair<int, Int>> strips;
 };
 } // namespace
 
-/// Returns the first column of one of this warp's strips, within the slab.
-Int StoreLowering::getStripColumn(int strip) {
-  Int earlier = (warp + int64_t{strip / stripsPerBlock} * kWarpsPerGroup) *
-                stripsPerBlock;
-  return (earlier + strip % stripsPerBlock) * kFragmentSize;
+StoreLowering::StoreLowering(TileBuilder &b, StoreOp op,
+                             Operands<StoreOp> operands)
+    : b(b), op(op), operands(operands), ring(getRing(b, op, operands)),
+      output(operands.getOutput().front()),
+      element(op.getQuantization() ? op.getQuantization()->getElement()
+                                   : op.getOutput().getType().getElementType()),
+      row(b(operands.getRow().front())),
+      // If LLVM saw that a narrow output leaves some sums unused, ptxas would
+      // break up their registers and serialise the mma.
+      column(b.broadcast(b(operands.getColumn().front()))),
+      count(b(operands.getCount().front())),
+      team(b.consumerId() / ring.type.getTeam()),
+      columnInTeam(b.consumerId() % ring.type.getTeam() *
+                   ring.type.getStagedColumns()),
+      teamThreads(ring.type.getTeam() * kWarpgroupSize) {
+  int weightRows = op.getAcc().getType().getWeightRowsPerThread();
+  for (int first = 0; first < weightRows; first += op.isGated() ? 2 : 1)
+    strips.emplace_back(first, b.getStripColumn(first, op.isGated()));
 }
 
-/// Returns this lane's two results of the strip's fragment at `firstRow`.
-Value StoreLowering::computePair(int strip, int firstRow) {
-  Value block = blocks[strip / stripsPerBlock];
-  int first = firstRow / kFragmentSize * 4 + strip % stripsPerBlock * 2;
+/// Returns the sum of one of this thread's weight rows and its n-th row.
+Value StoreLowering::getSum(int weightRow, int index) {
+  Value sum = LLVM::ExtractValueOp::create(b, operands.getAcc()[weightRow / 2],
+                                           index / 2 * 4 + weightRow % 2 * 2 +
+                                               index % 2);
+  if (op.getBias().empty())
+    return sum;
+  return arith::AddFOp::create(b, sum, operands.getBias()[weightRow].front());
+}
+
+/// Returns this lane's two results of the fragment at `firstRow`.
+Value StoreLowering::computePair(int weightRow, int firstRow) {
+  int first = firstRow / kFragmentSize * 2;
   SmallVector<Value> pair;
   for (int index : {first, first + 1}) {
-    SmallVector<Value> sums{LLVM::ExtractValueOp::create(b, block, index)};
+    SmallVector<Value> sums{getSum(weightRow, index)};
     if (op.isGated())
-      sums.push_back(LLVM::ExtractValueOp::create(b, block, index + 2));
+      sums.push_back(getSum(weightRow + 1, index));
     pair.push_back(moe::cloneScalarBody(b, op.getBody(), sums));
   }
   return moe::convertFloat(b,
@@ -76,11 +91,11 @@ Value StoreLowering::computePair(int strip, int firstRow) {
 }
 
 void StoreLowering::storeDirectly(int firstRow, int rows) {
-  for (int strip = 0; strip < strips; ++strip) {
-    Int own = column + getStripColumn(strip) + b.laneId() / 4;
+  for (auto [weightRow, stripColumn] : strips) {
+    Int own = column + stripColumn + b.laneId() / 4;
     Int isInside = own < moe::getWidth(output);
     for (int top = firstRow; top < firstRow + rows; top += kFragmentSize) {
-      Value pair = computePair(strip, top);
+      Value pair = computePair(weightRow, top);
       for (int i = 0; i < 2; ++i) {
         Int inTile = b.laneId() % 4 * 2 + (top + i);
         b.when(isInside & (inTile < count), [&] {
@@ -92,9 +107,9 @@ void StoreLowering::storeDirectly(int firstRow, int rows) {
   }
 }
 
-void StoreLowering::synchronizeConsumer() {
+void StoreLowering::synchronizeTeam() {
   // Barrier 0 is the whole block's.
-  NVVM::BarrierOp::create(b, Type(), consumer + 1, b.i32(kWarpgroupSize),
+  NVVM::BarrierOp::create(b, Type(), team + 1, b.i32(teamThreads),
                           /*reductionOp=*/nullptr,
                           /*reductionPredicate=*/Value());
 }
@@ -102,14 +117,14 @@ void StoreLowering::synchronizeConsumer() {
 /// Writes the results for some rows into `buffer`, the right way round.
 void StoreLowering::stage(Value buffer, int firstRow, int rows) {
   Value line = b.offset(buffer, b.laneId() % rows * ring.layout.stagingPitch);
-  for (int strip = 0; strip < strips; ++strip) {
+  for (auto [weightRow, stripColumn] : strips) {
     SmallVector<Value> fragments;
     for (int top = firstRow; top < firstRow + rows; top += kFragmentSize)
-      fragments.push_back(
-          LLVM::BitcastOp::create(b, b.getI32Type(), computePair(strip, top)));
+      fragments.push_back(LLVM::BitcastOp::create(b, b.getI32Type(),
+                                                  computePair(weightRow, top)));
     NVVM::StMatrixOp::create(
-        b, b.offset(line, getStripColumn(strip) * kElementBytes), fragments,
-        NVVM::MMALayout::col,
+        b, b.offset(line, (columnInTeam + stripColumn) * kElementBytes),
+        fragments, NVVM::MMALayout::col,
         b.getAttr<NVVM::LdStMatrixShapeAttr>(kFragmentSize, kFragmentSize),
         NVVM::LdStMatrixEltType::B16);
   }
@@ -118,32 +133,40 @@ void StoreLowering::stage(Value buffer, int firstRow, int rows) {
 /// Copies `buffer` to the output in whole vectors. TMA could not stop at the
 /// tile's last row, beyond which lie another expert's.
 void StoreLowering::drain(Value buffer, int firstRow, int rows) {
-  int vectorsPerRow = ring.type.getStagedColumns() / kVectorElements;
-  int rowsPerPass = kWarpgroupSize / vectorsPerRow;
-  Int thread = b.threadId() % kWarpgroupSize;
-  Int own = thread % vectorsPerRow * kVectorElements;
-  Int isInside =
-      (column + own < moe::getWidth(output)) & (thread / vectorsPerRow < rows);
-  auto [matrix, pitch] = b.addressMatrix(output);
-  Value target =
-      b.offset(matrix, (row + thread / vectorsPerRow).toI64() * pitch +
-                           (column + own).toI64() * kElementBytes);
+  int vectorsPerRow =
+      ring.type.getTeam() * ring.type.getStagedColumns() / kVectorElements;
+  int rowsPerPass = teamThreads / vectorsPerRow;
+  Int thread = (b.threadId() - kWarpgroupSize) % teamThreads;
+  Int ownRow = thread / vectorsPerRow;
+  Int inTeam = thread % vectorsPerRow * kVectorElements;
+  Int ownColumn = column - columnInTeam + inTeam;
 
   auto type = VectorType::get(kVectorBytes / 4, b.getI32Type());
   SmallVector<Value> vectors;
-  for (int top = 0; top < rows; top += rowsPerPass) {
-    Int inBuffer = (thread / vectorsPerRow + top) % rows;
-    vectors.push_back(LLVM::LoadOp::create(
-        b, type,
-        b.offset(buffer,
-                 inBuffer * ring.layout.stagingPitch + own * kElementBytes),
-        kVectorBytes));
-  }
+  for (int top = 0; top < rows; top += rowsPerPass)
+    vectors.push_back(b.loadShared(
+        type,
+        b.offset(buffer, (ownRow + top) % rows * ring.layout.stagingPitch +
+                             inTeam * kElementBytes)));
+
+  auto [matrix, pitch] = b.addressMatrix(output);
+  Value target = b.offset(matrix, (row + ownRow).toI64() * pitch +
+                                      ownColumn.toI64() * kElementBytes);
   int top = firstRow;
   for (Value vector : vectors) {
-    Value address = b.offset(target, pitch * top);
-    b.when(isInside & (thread / vectorsPerRow + top < count),
-           [&] { LLVM::StoreOp::create(b, vector, address, kVectorBytes); });
+    Int isInside = (ownRow < rows) & (ownRow + top < count);
+    if (QuantizationAttr quantization = op.getQuantizationAttr()) {
+      StoreQuantizedOp::create(
+          b,
+          LLVM::BitcastOp::create(b, VectorType::get(kVectorElements, element),
+                                  vector),
+          op.getScale() ? operands.getScale().front() : Value(), output,
+          row + ownRow + top, ownColumn, isInside, quantization);
+    } else {
+      Value address = b.offset(target, pitch * top);
+      b.when(isInside & (ownColumn < moe::getWidth(output)),
+             [&] { LLVM::StoreOp::create(b, vector, address, kVectorBytes); });
+    }
     top += rowsPerPass;
   }
 }
@@ -154,14 +177,14 @@ void StoreLowering::build() {
   // The two buffers alternate, so one barrier a round keeps a round's writes
   // behind the reads of the round before last. This one covers the last tile's.
   if (staged)
-    synchronizeConsumer();
+    synchronizeTeam();
   for (int top = 0; top < op.getAcc().getType().getRows(); top += rows) {
     b.when(count > top, [&] {
       if (!staged)
         return storeDirectly(top, rows);
-      Value buffer = ring.stagingBuffer(consumer, top / rows % 2);
+      Value buffer = ring.stagingBuffer(team, top / rows % 2);
       stage(buffer, top, rows);
-      synchronizeConsumer();
+      synchronizeTeam();
       drain(buffer, top, rows);
     });
   }

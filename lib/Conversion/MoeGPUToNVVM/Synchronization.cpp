@@ -53,7 +53,9 @@ static Replacement lowerRing(TileBuilder &b, RingOp op,
       b, b.pointerType(NVVM::NVVMMemorySpace::Shared), kSharedMemoryName);
   Ring ring(b, op.getType(), base);
   ScheduleAttr schedule = ring.schedule;
-  int writers = 1 + (ring.type.getGathers() ? kWarpgroupSize : 1);
+  int writers = 2 + (ring.type.isScaled() ? kWarpSize : 0);
+  if (ring.type.getGathers())
+    writers = 1 + kWarpgroupSize;
   int readers =
       kWarpsPerGroup * schedule.getSlabsPerTile() * schedule.getCluster();
   auto initialize = [&](Value barrier, int arrivals) {
@@ -93,11 +95,18 @@ static Replacement lowerRoles(TileBuilder &b, RolesOp op, Operands<RolesOp>) {
     b.rewriter.inlineBlockBefore(&role.front(), b.getInsertionBlock(),
                                  b.getInsertionPoint(), arguments);
   };
-  // Three warpgroups start with 168 registers a thread. The loaders hand on
-  // what they can spare, and a gatherer needs more of its own.
-  bool movesRegisters = schedule.getConsumers() == 2;
-  int loaderRegisters = ring.getGathers() ? 56 : 40;
-  int consumerRegisters = (3 * 168 - loaderRegisters) / 2;
+  // The warpgroups start with equal shares of the registers. Where those are
+  // scarce the loaders hand some on, though gathering many rows needs more.
+  int consumers = schedule.getConsumers();
+  bool movesRegisters =
+      consumers == 2 || (ring.isPacked() && schedule.getBlocks() > 2);
+  auto roundDown = [](int registers) { return registers / 8 * 8; };
+  int share =
+      roundDown(kRegisters / (schedule.getThreads() * schedule.getBlocks()));
+  int loaderRegisters =
+      ring.getGathers() && schedule.getRows() > kMmaWeightRows ? 56 : 40;
+  int consumerRegisters =
+      roundDown(share + (share - loaderRegisters) / consumers);
 
   Int warp = b.warpId();
   auto loaders = [&] {
@@ -106,10 +115,13 @@ static Replacement lowerRoles(TileBuilder &b, RolesOp op, Operands<RolesOp>) {
                                      NVVM::SetMaxRegisterAction::decrease);
     if (ring.getGathers())
       return inlineRole(op.getLoaders().front(), {});
-    for (Region &loader : op.getLoaders())
-      b.when(warp == &loader - op.getLoaders().data(), [&] {
+    for (size_t index = 0; index < op.getLoaders().size(); ++index)
+      b.when(warp == index, [&] {
+        auto inlineLoader = [&] { inlineRole(op.getLoaders()[index], {}); };
+        if (index >= 2)
+          return inlineLoader();
         b.when(NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()),
-               [&] { inlineRole(loader, {}); });
+               inlineLoader);
       });
   };
   b.when(warp < kWarpsPerGroup, loaders, [&] {

@@ -53,13 +53,14 @@ struct TensorMapLowering : ConvertOpToLLVMPattern<moegpu::TensorMapOp> {
                   ConversionPatternRewriter &rewriter) const override {
     HostBuilder b(op, rewriter);
     MemRefDescriptor source(adaptor.getSource());
+    int elementBytes = op.getSource().getType().getElementTypeBitWidth() / 8;
     SmallVector<Value> sizes, strides, box;
     for (int64_t size : llvm::reverse(op.getSizes()))
       sizes.push_back(ShapedType::isDynamic(size)
                           ? source.size(b, b.getLoc(), 0)
                           : b.integer(64, size));
     for (int64_t stride : llvm::reverse(op.getStrides().drop_back()))
-      strides.push_back(b.integer(64, stride * moegpu::kElementBytes));
+      strides.push_back(b.integer(64, stride * elementBytes));
     for (int64_t size : llvm::reverse(op.getBox()))
       box.push_back(b.integer(32, size));
 
@@ -69,8 +70,8 @@ struct TensorMapLowering : ConvertOpToLLVMPattern<moegpu::TensorMapOp> {
     Value base = source.bufferPtr(b, b.getLoc(), *getTypeConverter(),
                                   op.getSource().getType());
     b.call("moeEncodeTensorMap",
-           {map, base, b.integer(32, sizes.size()), b.spill(sizes),
-            b.spill(strides), b.spill(box)});
+           {map, base, b.integer(32, elementBytes), b.integer(32, sizes.size()),
+            b.spill(sizes), b.spill(strides), b.spill(box)});
     rewriter.replaceOp(op, map);
     return success();
   }

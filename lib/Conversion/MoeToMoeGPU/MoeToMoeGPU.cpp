@@ -8,6 +8,7 @@
 #include "moe/Conversion/Passes.h"
 #include "moe/Dialect/Moe/Utils/Tables.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
+#include "moe/Dialect/MoeGPU/Utils/Destinations.h"
 #include "moe/Dialect/MoeGPU/Utils/KernelBuilder.h"
 
 namespace mlir::moe {
@@ -16,6 +17,8 @@ namespace mlir::moe {
 } // namespace mlir::moe
 
 using namespace mlir;
+using moegpu::createEmpty;
+using moegpu::createEmptyLike;
 using moegpu::Int;
 using moegpu::KernelBuilder;
 
@@ -38,26 +41,6 @@ static Value getOptional(ValueRange converted) {
   return converted.empty() ? Value() : converted.front();
 }
 
-/// Asks the destination rather than the result, which fusion may remove.
-static Int getRowCount(KernelBuilder &b, Value tensor) {
-  if (auto kernel = tensor.getDefiningOp<DestinationStyleOpInterface>())
-    tensor = kernel.getTiedOpOperand(cast<OpResult>(tensor))->get();
-  if (auto empty = tensor.getDefiningOp<tensor::EmptyOp>())
-    return b(empty.getDynamicSize(0));
-  return b(tensor::DimOp::create(b, tensor, 0));
-}
-
-static Value createEmpty(KernelBuilder &b, Type type, Int rows) {
-  return tensor::EmptyOp::create(b, type, Value(rows));
-}
-
-/// Returns a destination of `type` with as many rows as `like`.
-static Value createEmptyLike(KernelBuilder &b, Type type, Value like) {
-  if (cast<ShapedType>(type).hasStaticShape())
-    return tensor::EmptyOp::create(b, type, ValueRange());
-  return createEmpty(b, type, getRowCount(b, like));
-}
-
 /// Gives `kernel` the body that multiplies its one argument by `scale`.
 static void addScalingBody(KernelBuilder &b, Operation *kernel, float scale) {
   OpBuilder::InsertionGuard guard(b);
@@ -74,7 +57,8 @@ static void addScalingBody(KernelBuilder &b, Operation *kernel, float scale) {
 static Value alignRows(KernelBuilder &b, Value tensor) {
   auto type = cast<RankedTensorType>(tensor.getType());
   SmallVector<int64_t> shape(type.getShape());
-  shape.back() = llvm::alignTo(shape.back(), moegpu::kVectorElements);
+  shape.back() = llvm::alignTo(shape.back(), moegpu::kVectorBytes * 8 /
+                                                 type.getElementTypeBitWidth());
   if (shape == type.getShape())
     return tensor;
   Value padded = createEmptyLike(b, type.clone(shape), tensor);
@@ -131,10 +115,9 @@ void Conversion<moe::DispatchOp>::convert(moe::DispatchOp op, Adaptor adaptor,
                                           ConversionPatternRewriter &rewriter) {
   moe::PlanType plan = op.getPlan().getType();
   Value ids = adaptor.getIds().front();
-  Int tokens = getRowCount(b, ids);
+  Int tokens = b(moegpu::getRowCount(b, ids));
   Int rows = tokens * plan.getTopK();
-  // A ragged pair of tiles for each expert, and the entry that counts them.
-  Int tiles = rows / moegpu::kMinTileRows + (2 * plan.getNumExperts() + 1);
+  Value tiles = moegpu::countTileEntries(rows, plan.getNumExperts());
 
   SmallVector<Type> types = getPlanTypes(plan);
   types.push_back(RankedTensorType::get(
@@ -190,14 +173,55 @@ void Conversion<moe::CombineOp>::convert(moe::CombineOp op, Adaptor adaptor,
   rewriter.replaceOp(op, combine);
 }
 
-static Operation *createMatmul(KernelBuilder &b, Type type, Value input,
-                               Value weights, Value tiles) {
-  input = alignRows(b, input);
-  weights = alignRows(b, weights);
+/// Spares the kernels a special case for a block that is all of K, by making it
+/// a power of two that no stage exceeds.
+static moe::FormatAttr widenWholeBlock(moe::FormatAttr format, int64_t depth) {
+  if (format.getBlockColumns() < depth)
+    return format;
+  return moe::FormatAttr::get(
+      format.getContext(), format.getEncoding(), format.getBlockRows(),
+      llvm::PowerOf2Ceil(std::max<int64_t>(depth, moegpu::kMmaMaxRows)),
+      format.getPowerOfTwo());
+}
+
+static Value quantize(KernelBuilder &b, Value input, Value scale,
+                      moe::FormatAttr format, int64_t depth) {
+  auto quantization = b.getAttr<moegpu::QuantizationAttr>(
+      getElementTypeOrSelf(input), moe::getWidth(input),
+      static_cast<int>(format.getGroupSize(depth)), format.getPowerOfTwo());
+  auto type =
+      RankedTensorType::get({ShapedType::kDynamic, quantization.getRowBytes()},
+                            b.getType<Float8E4M3FNType>());
+  return moegpu::QuantizeOp::create(b, type, input, scale,
+                                    createEmptyLike(b, type, input),
+                                    quantization)
+      .getResult(0);
+}
+
+template <typename OpT>
+static moegpu::MatmulOp
+createMatmul(KernelBuilder &b, OpT op,
+             typename Conversion<OpT>::Adaptor adaptor) {
+  Value input = alignRows(b, adaptor.getInput().front());
+  Value weights = alignRows(b, adaptor.getWeights().front());
+  SmallVector<Value> scales(adaptor.getScales());
+  moe::FormatAttr format = op.getFormatAttr();
+  if (format) {
+    int64_t depth = moe::getWidth(op.getInput());
+    if (format.quantizesInput())
+      input = quantize(b, input, getOptional(adaptor.getInputScale()), format,
+                       depth);
+    else
+      scales.front() = alignRows(b, scales.front());
+    format = widenWholeBlock(format, depth);
+  }
+
   auto matmul = moegpu::MatmulOp::create(
-      b, type, input, weights, tiles, /*sources=*/nullptr,
-      createEmptyLike(b, type, input), /*gating=*/nullptr,
-      /*schedule=*/nullptr, /*early=*/false, /*counter=*/nullptr);
+      b, input, weights, createEmptyLike(b, op.getType(), input));
+  matmul.getScalesMutable().assign(scales);
+  matmul.getBiasMutable().assign(adaptor.getBias());
+  matmul.setFormatAttr(format);
+  matmul.setTransposed(op.getTransposed());
   addScalingBody(b, matmul, 1);
   return matmul;
 }
@@ -206,19 +230,16 @@ template <>
 void Conversion<moe::MatmulOp>::convert(moe::MatmulOp op, Adaptor adaptor,
                                         KernelBuilder &b,
                                         ConversionPatternRewriter &rewriter) {
-  rewriter.replaceOp(op,
-                     createMatmul(b, op.getType(), adaptor.getInput().front(),
-                                  adaptor.getWeights().front(), nullptr));
+  rewriter.replaceOp(op, createMatmul(b, op, adaptor));
 }
 
 template <>
 void Conversion<moe::ExpertMatmulOp>::convert(
     moe::ExpertMatmulOp op, Adaptor adaptor, KernelBuilder &b,
     ConversionPatternRewriter &rewriter) {
-  rewriter.replaceOp(op,
-                     createMatmul(b, op.getType(), adaptor.getInput().front(),
-                                  adaptor.getWeights().front(),
-                                  adaptor.getPlan()[kTiles]));
+  moegpu::MatmulOp matmul = createMatmul(b, op, adaptor);
+  matmul.getTilesMutable().assign(adaptor.getPlan()[kTiles]);
+  rewriter.replaceOp(op, matmul);
 }
 
 static void replaceWithMap(Operation *op, ArrayRef<ValueRange> operands,
@@ -253,14 +274,6 @@ void Conversion<moe::ElementwiseOp>::convert(
 /// Explains what the GPU cannot do, ahead of a conversion that could only say
 /// that it failed.
 static LogicalResult verifySupported(Operation *op) {
-  if (auto matmul = dyn_cast<moe::MatmulOpInterface>(op)) {
-    if (moe::FormatAttr format = matmul.getFormatAttr())
-      return op->emitOpError() << "cannot yet be lowered with " << format;
-    if (matmul.getBias() || matmul.getTransposed())
-      return op->emitOpError()
-             << "cannot yet be lowered with "
-             << (matmul.getBias() ? "a bias" : "transposed weights");
-  }
   if (isa<moe::MatmulOp, moe::ExpertMatmulOp>(op) &&
       getElementTypeOrSelf(op->getOperand(0)).isF32())
     return op->emitOpError() << "multiplies f32, but sm_90a takes bf16 or f16; "

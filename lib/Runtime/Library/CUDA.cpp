@@ -298,9 +298,9 @@ void moeAwaitEvent(int32_t event) {
     call.status = call.device.check(result, "wait for an event");
 }
 
-void moeEncodeTensorMap(void *map, void *base, int32_t rank,
-                        const uint64_t *sizes, const uint64_t *byteStrides,
-                        const uint32_t *box) {
+void moeEncodeTensorMap(void *map, void *base, int32_t elementBytes,
+                        int32_t rank, const uint64_t *sizes,
+                        const uint64_t *byteStrides, const uint32_t *box) {
   ActiveCall &call = *activeCall;
   if (call.status != MOE_SUCCESS)
     return;
@@ -310,12 +310,16 @@ void moeEncodeTensorMap(void *map, void *base, int32_t rank,
   }
   // The driver refuses a rank above 5, and a map that is not aligned.
   static constexpr uint32_t kElementStrides[5] = {1, 1, 1, 1, 1};
+  CUtensorMapDataType type = elementBytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                               : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  // The enumerators count the doublings of an unswizzled line of 16 bytes.
+  auto swizzle = static_cast<CUtensorMapSwizzle>(
+      __builtin_ctz(box[0] * elementBytes / 16));
   CUtensorMap aligned;
   CUresult result = call.device.driver.cuTensorMapEncodeTiled(
-      &aligned, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, base, sizes, byteStrides,
-      box, kElementStrides, CU_TENSOR_MAP_INTERLEAVE_NONE,
-      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      &aligned, type, rank, base, sizes, byteStrides, box, kElementStrides,
+      CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   call.status = call.device.check(result, "encode a tensor map");
   memcpy(map, &aligned, sizeof(aligned));
 }

@@ -4,7 +4,7 @@
 !x = memref<?x128xbf16>
 
 // CHECK-LABEL: gpu.func @expert_matmul
-// CHECK-SAME: moe_gpu.cluster = 2
+// CHECK-SAME: moe_gpu.schedule = #moe_gpu.schedule<{{.*}}paired = true
 // The barriers are ready in both blocks before either signals one.
 // CHECK: nvvm.fence.mbarrier.init
 // CHECK: nvvm.cluster.arrive

@@ -66,7 +66,7 @@ gpu.module @kernels {
   // CHECK: nvvm.fence.proxy
   gpu.func @gather(%ring: !gathering, %x: memref<?x72xbf16>, %sources: memref<?xi32>, %i: i32) {
     %rows = moe_gpu.lookup_rows %i of %sources[%i] : memref<?xi32> -> vector<1xi32>
-    moe_gpu.gather_rows %x[%rows, %i] into %ring[%i] : memref<?x72xbf16>, vector<1xi32>, !gathering
+    moe_gpu.gather_rows %x[%rows, %i] width 72 into %ring[%i] : memref<?x72xbf16>, vector<1xi32>, !gathering
     moe_gpu.await %ring[%i] : !gathering
     gpu.return
   }

@@ -27,7 +27,7 @@ module attributes {gpu.container_module} {
   llvm.mlir.global private constant @box(dense<[64, 8]> : tensor<2xi32>) : !llvm.array<2 x i32>
 
   llvm.func @moeGetMultiprocessors() -> i64
-  llvm.func @moeEncodeTensorMap(!llvm.ptr, !llvm.ptr, i32, !llvm.ptr, !llvm.ptr, !llvm.ptr)
+  llvm.func @moeEncodeTensorMap(!llvm.ptr, !llvm.ptr, i32, i32, !llvm.ptr, !llvm.ptr, !llvm.ptr)
   llvm.func @moeLaunch(i32, i64, !llvm.ptr)
   llvm.func @moeCopy(!llvm.ptr, !llvm.ptr, i64)
 
@@ -46,8 +46,9 @@ module attributes {gpu.container_module} {
     %map = llvm.alloca %width x i16 : (i64) -> !llvm.ptr
     %strides = llvm.mlir.addressof @strides : !llvm.ptr
     %box = llvm.mlir.addressof @box : !llvm.ptr
-    llvm.call @moeEncodeTensorMap(%map, %x, %rank, %sizes, %strides, %box)
-        : (!llvm.ptr, !llvm.ptr, i32, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> ()
+    %element = llvm.mlir.constant(2 : i32) : i32
+    llvm.call @moeEncodeTensorMap(%map, %x, %element, %rank, %sizes, %strides, %box)
+        : (!llvm.ptr, !llvm.ptr, i32, i32, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> ()
 
     %parameters = llvm.alloca %rank x !llvm.ptr : (i32) -> !llvm.ptr
     llvm.store %map, %parameters : !llvm.ptr, !llvm.ptr

@@ -42,9 +42,12 @@ static LogicalResult verifyExpandable(Operation *op) {
   auto refuse = [op] {
     return op->emitOpError() << "would need a library call";
   };
-  // This is how quantised weights are read.
-  if (isa<arith::BitcastOp>(op) &&
-      getElementTypeOrSelf(op->getResult(0)).isInteger(8))
+  // This is how quantised weights are read and padded.
+  auto isByte = [](Type type) {
+    return type.isIntOrFloat() && type.getIntOrFloatBitWidth() == 8;
+  };
+  if (isa<arith::BitcastOp, arith::ConstantOp>(op) &&
+      isByte(getElementTypeOrSelf(op->getResult(0))))
     return success();
   SmallVector<Type> types(op->getOperandTypes());
   llvm::append_range(types, op->getResultTypes());

@@ -61,7 +61,8 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
         Range{"depth", depth, kLineElements, kLineElements, 8 * kLineElements},
         Range{"stages", stages, 1, 2, 32},
         Range{"consumers", consumers, 1, alternate ? 2 : 1, 2},
-        Range{"blocks", blocks, 1, 1, 4}, Range{"band", band, 1, 1, 256}}) {
+        Range{"blocks", blocks, 1, 1, consumers == 1 ? 4 : 2},
+        Range{"band", band, 1, 1, 256}}) {
     if (value < least || value > most)
       return emitError() << name << " is " << value << ", but must be from "
                          << least << " to " << most;
@@ -71,10 +72,39 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   }
   if (paired && twin)
     return emitError() << "a block is either paired or a twin, not both";
-  constexpr int kMaxSumsPerThread = 192;
   if (int sums = rows * slab / kWarpgroupSize; sums > kMaxSumsPerThread)
     return emitError() << "a tile's sums take " << sums
                        << " registers, but a thread can spare "
                        << kMaxSumsPerThread;
   return success();
+}
+
+LogicalResult
+QuantizationAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                         Type element, int64_t width, int group, bool) {
+  if (!element.isBF16() && !element.isF16())
+    return emitError() << "quantises " << element << ", not bf16 or f16";
+  if (width < 1 || width % kVectorElements != 0)
+    return emitError() << "the width is " << width
+                       << ", but must be a multiple of " << kVectorElements;
+  if (group < kMmaDepthBytes || kLineBytes % group != 0)
+    return emitError() << "a group has " << group
+                       << " values, not 32, 64 or 128";
+  return success();
+}
+
+int RingType::getGroup() const {
+  int most = isScaled() ? kLineBytes : getSchedule().getDepth();
+  return static_cast<int>(
+      std::min<int64_t>(getFormat().getBlockColumns(), most));
+}
+
+int RingType::getScalesPerGroup() const {
+  int scales = getSchedule().getRows() +
+               getSchedule().getSlabsPerTile() * getSlabScales();
+  return llvm::alignTo(scales, kVectorBytes / kScaleBytes);
+}
+
+int RingType::getWeightScaleBytes() const {
+  return getFormat().getEncoding() == moe::Encoding::E2M1 ? 1 : kElementBytes;
 }

@@ -49,25 +49,81 @@ LogicalResult MatmulOp::verifyRegions() {
   return moe::verifyScalarBody(getBody(), getGating() ? 2 : 1);
 }
 
+static LogicalResult verifyQuantized(Operation *op, Value output,
+                                     QuantizationAttr quantization) {
+  if (isa<Float8E4M3FNType>(getElementTypeOrSelf(output)) &&
+      moe::getWidth(output) == quantization.getRowBytes())
+    return success();
+  return op->emitOpError() << "writes to " << output.getType()
+                           << ", but a quantised row is "
+                           << quantization.getRowBytes() << " of f8E4M3FN";
+}
+
+LogicalResult QuantizeOp::verify() {
+  if (moe::getWidth(getInput()) != getQuantization().getWidth())
+    return emitOpError() << "takes " << getInput().getType()
+                         << ", but quantises " << getQuantization();
+  return verifyQuantized(*this, getOutput(), getQuantization());
+}
+
+void MatmulOp::build(OpBuilder &b, OperationState &state, Value input,
+                     Value weights, Value output) {
+  build(b, state, output.getType(), input, weights, {}, {}, {}, {}, {}, {}, {},
+        output, {}, {}, UnitAttr(), {}, {}, UnitAttr(), {});
+}
+
+int64_t MatmulOp::getNumExperts() {
+  return getTiles() ? getWeights().getType().getDimSize(0) : 1;
+}
+
+int64_t MatmulOp::getDepth() {
+  if (isa<Float8E4M3FNType>(getElementTypeOrSelf(getInput())))
+    return padToLine(moe::getWidth(getWeights()));
+  return moe::getWidth(getInput());
+}
+
+int64_t MatmulOp::getColumns() {
+  return getQuantization() ? getQuantization()->getWidth()
+                           : moe::getWidth(getOutput());
+}
+
 LogicalResult MatmulOp::verify() {
-  if (int64_t width = moe::getWidth(getInput()); width % kVectorElements != 0)
-    return emitOpError() << "the input's width is " << width
-                         << ", but must be a multiple of " << kVectorElements;
-  if (int64_t width = moe::getWidth(getOutput());
-      getGating() && width % kFragmentSize != 0)
-    return emitOpError() << "the gated width is " << width
+  for (Value operand : {getInput(), getWeights()}) {
+    int bits = getElementTypeOrSelf(operand).getIntOrFloatBitWidth();
+    if (int unit = kVectorBytes * 8 / bits; moe::getWidth(operand) % unit != 0)
+      return emitOpError() << (operand == getInput() ? "the input's"
+                                                     : "the weights'")
+                           << " width is " << moe::getWidth(operand)
+                           << ", but must be a multiple of " << unit;
+  }
+  if (getGating() && getColumns() % kFragmentSize != 0)
+    return emitOpError() << "the gated width is " << getColumns()
                          << ", but must be a multiple of " << kFragmentSize;
+  if (getTransposed() && (getGating() || getFormat()))
+    return emitOpError() << "cannot gate or unpack transposed weights";
+  if (!getFormat() != !getScales() ||
+      (getSharedWeights() && !getFormat() != !getSharedScales()))
+    return emitOpError() << "needs a format and scales, or neither";
+  if (getFormat() && !llvm::isPowerOf2_64(getFormat()->getBlockColumns()))
+    return emitOpError() << "needs a power of two for the columns of "
+                         << *getFormat();
+  if (getSharedWeights() && (!getTiles() || getBias()))
+    return emitOpError() << "takes a shared expert only with tiles and no bias";
+  if (getQuantization() &&
+      failed(verifyQuantized(*this, getOutput(), *getQuantization())))
+    return failure();
+
   ScheduleAttr schedule = getScheduleAttr();
   if (!schedule)
     return success();
   if (getSources() && schedule.getTwin())
     return emitOpError()
            << "gathers its rows, so cannot share them with a twin";
-  if (int bytes = SharedLayout(getRingType(*this, schedule)).totalBytes;
-      bytes > kMaxSharedBytes)
-    return emitOpError() << "the schedule takes " << bytes
-                         << " bytes of shared memory, but a block has "
-                         << kMaxSharedBytes;
+  if (failed(verifySchedule(getRingType(*this, schedule),
+                            [&] { return emitOpError(); })))
+    return failure();
+  if (getQuantization() && !canQuantize(*this, schedule))
+    return emitOpError() << "has tiles too narrow to quantise its result";
   return success();
 }
 
@@ -82,6 +138,13 @@ LogicalResult TensorMapOp::verify() {
     return emitOpError() << "has " << rank << " sizes, " << getStrides().size()
                          << " strides and a box of rank " << getBox().size()
                          << ", but needs one rank from 2 to 5";
+  int64_t bits = getSource().getType().getElementTypeBitWidth();
+  int64_t line = getBox().back() * bits / 8;
+  if ((bits != 8 && bits != 16) || line < kVectorBytes ||
+      kLineBytes % line != 0)
+    return emitOpError()
+           << "copies lines of " << getBox().back() << " x " << bits
+           << " bits, not 16, 32, 64 or 128 bytes of 8 or 16 bits";
   return success();
 }
 
@@ -96,12 +159,30 @@ LogicalResult RolesOp::verify() {
   return success();
 }
 
-LogicalResult MmaOp::verify() {
-  ScheduleAttr schedule = getRing().getType().getSchedule();
-  AccumulatorType acc = getAcc().getType();
+/// Checks that an mma of some kind suits its ring.
+template <typename OpT>
+static LogicalResult verifyMma(OpT op) {
+  RingType ring = op.getRing().getType();
+  ScheduleAttr schedule = ring.getSchedule();
+  AccumulatorType acc = op.getAcc().getType();
   if (acc.getSlab() != schedule.getSlab() || acc.getRows() < 1 ||
       acc.getRows() > schedule.getRows() || acc.getRows() % kFragmentSize != 0)
-    return emitOpError() << acc << " does not fit " << schedule;
+    return op.emitOpError() << acc << " does not fit " << schedule;
+  if (ring.isScaled() != std::is_same_v<OpT, ScaledMmaOp> ||
+      ring.isPacked() != std::is_same_v<OpT, PackedMmaOp>)
+    return op.emitOpError() << "cannot multiply the weights of " << ring;
+  return success();
+}
+
+LogicalResult MmaOp::verify() { return verifyMma(*this); }
+
+LogicalResult PackedMmaOp::verify() { return verifyMma(*this); }
+
+LogicalResult ScaledMmaOp::verify() {
+  if (failed(verifyMma(*this)))
+    return failure();
+  if (getAcc().getType().getRows() % kMinTileRows != 0)
+    return emitOpError() << "needs rows in steps of " << kMinTileRows;
   return success();
 }
 

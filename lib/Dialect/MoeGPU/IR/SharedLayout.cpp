@@ -9,31 +9,105 @@
 using namespace mlir;
 using namespace mlir::moegpu;
 
+/// Two batches of unpacked weights: one being multiplied, one being made.
+constexpr int kUnpackingRegisters = 32;
+
 int moegpu::getSlabColumns(MatmulOp op, ScheduleAttr schedule) {
   return schedule.getSlab() / (op.getGating() ? 2 : 1);
+}
+
+bool moegpu::canQuantize(MatmulOp op, ScheduleAttr schedule) {
+  int columns = getSlabColumns(op, schedule) * schedule.getSlabsPerTile();
+  return columns % kLineBytes == 0;
+}
+
+/// Where a slab lies within one block, its rows share a scale, and with it the
+/// products with the activations' scales.
+static int countSlabScales(MatmulOp op, ScheduleAttr schedule) {
+  moe::FormatAttr format = op.getFormatAttr();
+  if (!format || !format.quantizesInput())
+    return 0;
+  int columns = getSlabColumns(op, schedule);
+  if (op.getGating() != moe::Gating::Stacked)
+    return format.getBlockRows() % schedule.getSlab() == 0 ? 1
+                                                           : schedule.getSlab();
+  return format.getBlockRows() % columns == 0 && op.getColumns() % columns == 0
+             ? 2
+             : schedule.getSlab();
 }
 
 RingType moegpu::getRingType(MatmulOp op, ScheduleAttr schedule) {
   // Staging transposes 16-bit values into whole, aligned vectors.
   bool staged = !getElementTypeOrSelf(op.getOutput()).isF32() &&
-                moe::getWidth(op.getOutput()) % kVectorElements == 0;
+                op.getColumns() % kVectorElements == 0;
+  bool quantizes = op.getQuantization() && canQuantize(op, schedule);
   return RingType::get(op.getContext(), getElementTypeOrSelf(op.getInput()),
                        schedule, static_cast<bool>(op.getSources()),
-                       staged ? getSlabColumns(op, schedule) : 0);
+                       staged ? getSlabColumns(op, schedule) : 0,
+                       quantizes ? schedule.getSlabsPerTile() : 1,
+                       op.getFormatAttr(), op.getTransposed(),
+                       countSlabScales(op, schedule));
+}
+
+LogicalResult
+moegpu::verifySchedule(RingType ring,
+                       function_ref<InFlightDiagnostic()> emitError) {
+  auto refuse = [&](const Twine &reason) { return emitError() << reason; };
+  ScheduleAttr schedule = ring.getSchedule();
+  int depth = schedule.getDepth();
+  if (ring.getTransposed() && schedule.getPaired() &&
+      schedule.getWeightRows() == kMmaWeightRows)
+    return refuse("cannot halve 64 transposed weight rows for a pair");
+  if (depth % ring.getLineElements() != 0)
+    return refuse("has e4m3 weights, so needs a depth in steps of 128, not " +
+                  Twine(depth));
+  if (ring.isPacked() &&
+      (!llvm::isPowerOf2_32(depth) || depth > 2 * kLineBytes))
+    return refuse(
+        "has 4-bit weights, so needs a depth of 64, 128 or 256, not " +
+        Twine(depth));
+
+  // Scaling sums a group apart, and unpacking holds weights in registers.
+  int sums = schedule.getRows() * schedule.getSlab() / kWarpgroupSize;
+  if (ring.isScaled())
+    sums += schedule.getRows() * kMmaWeightRows / kWarpgroupSize;
+  else if (ring.isPacked())
+    sums += kUnpackingRegisters;
+  if (sums > kMaxSumsPerThread)
+    return refuse("needs " + Twine(sums) + " registers for a tile, but a " +
+                  "thread can spare " + Twine(kMaxSumsPerThread));
+  if (int bytes = SharedLayout(ring).totalBytes; bytes > kMaxSharedBytes)
+    return refuse("the schedule takes " + Twine(bytes) +
+                  " bytes of shared memory, but a block has " +
+                  Twine(kMaxSharedBytes));
+  return success();
 }
 
 SharedLayout::SharedLayout(RingType ring) {
   ScheduleAttr schedule = ring.getSchedule();
-  panels = schedule.getDepth() / kLineElements;
-  weightPanelBytes = schedule.getWeightRows() * kLineBytes;
+  int rowBytes = schedule.getDepth() * ring.getElementBytes();
+  int weightBytes = ring.isPacked() ? schedule.getDepth() / 2 : rowBytes;
+  weightLineBytes = std::min(weightBytes, kLineBytes);
+  weightPanels = weightBytes / weightLineBytes;
+  weightPanelBytes = schedule.getWeightRows() * weightLineBytes;
+  rowPanels = rowBytes / kLineBytes;
   rowPanelBytes = schedule.getRows() * kLineBytes;
-  rowsOffset = panels * weightPanelBytes;
-  stageBytes = rowsOffset + panels * rowPanelBytes;
+  rowsOffset = weightPanels * weightPanelBytes;
+  stageBytes = rowsOffset + rowPanels * rowPanelBytes;
+
+  scalesOffset = schedule.getStages() * stageBytes;
+  scaleBytes = 0;
+  if (ring.isScaled())
+    scaleBytes =
+        ring.getGroupsPerStage() * ring.getScalesPerGroup() * kScaleBytes;
+  else if (ring.isPacked())
+    scaleBytes = schedule.getWeightRows() * kVectorBytes;
 
   // The padding spreads a column's rows over all banks.
-  int columns = ring.getStagedColumns();
+  int columns = ring.getStagedColumns() * ring.getTeam();
   stagingPitch = columns ? columns * kElementBytes + kVectorBytes : 0;
-  stagingOffset = schedule.getStages() * stageBytes;
+  stagingOffset = scalesOffset + schedule.getStages() * scaleBytes;
+  int teams = schedule.getConsumers() / ring.getTeam();
 
   // A loader is at most a ring ahead of the slowest reader, even if each tile
   // is one stage, and announces at most two tiles further.
@@ -42,8 +116,7 @@ SharedLayout::SharedLayout(RingType ring) {
   // More staged rows mean fewer barriers, but are not worth a stage.
   for (int rows : {32, 16}) {
     stagedRows = std::gcd(rows, schedule.getRows());
-    fullOffset =
-        stagingOffset + schedule.getConsumers() * 2 * stagedRows * stagingPitch;
+    fullOffset = stagingOffset + teams * 2 * stagedRows * stagingPitch;
     emptyOffset = fullOffset + schedule.getStages() * kBarrierBytes;
     turnOffset = emptyOffset + schedule.getStages() * kBarrierBytes;
     queueOffset = turnOffset + schedule.getConsumers() * kBarrierBytes;

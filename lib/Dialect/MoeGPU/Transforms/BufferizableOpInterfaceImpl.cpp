@@ -45,7 +45,7 @@ static void attachModels(MLIRContext &context) {
 void moegpu::registerBufferizableOpInterfaceExternalModels(
     DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, MoeGPUDialect *) {
-    attachModels<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, RouteAndOrderOp,
-                 RouteOp, ScatterOp>(*context);
+    attachModels<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, QuantizeOp,
+                 RouteAndOrderOp, RouteOp, ScatterOp>(*context);
   });
 }

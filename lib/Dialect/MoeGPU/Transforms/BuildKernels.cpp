@@ -103,8 +103,8 @@ struct BuildKernelsPass : moegpu::impl::BuildKernelsPassBase<BuildKernelsPass> {
   void runOnOperation() override {
     getOperation().walk([&](DestinationStyleOpInterface kernel) {
       TypeSwitch<Operation *>(kernel)
-          .Case<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, RouteAndOrderOp,
-                RouteOp, ScatterOp>([&](auto op) {
+          .Case<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, QuantizeOp,
+                RouteAndOrderOp, RouteOp, ScatterOp>([&](auto op) {
             if (failed(verifyReady(kernel)))
               return signalPassFailure();
             relaxDivisions(op);

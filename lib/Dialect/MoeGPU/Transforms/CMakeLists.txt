@@ -12,6 +12,8 @@ moe_add_library(MoeGPUTransforms
   Kernels/Route.cpp
   Kernels/Rowwise.cpp
   Kernels/TileWalk.cpp
+  Kernels/Weights.cpp
+  MergeSharedExpert.cpp
   OutlineKernels.cpp
   OverlapLaunches.cpp
   ScheduleFile.cpp

@@ -24,6 +24,12 @@ constexpr double kRefillSeconds = 2.2e-6;
 constexpr double kTileChangeSeconds = 85e-9;
 /// For a multiprocessor to take one sum through the body and store it.
 constexpr double kStoreSeconds = 62e-12;
+/// The tensor cores' sustained rate on e4m3, over that on 16 bits.
+constexpr double kScaledSpeedup = 1.8;
+/// For a multiprocessor to unpack one 4-bit weight, and what a lone consumer
+/// stalls for on top of that.
+constexpr double kUnpackSeconds = 21e-12;
+constexpr double kUnpackStallSeconds = 20e-12;
 /// What gathering adds to the tensor cores' time.
 constexpr double kGatherOverhead = 0.08;
 /// What each contiguous piece of weights costs memory, beyond its own bytes.
@@ -88,34 +94,46 @@ static double getRowBytes(Value buffer) {
          getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
 }
 
+static double countBytes(Value buffer) {
+  if (!buffer)
+    return 0;
+  auto type = cast<ShapedType>(buffer.getType());
+  return static_cast<double>(type.getNumElements()) *
+         type.getElementTypeBitWidth() / 8;
+}
+
 MatmulProblem::MatmulProblem(MatmulOp op)
-    : depth(moe::getWidth(op.getInput())),
-      weightRows(moe::getWidth(op.getOutput()) * (op.getGating() ? 2 : 1)),
-      grouped(op.getTiles()), gathers(op.getSources()),
-      weightBytes(getRowBytes(op.getWeights()) / depth),
+    : depth(op.getDepth()), weightRows(op.getWeightRows()),
+      experts(op.getNumExperts()), grouped(op.getTiles()),
+      gathers(op.getSources()), hasShared(op.getSharedWeights()),
+      gated(op.getGating()), quantizes(op.getQuantization()),
+      format(op.getFormatAttr()),
+      weightBytes((countBytes(op.getWeights()) + countBytes(op.getScales())) /
+                  (experts * weightRows * depth)),
       inputBytes(getRowBytes(op.getInput()) / depth),
       outputRowBytes(getRowBytes(op.getOutput())),
-      tensorSpeedup(kElementBytes / inputBytes) {
+      tensorSpeedup(isScaled() ? kScaledSpeedup : 1) {
   if (!grouped)
     return;
-  experts = op.getWeights().getType().getDimSize(0);
+  int64_t topK = 1;
   for (Operation *user : op.getTiles().getUsers())
     TypeSwitch<Operation *>(user).Case<OrderOp, RouteAndOrderOp>(
-        [&](auto plan) { rowsPerToken = moe::getWidth(plan.getPositions()); });
+        [&](auto plan) { topK = moe::getWidth(plan.getPositions()); });
+  rowsPerToken = topK + hasShared;
   // Under expert parallelism, the other rows belong to other ranks' experts.
   moe::MeshAttr mesh = moe::MeshAttr::lookup(op);
   double allExperts = experts * (mesh ? mesh.getEp() : 1);
-  chance = std::min(1.0, rowsPerToken / allExperts);
+  chance = std::min(1.0, topK / allExperts);
 }
 
 double MatmulProblem::countWeightBytes(int64_t tokens) const {
-  double hit = experts * (1 - std::pow(1 - chance, tokens));
+  double hit = experts * (1 - std::pow(1 - chance, tokens)) + hasShared;
   return hit * weightRows * depth * weightBytes;
 }
 
 double MatmulProblem::getTensorSeconds(int64_t tokens,
                                        const Device &device) const {
-  double rows = tokens * chance * experts;
+  double rows = tokens * (chance * experts + hasShared);
   return 2 * rows * weightRows * depth / (device.tensorRate * tensorSpeedup);
 }
 
@@ -150,6 +168,8 @@ static RowTiles cutRows(const MatmulProblem &problem, double tokens,
         experts * std::max(std::ceil(rows / step), tiles) * step;
   };
   double chance = problem.chance, mean = tokens * chance;
+  if (problem.hasShared)
+    add(1, tokens);
   if (chance == 1) {
     add(problem.experts, tokens);
     return result;
@@ -188,6 +208,12 @@ static double estimateTile(const MatmulProblem &problem, const RowTiles &cut,
                     (device.tensorRate * problem.tensorSpeedup);
   if (problem.gathers && !choice.copiesRows)
     multiply *= 1 + kGatherOverhead;
+  if (problem.isPacked()) {
+    int consumers = schedule.getConsumers() * schedule.getBlocks();
+    multiply = overlap(multiply,
+                       weightRows * depth *
+                           (kUnpackSeconds + kUnpackStallSeconds / consumers));
+  }
 
   double bytesPerColumn =
       weightRows * problem.weightBytes / schedule.getRowTilesPerCluster() +
@@ -240,5 +266,9 @@ double MatmulProblem::estimateSeconds(int64_t tokens, Choice choice,
   if (choice.copiesRows)
     seconds += kLaunchSeconds +
                3.0 * tokens * rowsPerToken * inputRowBytes / device.bandwidth;
+  // Narrow tiles leave the quantisation to a kernel of its own.
+  if (quantizes && schedule.getWeightRows() / (gated ? 2 : 1) % kLineBytes != 0)
+    seconds += kLaunchSeconds +
+               2 * kElementBytes * cut.rows * outputRowBytes / device.bandwidth;
   return seconds;
 }

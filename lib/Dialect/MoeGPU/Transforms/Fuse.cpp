@@ -1,11 +1,13 @@
 //===- Fuse.cpp - Merging kernel ops --------------------------------------===//
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "moe/Dialect/Moe/Utils/ScalarMath.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
+#include "moe/Dialect/MoeGPU/Utils/Destinations.h"
 
 namespace mlir::moegpu {
 #define GEN_PASS_DEF_FUSEPASS
@@ -42,17 +44,26 @@ static void buildFusedBody(
                                             prologue(b, body->getArguments())));
 }
 
+static bool isPlainGather(CopyOp copy) {
+  return copy && copy.getSources() &&
+         getWidth(copy.getInput()) == getWidth(copy.getOutput());
+}
+
 static LogicalResult fuseGatherIntoMatmul(MatmulOp op,
                                           PatternRewriter &rewriter) {
   auto copy = op.getInput().getDefiningOp<CopyOp>();
-  if (op.getSources() || !copy || !copy.getSources() ||
-      getWidth(copy.getInput()) != getWidth(copy.getOutput()))
+  if (op.getSources() || !isPlainGather(copy))
     return rewriter.notifyMatchFailure(op, "the input is no plain gather");
   rewriter.modifyOpInPlace(op, [&] {
     op.getInputMutable().assign(copy.getInput());
     op.getSourcesMutable().assign(copy.getSources());
   });
   return success();
+}
+
+static void retarget(MatmulOp op, Value output) {
+  op.getOutputMutable().assign(output);
+  op->getResult(0).setType(output.getType());
 }
 
 static LogicalResult fuseMapIntoMatmul(MapOp map, PatternRewriter &rewriter) {
@@ -65,14 +76,14 @@ static LogicalResult fuseMapIntoMatmul(MapOp map, PatternRewriter &rewriter) {
   if (!map.getGating() && width != getWidth(matmul.getOutput()))
     return rewriter.notifyMatchFailure(map, "broadcasts");
 
-  moe::GatingAttr gating =
-      map.getGating() ? map.getGatingAttr() : matmul.getGatingAttr();
-  auto fused = MatmulOp::create(
-      rewriter, matmul.getLoc(), map.getResultTypes(), matmul.getInput(),
-      matmul.getWeights(), matmul.getTiles(), matmul.getSources(),
-      map.getOutput(), gating, matmul.getScheduleAttr(), /*early=*/false,
-      /*counter=*/nullptr);
-  buildFusedBody(fused, gating ? 2 : 1, map, rewriter,
+  if (map.getGating() && matmul.getTransposed())
+    return rewriter.notifyMatchFailure(map, "cannot pair transposed rows");
+
+  auto fused = rewriter.cloneWithoutRegions(matmul);
+  retarget(fused, map.getOutput());
+  if (map.getGating())
+    fused.setGating(map.getGating());
+  buildFusedBody(fused, fused.getGating() ? 2 : 1, map, rewriter,
                  [&](ImplicitLocOpBuilder &b, ValueRange sums) {
                    if (!map.getGating())
                      return SmallVector<Value>{inlineProducer(b, matmul, sums)};
@@ -81,6 +92,54 @@ static LogicalResult fuseMapIntoMatmul(MapOp map, PatternRewriter &rewriter) {
                        inlineProducer(b, matmul, sums[1])};
                  });
   rewriter.replaceOp(map, fused);
+  rewriter.eraseOp(matmul);
+  return success();
+}
+
+/// Quantises each token once, rather than once for each of its slots.
+static LogicalResult quantizeBeforeGather(QuantizeOp op,
+                                          PatternRewriter &rewriter) {
+  auto copy = op.getInput().getDefiningOp<CopyOp>();
+  if (!isPlainGather(copy))
+    return rewriter.notifyMatchFailure(op, "the input is no plain gather");
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Type type = op.getOutput().getType();
+  Value tokens = createEmptyLike(b, type, copy.getInput());
+  auto quantized = QuantizeOp::create(b, type, copy.getInput(), op.getScale(),
+                                      tokens, op.getQuantization());
+  rewriter.replaceOpWithNewOp<CopyOp>(op, type, quantized.getResult(0),
+                                      copy.getSources(), op.getOutput());
+  return success();
+}
+
+/// CSE cannot do this, as the destinations differ.
+static LogicalResult reuseQuantized(QuantizeOp op, PatternRewriter &rewriter) {
+  for (Operation *user : op.getInput().getUsers()) {
+    auto other = dyn_cast<QuantizeOp>(user);
+    if (!other || other == op || other->getBlock() != op->getBlock() ||
+        other.getInput() != op.getInput() ||
+        other.getScale() != op.getScale() ||
+        other.getQuantization() != op.getQuantization())
+      continue;
+    if (op->isBeforeInBlock(other))
+      std::swap(op, other);
+    rewriter.replaceOp(op, other);
+    return success();
+  }
+  return rewriter.notifyMatchFailure(op, "has no equal");
+}
+
+static LogicalResult fuseQuantizeIntoMatmul(QuantizeOp op,
+                                            PatternRewriter &rewriter) {
+  auto matmul = op.getInput().getDefiningOp<MatmulOp>();
+  if (!matmul || !matmul->hasOneUse())
+    return rewriter.notifyMatchFailure(op, "not a matmul's only user");
+  auto fused = cast<MatmulOp>(rewriter.clone(*matmul));
+  retarget(fused, op.getOutput());
+  fused.setQuantizationAttr(op.getQuantization());
+  if (op.getScale())
+    fused.getOutputScaleMutable().assign(op.getScale());
+  rewriter.replaceOp(op, fused);
   rewriter.eraseOp(matmul);
   return success();
 }
@@ -132,7 +191,8 @@ static LogicalResult fuseRouteIntoOrder(OrderOp order,
       rewriter, route.getLoc(), types, route.getLogits(), route.getBias(),
       route.getGiven(), order.getTileRows(), route.getIds(), route.getWeights(),
       order.getPositions(), order.getSources(), order.getTiles(),
-      order.getCounts(), order.getScratch(), route.getRouting());
+      order.getCounts(), order.getScratch(), order.getShared(),
+      route.getRouting());
   rewriter.replaceOp(order,
                      fused.getResults().drop_front(RouteOp::kNumOutputs));
   rewriter.replaceOp(route,
@@ -147,6 +207,9 @@ struct FusePass : moegpu::impl::FusePassBase<FusePass> {
 
     patterns.add(fuseGatherIntoMatmul);
     patterns.add(fuseMapIntoMatmul);
+    patterns.add(quantizeBeforeGather);
+    patterns.add(reuseQuantized);
+    patterns.add(fuseQuantizeIntoMatmul);
     patterns.add(fuseMapIntoCombine);
     patterns.add(fuseRouteIntoOrder);
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))

@@ -28,18 +28,22 @@ struct OverlapLaunchesPass
     : moegpu::impl::OverlapLaunchesPassBase<OverlapLaunchesPass> {
   /// Returns true if `buffers` are final by the time that `op` starts.
   bool areReady(Operation *op, ArrayRef<Value> buffers) {
-    // A matmul is always one launch, and is skipped only without tokens.
-    auto previous = dyn_cast_if_present<MatmulOp>(getPreviousEffect(op));
-    return previous && llvm::all_of(buffers, [&](Value buffer) {
-             return !buffer || getAnalysis<AliasAnalysis>()
-                                   .alias(previous.getOutput(), buffer)
-                                   .isNo();
-           });
+    // These are always one launch, and are skipped only without tokens.
+    Operation *previous = getPreviousEffect(op);
+    if (!isa_and_present<MatmulOp, QuantizeOp>(previous))
+      return false;
+    Value output = cast<DestinationStyleOpInterface>(previous).getDpsInits()[0];
+    return llvm::all_of(buffers, [&](Value buffer) {
+      return !buffer ||
+             getAnalysis<AliasAnalysis>().alias(output, buffer).isNo();
+    });
   }
 
   void runOnOperation() override {
     getOperation().walk([&](MatmulOp op) {
-      op.setEarly(areReady(op, {op.getTiles(), op.getWeights()}));
+      op.setEarly(areReady(op, {op.getTiles(), op.getWeights(), op.getScales(),
+                                op.getBias(), op.getSharedWeights(),
+                                op.getSharedScales(), op.getOutputScale()}));
     });
     getOperation().walk([&](CombineOp op) {
       op.setEarly(areReady(op, {op.getPositions(), op.getWeights()}));

@@ -64,9 +64,13 @@ llvm::Expected<Choice> Draft::fit(MatmulOp op, const Device &device) const {
         streaming);
     if (!schedule)
       return llvm::createStringError(problem);
-    int bytes = SharedLayout(getRingType(op, schedule)).totalBytes;
-    if (bytes <= room)
+    RingType ring = getRingType(op, schedule);
+    int bytes = SharedLayout(ring).totalBytes;
+    if (bytes <= room) {
+      if (failed(verifySchedule(ring, [&] { return emitError(op.getLoc()); })))
+        return llvm::createStringError(problem);
       return Choice{schedule, copies};
+    }
     if (stages || count == kFewestStages)
       return llvm::createStringError(llvm::formatv(
           "{0} stages take {1} bytes of shared memory, but a block has {2}",

@@ -71,8 +71,46 @@ static void draftManyRows(const MatmulProblem &problem,
   drafts.push_back(draft);
 }
 
+/// Scaling needs a second set of sums, which leaves room for fewer rows.
+static void draftScaled(const MatmulProblem &problem,
+                        SmallVectorImpl<Draft> &drafts) {
+  Draft few{/*rows=*/16, /*step=*/16, /*slab=*/64, /*depth=*/256};
+  few.streaming = problem.grouped;
+  few.blocks = 2;
+  drafts.push_back(few);
+
+  Draft many{/*rows=*/128, /*step=*/16, /*slab=*/128, /*depth=*/128};
+  many.consumers = 2;
+  many.band = 8;
+  drafts.push_back(many);
+  many.paired = true;
+  drafts.push_back(many);
+}
+
+/// Unpacking needs many warps to hide its latencies, and many rows to pay off.
+static void draftPacked(const MatmulProblem &problem,
+                        SmallVectorImpl<Draft> &drafts) {
+  Draft few{/*rows=*/16, /*step=*/16, /*slab=*/64, /*depth=*/256};
+  few.streaming = problem.grouped;
+  few.blocks = 2;
+  drafts.push_back(few);
+  few.consumers = 2;
+  drafts.push_back(few);
+  few.rows = 32;
+  drafts.push_back(few);
+
+  Draft many{/*rows=*/160, /*step=*/32, /*slab=*/128, /*depth=*/64};
+  many.consumers = 2;
+  many.band = 8;
+  drafts.push_back(many);
+}
+
 static SmallVector<Draft> draftCandidates(const MatmulProblem &problem) {
   SmallVector<Draft> drafts;
+  if (problem.format) {
+    (problem.isScaled() ? draftScaled : draftPacked)(problem, drafts);
+    return drafts;
+  }
   draftFewRows(problem, drafts);
   draftSomeRows(problem, drafts);
   draftManyRows(problem, drafts);

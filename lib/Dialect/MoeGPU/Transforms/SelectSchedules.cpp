@@ -3,6 +3,7 @@
 #include "ScheduleRules.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
 #include "moe/Dialect/MoeGPU/Utils/KernelBuilder.h"
 #include "moe/Support/Files.h"
@@ -29,6 +30,21 @@ static void copyRowsFirst(MatmulOp op) {
   op.getSourcesMutable().clear();
 }
 
+static void quantizeAfterwards(MatmulOp op) {
+  KernelBuilder b(op.getLoc(), op);
+  QuantizationAttr quantization = op.getQuantizationAttr();
+  auto type = MemRefType::get({ShapedType::kDynamic, quantization.getWidth()},
+                              quantization.getElement());
+  auto rows =
+      memref::AllocOp::create(b, type, Value(b.rowCount(op.getOutput())));
+  b.setInsertionPointAfter(op);
+  QuantizeOp::create(b, TypeRange(), rows, op.getOutputScale(), op.getOutput(),
+                     quantization);
+  op.getOutputMutable().assign(rows);
+  op.getOutputScaleMutable().clear();
+  op.removeQuantizationAttr();
+}
+
 /// Returns the regimes of the `index`-th matmul alone, equal neighbours joined.
 static SmallVector<Regime> project(ArrayRef<Regime> regimes, size_t index) {
   SmallVector<Regime> own;
@@ -50,6 +66,8 @@ static void emitVersions(KernelBuilder &b, MatmulOp op,
     version.setScheduleAttr(choice.schedule);
     if (choice.copiesRows)
       copyRowsFirst(version);
+    if (version.getQuantization() && !canQuantize(version, choice.schedule))
+      quantizeAfterwards(version);
   };
   if (regimes.size() == 1)
     return emitFirst();
@@ -76,7 +94,8 @@ static LogicalResult setTileRows(OpT op, ArrayRef<Regime> regimes) {
     auto choose = [&](int value, Value otherwise) {
       if (!otherwise)
         return b.i32(value);
-      int64_t maxRows = regime.maxTokens * moe::getWidth(op.getPositions());
+      int64_t maxRows = regime.maxTokens *
+                        (moe::getWidth(op.getPositions()) + op.getShared());
       return (b.rowCount(op.getSources()) <= maxRows)
           .select(b.i32(value), b(otherwise));
     };

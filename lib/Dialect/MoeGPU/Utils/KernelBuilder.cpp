@@ -87,6 +87,12 @@ Int KernelBuilder::numBlocks() {
 
 Int KernelBuilder::laneId() { return threadId() % kWarpSize; }
 
+Int KernelBuilder::getStripColumn(int weightRow, bool gated) {
+  Int strip =
+      warpId() % kWarpsPerGroup + int64_t{weightRow / 2} * kWarpsPerGroup;
+  return (gated ? strip : strip * 2 + weightRow % 2) * kFragmentSize;
+}
+
 Int KernelBuilder::broadcast(Int value) {
   return {*this, gpu::ShuffleOp::create(*this, value, 0, kWarpSize,
                                         gpu::ShuffleMode::IDX)
@@ -151,14 +157,21 @@ void KernelBuilder::when(Value condition, function_ref<void()> then,
 
 Value KernelBuilder::whenOr(Value condition, function_ref<Value()> then,
                             Value otherwise) {
-  auto op = scf::IfOp::create(*this, otherwise.getType(), condition,
-                              /*withElseRegion=*/true);
-  InsertionGuard guard(*this);
-  setInsertionPointToEnd(op.thenBlock());
-  scf::YieldOp::create(*this, then());
-  setInsertionPointToEnd(op.elseBlock());
-  scf::YieldOp::create(*this, otherwise);
-  return op.getResult(0);
+  return whenOr(condition, then, [&] { return otherwise; });
+}
+
+Value KernelBuilder::whenOr(Value condition, function_ref<Value()> then,
+                            function_ref<Value()> otherwise) {
+  // `this` is the builder that scf.if moves into its regions.
+  return scf::IfOp::create(
+             *this, condition,
+             [&](OpBuilder &, Location) {
+               scf::YieldOp::create(*this, then());
+             },
+             [&](OpBuilder &, Location) {
+               scf::YieldOp::create(*this, otherwise());
+             })
+      .getResult(0);
 }
 
 void KernelBuilder::forEach(Int begin, Int::Operand end, Int::Operand step,

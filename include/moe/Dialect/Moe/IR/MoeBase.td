@@ -31,6 +31,9 @@ def Moe_Dialect : Dialect {
     | `moe.layer` | function | The index of the layer in its model. |
     | `moe.name` | argument, result | Its name in the header and in files. |
     | `moe.checkpoint` | argument | The checkpoint tensors that fill a weight. |
+    | `moe.alternatives` | argument | Other tensors, for a checkpoint that lacks those. |
+    | `moe.transposed` | argument | The checkpoint's tensors are transposed. |
+    | `moe.largest` | argument | It is the largest of that many experts' scales. |
     | `moe.repeat` | argument | How often each checkpoint element is repeated. |
     | `moe.mesh` | function | The ranks that run it together. |
     | `moe.shard` | argument | The `#moe.split`s that make it a shard of a weight. |
@@ -43,7 +46,7 @@ def Moe_Dialect : Dialect {
 
     `moe.checkpoint` lists tensors of equal shape, whose rows are concatenated.
     In their names, `{layer}` stands for the layer's index and `{expert}` for
-    each index of the weight's first dimension.
+    each index of the weight's first dimension, and `{a|b}` for either text.
 
     `moe.repeat` has a factor for each dimension. Within each checkpoint tensor,
     index `i` of the whole weight takes the checkpoint's `i / factor`, and what

@@ -15,7 +15,8 @@ class MoeGPU_KernelOp<string mnemonic, int numOutputs, list<Trait> traits = []>
     : Op<MoeGPU_Dialect, mnemonic,
          traits # [DestinationStyleOpInterface, MemoryEffectsOpInterface]> {
   let results = (outs Variadic<AnyRankedTensor>:$results);
-  let extraClassDeclaration = [{
+  code extraKernelDeclaration = "";
+  let extraClassDeclaration = extraKernelDeclaration # [{
     static constexpr unsigned kNumOutputs = }] # numOutputs # [{;
 
     ::mlir::MutableOperandRange getDpsInitsMutable() {
@@ -43,7 +44,7 @@ def MoeGPU_RouteOp : MoeGPU_KernelOp<"route", 2, [AttrSizedOperandSegments]> {
 
 defvar MoeGPU_PlanOutputs = (ins
   MoeGPU_Data:$positions, MoeGPU_Data:$sources, MoeGPU_Data:$tiles,
-  MoeGPU_Data:$counts, MoeGPU_Data:$scratch);
+  MoeGPU_Data:$counts, MoeGPU_Data:$scratch, UnitAttr:$shared);
 
 defvar MoeGPU_PlanFormat = [{
   $positions `,` $sources `,` $tiles `,` $counts `,` $scratch
@@ -62,6 +63,9 @@ def MoeGPU_OrderOp : MoeGPU_KernelOp<"order", 5> {
       their number and three zeroed counters. Each later one holds an expert, a
       first row and a row count.
     - `counts`: the rows of each expert.
+
+    With `shared`, the rows begin with one for each token, in order. They belong
+    to the expert after the last.
 
     Schedule selection adds `tile_rows`: the most rows in a tile, the step in
     which an expert's rows are shared out evenly among its tiles, and the number
@@ -110,6 +114,18 @@ def MoeGPU_ScatterOp : MoeGPU_KernelOp<"scatter", 1> {
   }];
 }
 
+def MoeGPU_QuantizeOp : MoeGPU_KernelOp<"quantize", 1> {
+  let summary = "Makes quantised rows, with a static `scale` or their own";
+  let arguments = (ins
+    MoeGPU_Data:$input, Optional<MoeGPU_Data>:$scale, MoeGPU_Data:$output,
+    MoeGPU_QuantizationAttr:$quantization);
+  let assemblyFormat = [{
+    $quantization $input (`by` $scale^)? `into` $output
+    attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 class MoeGPU_BodyKernelOp<string mnemonic, list<Trait> traits = []>
     : MoeGPU_KernelOp<mnemonic, 1, traits # [IsolatedFromAbove]> {
   let regions = (region SizedRegion<1>:$body);
@@ -150,19 +166,40 @@ def MoeGPU_MatmulOp
   let description = [{
     With a plan's `tiles` it is `moe.expert_matmul`, and without `moe.matmul`.
     With `sources` it gathers its input's rows as it loads them. `gating` and
-    the body are those of `moe.activation`. With `early`, `tiles` and `weights`
-    may be read while the kernel before is still running. With `counter`, blocks
-    claim their tiles from that one of the plan's counters, which must be zero.
+    the body are those of `moe.activation`. With `quantization` it goes on as
+    `moe_gpu.quantize`. `shared_weights` belong to the expert after the last.
+
+    With `early`, `tiles` and all that is static may be read while the kernel
+    before is still running. With `counter`, blocks claim their tiles from that
+    one of the plan's counters, which must be zero.
   }];
   let arguments = (ins
     MoeGPU_Data:$input, MoeGPU_Data:$weights, Optional<MoeGPU_Data>:$tiles,
-    Optional<MoeGPU_Data>:$sources, MoeGPU_Data:$output,
-    OptionalAttr<Moe_Gating>:$gating,
+    Optional<MoeGPU_Data>:$sources, Optional<MoeGPU_Data>:$scales,
+    Optional<MoeGPU_Data>:$bias, Optional<MoeGPU_Data>:$shared_weights,
+    Optional<MoeGPU_Data>:$shared_scales, Optional<MoeGPU_Data>:$output_scale,
+    MoeGPU_Data:$output,
+    OptionalAttr<Moe_Gating>:$gating, OptionalAttr<Moe_FormatAttr>:$format,
+    UnitAttr:$transposed, OptionalAttr<MoeGPU_QuantizationAttr>:$quantization,
     OptionalAttr<MoeGPU_ScheduleAttr>:$schedule, UnitAttr:$early,
     OptionalAttr<I32Attr>:$counter);
+  let builders = [OpBuilder<(ins "::mlir::Value":$input,
+      "::mlir::Value":$weights, "::mlir::Value":$output)>];
   let assemblyFormat = [{
     ($gating^)? $input (`gather` $sources^)? `,` $weights (`by` $tiles^)?
+    (`scales` $scales^)? (`bias` $bias^)? (`shared` $shared_weights^)?
+    (`shared_scales` $shared_scales^)? (`output_scale` $output_scale^)?
     `into` $output attr-dict `:` functional-type(operands, results) $body
+  }];
+  let extraKernelDeclaration = [{
+    /// The experts of `weights`; a dense matmul has one.
+    int64_t getNumExperts();
+    /// K, with the padding that the operands have.
+    int64_t getDepth();
+    /// The values in a row of the result.
+    int64_t getColumns();
+    /// N: the rows of one expert's weights.
+    int64_t getWeightRows() { return getColumns() * (getGating() ? 2 : 1); }
   }];
   let hasVerifier = 1;
 }

@@ -38,6 +38,30 @@ def MoeGPU_RoutingAttr : AttrDef<MoeGPU_Dialect, "Routing"> {
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
+def MoeGPU_QuantizationAttr : AttrDef<MoeGPU_Dialect, "Quantization"> {
+  let mnemonic = "quantization";
+  let summary = "how rows become the input of an `e4m3` matmul";
+  let description = [{
+    A *quantised row* holds its values, zeros up to a whole line, and then an
+    `f32` scale for each group. So it is gathered like any other row.
+  }];
+  let parameters = (ins
+    AttrParameter<"::mlir::Type", "what the values are rounded to first">:$element,
+    AttrParameter<"int64_t", "the values of a row">:$width,
+    AttrParameter<"int", "the values that share a scale">:$group,
+    DefaultValuedParameter<"bool", "false",
+                           "scales are rounded up to a power of two">:$pow2);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    int64_t getValueBytes() const { return padToLine(getWidth()); }
+    int64_t getRowBytes() const {
+      return getValueBytes() +
+             padToLine(getValueBytes() / getGroup() * kScaleBytes);
+    }
+  }];
+}
+
 def MoeGPU_ScheduleAttr : AttrDef<MoeGPU_Dialect, "Schedule"> {
   let mnemonic = "schedule";
   let summary = "how a matmul is cut into tiles";
@@ -90,13 +114,36 @@ def MoeGPU_RingType : TypeDef<MoeGPU_Dialect, "Ring"> {
     `SharedLayout` places them.
   }];
   let parameters = (ins
-    "::mlir::Type":$element,
+    AttrParameter<"::mlir::Type", "what the tensor cores multiply">:$element,
     "ScheduleAttr":$schedule,
     DefaultValuedParameter<"bool", "false",
         "activation rows are gathered, not copied by TMA">:$gathers,
     DefaultValuedParameter<"int", "0", "the result columns of a consumer; zero "
-        "if it stores them straight from registers">:$staged_columns);
+        "if it stores them straight from registers">:$staged_columns,
+    DefaultValuedParameter<"int", "1",
+        "the consumers that stage their results side by side">:$team,
+    OptionalParameter<"::mlir::moe::FormatAttr", "that of the weights">:$format,
+    DefaultValuedParameter<"bool", "false",
+        "the weights' lines run along N">:$transposed,
+    DefaultValuedParameter<"int", "0", "the `e4m3` weight scales of a slab and "
+        "group: one, one for gate and one for up, or one a row">:$slab_scales);
   let assemblyFormat = "`<` struct(params) `>`";
+  let extraClassDeclaration = [{
+    /// Whether rows and weights are `e4m3`, and a stage holds their scales.
+    bool isScaled() const { return getFormat() && getFormat().quantizesInput(); }
+    /// Whether the weights have four bits, and a stage holds their scales.
+    bool isPacked() const { return getFormat() && !isScaled(); }
+
+    int getElementBytes() const { return isScaled() ? 1 : kElementBytes; }
+    int getLineElements() const { return kLineBytes / getElementBytes(); }
+    /// The elements of K that share a scale, or a stage's if that is less.
+    int getGroup() const;
+    int getGroupsPerStage() const { return getSchedule().getDepth() / getGroup(); }
+    /// The `e4m3` scales of one group: each row's, then each slab's.
+    int getScalesPerGroup() const;
+    /// The size of a 4-bit weight's scale.
+    int getWeightScaleBytes() const;
+  }];
 }
 
 def MoeGPU_AccumulatorType : TypeDef<MoeGPU_Dialect, "Accumulator"> {
@@ -106,6 +153,11 @@ def MoeGPU_AccumulatorType : TypeDef<MoeGPU_Dialect, "Accumulator"> {
     AttrParameter<"int", "weight rows">:$slab,
     AttrParameter<"int", "activation rows">:$rows);
   let assemblyFormat = "`<` $slab `,` $rows `>`";
+  let extraClassDeclaration = [{
+    /// One wgmma makes a *block* of 64 weight rows. A thread has two of each.
+    int getBlocks() const { return getSlab() / kMmaWeightRows; }
+    int getWeightRowsPerThread() const { return 2 * getBlocks(); }
+  }];
 }
 
 def MoeGPU_TensorMapType : TypeDef<MoeGPU_Dialect, "TensorMap"> {

@@ -10,8 +10,15 @@ namespace mlir::moegpu {
 /// Returns the result columns that one consumer makes under `schedule`.
 int getSlabColumns(MatmulOp op, ScheduleAttr schedule);
 
+/// Returns true if a tile of `op` holds whole lines of quantised values.
+bool canQuantize(MatmulOp op, ScheduleAttr schedule);
+
 /// Returns the ring that `op` has under `schedule`.
 RingType getRingType(MatmulOp op, ScheduleAttr schedule);
+
+/// Checks that the ring's schedule suits its weights, and fits a block.
+LogicalResult verifySchedule(RingType ring,
+                             function_ref<InFlightDiagnostic()> emitError);
 
 /// Sizes and offsets in bytes, for schedule selection and lowering alike. The
 /// stages come first. Each holds its weight panels, then its row panels.
@@ -20,13 +27,21 @@ struct SharedLayout {
 
   explicit SharedLayout(RingType ring);
 
-  int panels;
+  /// Only 4-bit weights may have less than a whole line in a stage.
+  int weightLineBytes;
+  int weightPanels;
   int weightPanelBytes;
+  int rowPanels;
   int rowPanelBytes;
   int rowsOffset;
   int stageBytes;
 
-  /// Each consumer has two staging buffers of `stagedRows` rows.
+  /// Each stage's scales: for e4m3, those of one group after the other; for
+  /// 4-bit weights, a vector for each weight row.
+  int scalesOffset;
+  int scaleBytes;
+
+  /// Each team of consumers has two staging buffers of `stagedRows` rows.
   int stagingOffset;
   int stagedRows;
   int stagingPitch;

@@ -18,7 +18,8 @@ def MoeGPU_TensorMapOp : MoeGPU_Op<"tensor_map", [Pure]> {
   let summary = "Describes a buffer to the copy engine, on the host";
   let description = [{
     Sizes, strides and the box count elements, outermost dimension first. A
-    dynamic size is the buffer's row count. What lies outside reads as zero.
+    dynamic size is the buffer's row count. What lies outside reads as zero. In
+    shared memory, the box's lines are swizzled over their whole length.
   }];
   let arguments = (ins
     AnyMemRef:$source, DenseI64ArrayAttr:$sizes, DenseI64ArrayAttr:$strides,
@@ -60,8 +61,8 @@ def MoeGPU_RolesOp : MoeGPU_Op<"roles", [NoTerminator, SingleBlock]> {
   let summary = "Splits the block into loaders and consumers";
   let description = [{
     A ring that gathers has one loader, which is a whole warpgroup. Otherwise
-    each loader is a single thread. Each consumer is a warpgroup, whose number
-    is the region's argument.
+    the first two loaders are single threads, and any other is a warp. Each
+    consumer is a warpgroup, whose number is the region's argument.
   }];
   let arguments = (ins MoeGPU_RingType:$ring);
   let regions = (region
@@ -111,13 +112,17 @@ def MoeGPU_NextTileOp : MoeGPU_RingIndexOp<"next_tile",
 // Loading
 //===----------------------------------------------------------------------===//
 
-def MoeGPU_LoadWeightsOp : MoeGPU_Op<"load_weights"> {
+def MoeGPU_LoadWeightsOp : MoeGPU_Op<"load_weights", [AttrSizedOperandSegments]> {
   let summary = "Starts to copy a stage's weights by TMA";
+  let description = [{
+    The coordinates end in a weight row and a place in K, however the weights
+    lie. 4-bit weights bring their `scales`.
+  }];
   let arguments = (ins
     MoeGPU_RingType:$ring, I32:$position, MoeGPU_TensorMapType:$map,
-    Variadic<I32>:$coordinates);
+    Optional<MoeGPU_TensorMapType>:$scales, Variadic<I32>:$coordinates);
   let assemblyFormat = [{
-    $map `[` $coordinates `]` `into` $ring `[` $position `]`
+    $map `[` $coordinates `]` (`scales` $scales^)? `into` $ring `[` $position `]`
     attr-dict `:` qualified(type($ring))
   }];
 }
@@ -147,12 +152,47 @@ def MoeGPU_LookupRowsOp : MoeGPU_Op<"lookup_rows"> {
 
 def MoeGPU_GatherRowsOp : MoeGPU_Op<"gather_rows"> {
   let summary = "Starts to gather a stage's activation rows by `cp.async`";
+  let description = [{
+    Columns from `width` on read as zero.
+  }];
   let arguments = (ins
-    MoeGPU_RingType:$ring, I32:$position, MemRefRankOf<[BF16, F16], [2]>:$input,
-    VectorOfRankAndType<[1], [I32]>:$rows, I32:$k);
+    MoeGPU_RingType:$ring, I32:$position,
+    MemRefRankOf<[BF16, F16, F8E4M3FN], [2]>:$input,
+    VectorOfRankAndType<[1], [I32]>:$rows, I32:$k, I64Attr:$width);
   let assemblyFormat = [{
-    $input `[` $rows `,` $k `]` `into` $ring `[` $position `]` attr-dict `:`
-    type($input) `,` type($rows) `,` qualified(type($ring))
+    $input `[` $rows `,` $k `]` `width` $width `into` $ring `[` $position `]`
+    attr-dict `:` type($input) `,` type($rows) `,` qualified(type($ring))
+  }];
+}
+
+def MoeGPU_LoadWeightScaleOp : MoeGPU_Op<"load_weight_scale"> {
+  let summary = "Starts to copy one `e4m3` weight scale to a stage";
+  let description = [{
+    `index` counts the elements of `scales`, and `slot` the tile's scales for
+    one group. The stage's `moe_gpu.load_row_scales` must follow.
+  }];
+  let arguments = (ins
+    MoeGPU_RingType:$ring, I32:$position, MemRefOf<[F32]>:$scales, I64:$index,
+    I32:$slot, I32Attr:$group);
+  let assemblyFormat = [{
+    $scales `[` $index `]` `into` $ring `[` $position `]` `group` $group
+    `slot` $slot attr-dict `:` type($scales) `,` qualified(type($ring))
+  }];
+}
+
+def MoeGPU_LoadRowScalesOp : MoeGPU_Op<"load_row_scales"> {
+  let summary = "Starts to copy the scales of a stage's quantised rows";
+  let description = [{
+    The loader's threads take the tile's rows in turn, and `rows` says where
+    this thread's lie in `input`, or is -1. Their values are `width` bytes. In a
+    ring that gathers, the stage's `moe_gpu.gather_rows` must follow.
+  }];
+  let arguments = (ins
+    MoeGPU_RingType:$ring, I32:$position, MemRefRankOf<[F8E4M3FN], [2]>:$input,
+    Variadic<I32>:$rows, I32:$k, I64Attr:$width);
+  let assemblyFormat = [{
+    $input `[` $rows `]` `at` $k `width` $width `into` $ring `[` $position `]`
+    attr-dict `:` type($input) `,` qualified(type($ring))
   }];
 }
 
@@ -183,6 +223,40 @@ def MoeGPU_MmaOp : MoeGPU_Op<"mma", [AllTypesMatch<["acc", "result"]>]> {
   let hasVerifier = 1;
 }
 
+def MoeGPU_ScaledMmaOp
+    : MoeGPU_Op<"scaled_mma", [AllTypesMatch<["acc", "result"]>]> {
+  let summary = "Adds the product of a stage's `e4m3` slab and rows, and waits";
+  let description = [{
+    Each group is summed on its own, then scaled and added in `f32`.
+  }];
+  let arguments = (ins
+    MoeGPU_RingType:$ring, I32:$position, I32:$slab,
+    MoeGPU_AccumulatorType:$acc);
+  let results = (outs MoeGPU_AccumulatorType:$result);
+  let assemblyFormat = [{
+    $ring `[` $position `]` `slab` $slab `into` $acc
+    attr-dict `:` qualified(type($ring)) `,` qualified(type($acc))
+  }];
+  let hasVerifier = 1;
+}
+
+def MoeGPU_PackedMmaOp
+    : MoeGPU_Op<"packed_mma", [AllTypesMatch<["acc", "result"]>]> {
+  let summary = "Adds the product of a stage's 4-bit slab and rows, and waits";
+  let description = [{
+    The weights are unpacked and scaled in registers. The stage starts at `k`.
+  }];
+  let arguments = (ins
+    MoeGPU_RingType:$ring, I32:$position, I32:$slab, I32:$k,
+    MoeGPU_AccumulatorType:$acc);
+  let results = (outs MoeGPU_AccumulatorType:$result);
+  let assemblyFormat = [{
+    $ring `[` $position `]` `slab` $slab `at` $k `into` $acc
+    attr-dict `:` qualified(type($ring)) `,` qualified(type($acc))
+  }];
+  let hasVerifier = 1;
+}
+
 def MoeGPU_MmaThrottleOp : MoeGPU_Op<"mma_throttle"> {
   let summary = "Waits for every mma but the latest";
   let assemblyFormat = "attr-dict";
@@ -206,26 +280,45 @@ def MoeGPU_WidenOp : MoeGPU_Op<"widen", [Pure]> {
   let hasVerifier = 1;
 }
 
-def MoeGPU_StoreOp : MoeGPU_Op<"store", [IsolatedFromAbove]> {
+def MoeGPU_StoreOp
+    : MoeGPU_Op<"store", [AttrSizedOperandSegments, IsolatedFromAbove]> {
   let summary = "Maps the sums through a body and stores `count` rows";
   let description = [{
     A body with two arguments gates: the slab then alternates between 8 gate
     rows and their 8 up rows, which puts each pair in one thread's registers.
-    Columns past the output's width are not stored.
+    `bias` has a value for each of this thread's weight rows. Columns past the
+    output's width are not stored.
   }];
   let arguments = (ins
     MoeGPU_RingType:$ring, MoeGPU_AccumulatorType:$acc,
-    MemRefRankOf<[Moe_Float], [2]>:$output, I32:$row, I32:$column, I32:$count);
+    MemRefRankOf<[Moe_Float, F8E4M3FN], [2]>:$output, I32:$row, I32:$column,
+    I32:$count, Variadic<F32>:$bias, Optional<F32>:$scale,
+    OptionalAttr<MoeGPU_QuantizationAttr>:$quantization);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = [{
-    $count `of` $acc `through` $ring `into` $output `[` $row `,` $column `]`
-    attr-dict `:` qualified(type($acc)) `,` qualified(type($ring)) `,`
-    type($output) $body
+    $count `of` $acc (`bias` $bias^)? (`scale` $scale^)? `through` $ring
+    `into` $output `[` $row `,` $column `]` attr-dict `:` qualified(type($acc))
+    `,` qualified(type($ring)) `,` type($output) $body
   }];
   let extraClassDeclaration = [{
     bool isGated() { return getBody().getNumArguments() == 2; }
   }];
   let hasRegionVerifier = 1;
+}
+
+def MoeGPU_StoreQuantizedOp : MoeGPU_Op<"store_quantized"> {
+  let summary = "Quantises 8 values of a row, and stores them if `inside`";
+  let description = [{
+    The whole warp takes part, and neighbouring lanes hold a group's values.
+  }];
+  let arguments = (ins
+    VectorOfLengthAndType<[8], [BF16, F16]>:$values, Optional<F32>:$scale,
+    MemRefRankOf<[F8E4M3FN], [2]>:$output, I32:$row, I32:$column, I1:$inside,
+    MoeGPU_QuantizationAttr:$quantization);
+  let assemblyFormat = [{
+    $quantization $values (`by` $scale^)? `into` $output `[` $row `,` $column `]`
+    `if` $inside attr-dict `:` type($values) `,` type($output)
+  }];
 }
 
 #endif // MOE_DIALECT_MOEGPU_IR_TILEOPS_TD

@@ -48,6 +48,9 @@ struct MatmulProblem {
   double estimateSeconds(int64_t tokens, Choice choice,
                          const Device &device) const;
 
+  bool isScaled() const { return format && format.quantizesInput(); }
+  bool isPacked() const { return format && !isScaled(); }
+
   int64_t depth;
   int64_t weightRows;
   int64_t experts = 1;
@@ -57,8 +60,13 @@ struct MatmulProblem {
   double chance = 1;
   bool grouped;
   bool gathers;
+  /// Whether one more expert has a row of every token.
+  bool hasShared;
+  bool gated;
+  bool quantizes;
+  moe::FormatAttr format;
 
-  /// Bytes for each element.
+  /// Bytes for each element, with its share of a scale.
   double weightBytes;
   double inputBytes;
   /// Bytes for each row.

@@ -8,11 +8,23 @@ include "mlir/Pass/PassBase.td"
 def FusePass : Pass<"moe-gpu-fuse", "func::FuncOp"> {
   let summary = "Merges kernel ops on tensors";
   let description = [{
-    Fuses a gather into the matmul that reads it, an activation into the matmul
-    before it, an elementwise op into the combine before it, and routing into
-    ordering. A fused body rounds wherever the separate ops did.
+    Fuses a gather into the matmul that reads it, an activation and a
+    quantisation into the matmul before them, an elementwise op into the combine
+    before it, and routing into ordering. A fused body rounds wherever the
+    separate ops did. Tokens are quantised once, before they are gathered.
   }];
-  let dependentDialects = ["arith::ArithDialect"];
+  let dependentDialects = ["arith::ArithDialect", "tensor::TensorDialect"];
+}
+
+def MergeSharedExpertPass
+    : Pass<"moe-gpu-merge-shared-expert", "func::FuncOp"> {
+  let summary = "Lets a shared expert ride in the grouped matmuls";
+  let description = [{
+    Where a chain of dense matmuls does to every token what a plan's grouped
+    ones do to their rows, it becomes one more expert of that plan. This saves
+    its launches, and lets its tiles fill the grouped matmuls' last wave.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "tensor::TensorDialect"];
 }
 
 def HoistPaddingPass : Pass<"moe-gpu-hoist-padding", "ModuleOp"> {

@@ -94,6 +94,11 @@ public:
 
   Int warpId() { return broadcast(threadId() / kWarpSize); }
 
+  /// Returns the first of the 8 columns, within a consumer's slab, that its
+  /// warp makes of the n-th weight row of each thread. Lane l has column l / 4.
+  /// Gating makes one column of two weight rows.
+  Int getStripColumn(int weightRow, bool gated);
+
   /// Returns lane 0's value. The compilers then know that it is uniform, which
   /// frees vector registers, and nothing else about it.
   Int broadcast(Int value);
@@ -114,6 +119,8 @@ public:
   /// Returns what `then` gives if the condition holds, without running it
   /// otherwise.
   Value whenOr(Value condition, function_ref<Value()> then, Value otherwise);
+  Value whenOr(Value condition, function_ref<Value()> then,
+               function_ref<Value()> otherwise);
 
   void forEach(Int begin, Int::Operand end, Int::Operand step,
                function_ref<void(Int)> body);

@@ -15,6 +15,7 @@ void buildKernel(KernelBuilder &b, CopyOp op);
 void buildKernel(KernelBuilder &b, MapOp op);
 void buildKernel(KernelBuilder &b, MatmulOp op);
 void buildKernel(KernelBuilder &b, OrderOp op);
+void buildKernel(KernelBuilder &b, QuantizeOp op);
 void buildKernel(KernelBuilder &b, RouteAndOrderOp op);
 void buildKernel(KernelBuilder &b, RouteOp op);
 void buildKernel(KernelBuilder &b, ScatterOp op);

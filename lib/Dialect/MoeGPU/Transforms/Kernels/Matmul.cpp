@@ -7,6 +7,7 @@
 
 #include "Kernels.h"
 #include "TileWalk.h"
+#include "Weights.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 #include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
@@ -22,68 +23,34 @@ public:
   void build();
 
 private:
-  // On the host.
-  Value mapWeights();
-  Value mapRows();
-
-  // On the device.
   void forEachStage(const Tile &tile, function_ref<void(Int, Int)> body);
-  void loadWeights(const Tile &tile, Int position, Int k);
+  SmallVector<Value> findScaledRows(const Tile &tile, int threads);
   void emitGatherer();
   void emitWeightLoader();
   void emitRowLoader();
-  void emitConsumer(Int consumer);
+  void emitScaleLoader();
+
+  Value multiplyStage(const Tile &tile, Int slab, Int stage, Value sums);
   Value multiply(const Tile &tile, Int slab, int rows);
   Value multiplyRagged(const Tile &tile, Int slab);
+  void emitConsumer(Int consumer);
 
   KernelBuilder &b;
   MatmulOp op;
   ScheduleAttr schedule;
   RingType ringType;
   TileWalk tiles;
-  int64_t experts, depth, width;
-  int64_t stagesPerTile;
-  Value weightMap, rowMap, ring;
+  Weights weights;
+  int64_t depth, stagesPerTile;
+  Value rowMap, ring;
 };
 } // namespace
 
 MatmulKernel::MatmulKernel(KernelBuilder &b, MatmulOp op)
     : b(b), op(op), schedule(op.getScheduleAttr()),
-      ringType(getRingType(op, schedule)), tiles(b, op),
-      experts(op.getTiles() ? op.getWeights().getType().getDimSize(0) : 1),
-      depth(moe::getWidth(op.getInput())), width(moe::getWidth(op.getOutput())),
+      ringType(getRingType(op, schedule)), tiles(b, op), weights(b, op),
+      depth(op.getDepth()),
       stagesPerTile(llvm::divideCeilSigned(depth, schedule.getDepth())) {}
-
-//===----------------------------------------------------------------------===//
-// The host's part
-//===----------------------------------------------------------------------===//
-
-Value MatmulKernel::mapWeights() {
-  using Sizes = SmallVector<int64_t>;
-  int64_t rows = schedule.getWeightRows() / schedule.getRowTilesPerCluster();
-  if (!op.getGating())
-    return TensorMapOp::create(b, op.getWeights(), Sizes{experts, width, depth},
-                               Sizes{width * depth, depth, 1},
-                               Sizes{1, rows, kLineElements});
-
-  // The copy itself alternates between a fragment of gate rows and one of up
-  // rows, so the weights need no repacking.
-  bool stacked = op.getGating() == moe::Gating::Stacked;
-  int64_t nextRow = stacked ? depth : 2 * depth;
-  int64_t gateToUp = stacked ? width * depth : depth;
-  return TensorMapOp::create(
-      b, op.getWeights(),
-      Sizes{experts, width / kFragmentSize, 2, kFragmentSize, depth},
-      Sizes{2 * width * depth, kFragmentSize * nextRow, gateToUp, nextRow, 1},
-      Sizes{1, rows / 2 / kFragmentSize, 2, kFragmentSize, kLineElements});
-}
-
-Value MatmulKernel::mapRows() {
-  using Sizes = SmallVector<int64_t>;
-  return TensorMapOp::create(
-      b, op.getInput(), Sizes{ShapedType::kDynamic, depth}, Sizes{depth, 1},
-      Sizes{schedule.getStep(), kLineElements});
-}
 
 //===----------------------------------------------------------------------===//
 // Loaders
@@ -100,14 +67,20 @@ void MatmulKernel::forEachStage(const Tile &tile,
   });
 }
 
-void MatmulKernel::loadWeights(const Tile &tile, Int position, Int k) {
-  Int column = tile.column;
-  if (schedule.getPaired())
-    column = column + b.blockId() % 2 * (tiles.tileColumns / 2);
-  SmallVector<Value> coordinates{tile.expert, column, k};
-  if (op.getGating())
-    coordinates = {tile.expert, column / kFragmentSize, b.i32(0), b.i32(0), k};
-  LoadWeightsOp::create(b, ring, position, weightMap, coordinates);
+/// Returns the input rows whose scales this thread copies, as one of `threads`.
+SmallVector<Value> MatmulKernel::findScaledRows(const Tile &tile, int threads) {
+  SmallVector<Value> rows;
+  for (int first = 0; first < schedule.getRows(); first += threads) {
+    Int inTile = b.threadId() % threads + first;
+    rows.push_back(b.whenOr(
+        inTile < tile.count,
+        [&] {
+          Int row = tile.row + inTile;
+          return op.getSources() ? b.load(op.getSources(), row) : Value(row);
+        },
+        b.i32(-1)));
+  }
+  return rows;
 }
 
 void MatmulKernel::emitGatherer() {
@@ -117,9 +90,17 @@ void MatmulKernel::emitGatherer() {
   tiles.lead(ring, [&](const Tile &tile) {
     Value rows =
         LookupRowsOp::create(b, type, op.getSources(), tile.row, tile.count);
+    SmallVector<Value> scaledRows;
+    if (ringType.isScaled())
+      scaledRows = findScaledRows(tile, kWarpgroupSize);
     forEachStage(tile, [&](Int position, Int k) {
-      loadWeights(tile, position, k);
-      GatherRowsOp::create(b, ring, position, op.getInput(), rows, k);
+      weights.load(tile, ring, position, k);
+      if (ringType.isScaled()) {
+        weights.loadScales(tile, ring, position, k, kWarpgroupSize);
+        LoadRowScalesOp::create(b, ring, position, op.getInput(), scaledRows, k,
+                                depth);
+      }
+      GatherRowsOp::create(b, ring, position, op.getInput(), rows, k, depth);
     });
   });
 }
@@ -128,8 +109,9 @@ void MatmulKernel::emitWeightLoader() {
   if (!op.getEarly())
     AwaitInputsOp::create(b);
   tiles.lead(ring, [&](const Tile &tile) {
-    forEachStage(tile,
-                 [&](Int position, Int k) { loadWeights(tile, position, k); });
+    forEachStage(tile, [&](Int position, Int k) {
+      weights.load(tile, ring, position, k);
+    });
   });
 }
 
@@ -142,33 +124,60 @@ void MatmulKernel::emitRowLoader() {
   });
 }
 
+void MatmulKernel::emitScaleLoader() {
+  AwaitInputsOp::create(b);
+  tiles.follow(ring, [&](const Tile &tile) {
+    SmallVector<Value> rows = findScaledRows(tile, kWarpSize);
+    forEachStage(tile, [&](Int position, Int k) {
+      weights.loadScales(tile, ring, position, k, kWarpSize);
+      LoadRowScalesOp::create(b, ring, position, op.getInput(), rows, k, depth);
+    });
+  });
+}
+
 //===----------------------------------------------------------------------===//
 // Consumers
 //===----------------------------------------------------------------------===//
 
+Value MatmulKernel::multiplyStage(const Tile &tile, Int slab, Int stage,
+                                  Value sums) {
+  Int position = tile.ordinal * stagesPerTile + stage;
+  AwaitOp::create(b, ring, position);
+
+  if (!op.getFormat()) {
+    sums = MmaOp::create(b, ring, position, slab, sums);
+    // One mma stays in flight, so it is the stage before that is free.
+    MmaThrottleOp::create(b);
+    b.when(stage != 0, [&] { ReleaseOp::create(b, ring, position - 1); });
+    return sums;
+  }
+  if (ringType.isScaled())
+    sums = ScaledMmaOp::create(b, ring, position, slab, sums);
+  else
+    sums = PackedMmaOp::create(b, ring, position, slab,
+                               stage * schedule.getDepth(), sums);
+  ReleaseOp::create(b, ring, position);
+  return sums;
+}
+
 /// Sums a slab times the first `rows` rows of `tile` over all of K.
 Value MatmulKernel::multiply(const Tile &tile, Int slab, int rows) {
-  auto type = b.getType<AccumulatorType>(schedule.getSlab(), rows);
-  Int start = tile.ordinal * stagesPerTile;
-  Value zero = ZeroOp::create(b, type);
+  Value sums =
+      ZeroOp::create(b, b.getType<AccumulatorType>(schedule.getSlab(), rows));
   // Without a loop round them, ptxas serialises the mmas. So hide a count of 1.
   Int stages = b.i32(stagesPerTile);
   if (stagesPerTile == 1)
     stages = b.broadcast(stages);
-  Value sums =
-      b.fold(b.i32(0), stages, 1, zero, [&](Int stage, ValueRange acc) {
-         Int position = start + stage;
-         AwaitOp::create(b, ring, position);
-         Value next = MmaOp::create(b, ring, position, slab, acc[0]);
-         // One mma stays in flight, so it is the stage before that is free.
-         MmaThrottleOp::create(b);
-         b.when(stage != 0, [&] { ReleaseOp::create(b, ring, position - 1); });
-         return KernelBuilder::Values{next};
-       }).front();
+  sums = b.fold(b.i32(0), stages, 1, sums, [&](Int stage, ValueRange last) {
+            return KernelBuilder::Values{
+                multiplyStage(tile, slab, stage, last[0])};
+          }).front();
   if (schedule.getAlternate())
     PassTurnOp::create(b, ring, tile.ordinal);
+  if (op.getFormat())
+    return sums;
   sums = MmaWaitOp::create(b, sums);
-  ReleaseOp::create(b, ring, start + (stagesPerTile - 1));
+  ReleaseOp::create(b, ring, (tile.ordinal + 1) * stagesPerTile - 1);
   return sums;
 }
 
@@ -209,12 +218,16 @@ void MatmulKernel::emitConsumer(Int consumer) {
   bool alternate = schedule.getAlternate();
   Int slab = alternate ? b.i32(0) : consumer;
   tiles.consume(ring, consumer, [&](const Tile &tile) {
+    Int column = tiles.getSlabColumn(tile, slab);
+    SmallVector<Value> bias = weights.loadBias(tile, column);
+    Value scale =
+        op.getOutputScale() ? b.load(op.getOutputScale(), b.i32(0)) : Value();
     if (alternate)
       TakeTurnOp::create(b, ring, tile.ordinal);
     Value sums = multiplyRagged(tile, slab);
     auto store =
-        StoreOp::create(b, ring, sums, op.getOutput(), tile.row,
-                        tile.column + slab * tiles.slabColumns, tile.count);
+        StoreOp::create(b, ring, sums, op.getOutput(), tile.row, column,
+                        tile.count, bias, scale, op.getQuantizationAttr());
     IRMapping mapping;
     op.getBody().cloneInto(&store.getBody(), mapping);
   });
@@ -226,27 +239,33 @@ void MatmulKernel::emitConsumer(Int consumer) {
 
 void MatmulKernel::build() {
   bool gathers = ringType.getGathers();
-  SmallVector<Value> maps{weightMap = mapWeights()};
-  if (!gathers)
-    maps.push_back(rowMap = mapRows());
+  SmallVector<Value> maps = weights.getMaps();
+  // The weights have a loader of their own, which can run ahead.
+  SmallVector<void (MatmulKernel::*)()> loaders{&MatmulKernel::emitGatherer};
+  if (!gathers) {
+    using Sizes = SmallVector<int64_t>;
+    rowMap = TensorMapOp::create(
+        b, op.getInput(), Sizes{ShapedType::kDynamic, depth},
+        Sizes{moe::getWidth(op.getInput()), 1},
+        Sizes{schedule.getStep(), ringType.getLineElements()});
+    maps.push_back(rowMap);
+    loaders = {&MatmulKernel::emitWeightLoader, &MatmulKernel::emitRowLoader};
+    if (ringType.isScaled())
+      loaders.push_back(&MatmulKernel::emitScaleLoader);
+  }
 
   std::string name = llvm::formatv(
       "{0}_k{1}_n{2}_{3}x{4}", op.getTiles() ? "expert_matmul" : "matmul",
-      depth, width, schedule.getRows(), schedule.getWeightRows());
+      depth, op.getColumns(), schedule.getRows(), schedule.getWeightRows());
   Launch launch{name, tiles.countBlocks(), schedule.getThreads(),
                 SharedLayout(ringType).totalBytes};
   emitLaunch(b, launch, [&] {
     ring = RingOp::create(b, ringType, maps);
-    auto roles = RolesOp::create(b, ring, /*loadersCount=*/gathers ? 1 : 2);
+    auto roles = RolesOp::create(b, ring, loaders.size());
     OpBuilder::InsertionGuard guard(b);
-    b.createBlock(&roles.getLoaders()[0]);
-    if (gathers) {
-      emitGatherer();
-    } else {
-      // The weights have a loader of their own, which can run ahead.
-      emitWeightLoader();
-      b.createBlock(&roles.getLoaders()[1]);
-      emitRowLoader();
+    for (auto [region, emitLoader] : llvm::zip(roles.getLoaders(), loaders)) {
+      b.createBlock(&region);
+      (this->*emitLoader)();
     }
     Block *consumer =
         b.createBlock(&roles.getConsumer(), {}, b.getI32Type(), b.getLoc());

@@ -29,13 +29,14 @@ public:
         scratch(op.getScratch()), tileRows(b(op.getTileRows()[0])),
         tileStep(b(op.getTileRows()[1])), tileMultiple(b(op.getTileRows()[2])),
         topK(moe::getWidth(ids)), experts(moe::getWidth(counts)),
-        buckets(experts + 1),
+        buckets(experts + 1), hasShared(op.getShared()),
         // Routing many experts needs more registers than 1024 threads have.
         threads(experts <= 512 ? 1024 : 256) {}
 
   void build();
 
 private:
+  Int countSharedRows();
   void setUpBlock();
   std::pair<Int, Int> getTokens();
   void forEachSlot(function_ref<void(Int, Int, Int)> body);
@@ -55,6 +56,7 @@ private:
   Value ids, positions, sources, tiles, counts, scratch;
   Int tileRows, tileStep, tileMultiple;
   int64_t topK, experts, buckets;
+  bool hasShared;
   int threads;
 
   /// In shared memory: each bucket's size; where this block's next slot goes,
@@ -69,6 +71,10 @@ constexpr int kWarpSums = 2 * kWarpSize;
 //===----------------------------------------------------------------------===//
 // Tools
 //===----------------------------------------------------------------------===//
+
+Int OrderKernels::countSharedRows() {
+  return hasShared ? b.rowCount(ids).toI32() : b.i32(0);
+}
 
 void OrderKernels::setUpBlock() {
   auto space = b.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
@@ -181,9 +187,10 @@ void OrderKernels::addUpBlocks() {
 // Placing
 //===----------------------------------------------------------------------===//
 
+/// The last bucket needs no tiles, so it stands in for the shared expert.
 Int OrderKernels::countTiles(Int bucket, Int rows) {
-  return (bucket < experts)
-      .select(rows.ceilDiv(tileRows * tileMultiple) * tileMultiple, 0);
+  rows = (bucket < experts).select(rows, countSharedRows());
+  return rows.ceilDiv(tileRows * tileMultiple) * tileMultiple;
 }
 
 /// Writes an entry of `tiles`, and fills it up with zeros.
@@ -198,6 +205,8 @@ void OrderKernels::storeEntry(Int index, Values fields) {
 /// as many weights as a full tile, and have no arithmetic to hide them behind.
 void OrderKernels::writeTiles(Int expert, Int firstRow, Int rows,
                               Int firstTile) {
+  firstRow = (expert < experts).select(firstRow, 0);
+  rows = (expert < experts).select(rows, countSharedRows());
   Int steps = rows.ceilDiv(tileStep);
   Int numTiles = countTiles(expert, rows);
   b.forEach(b.blockId(), numTiles, b.numBlocks(), [&](Int tile) {
@@ -233,13 +242,14 @@ void OrderKernels::placeBuckets() {
 
   Values own = scan({b.i32(0), b.i32(0)}, nullptr);
   SmallVector<Int> start = sumEarlierThreads({b(own[0]), b(own[1])});
-  scan({start[0], start[1]}, [&](Int bucket, Int rows, Int row, Int tile) {
+  scan({start[0] + countSharedRows(), start[1]}, [&](Int bucket, Int rows,
+                                                     Int row, Int tile) {
     b.store(b(b.load(cursors, bucket)) + row, cursors, bucket);
     writeTiles(bucket, row, rows, tile);
     b.when(b.blockId() == 0, [&] {
       b.when(
           bucket < experts, [&] { b.store(rows, counts, bucket); },
-          [&] { storeEntry(b.i32(0), {tile}); });
+          [&] { storeEntry(b.i32(0), {tile + countTiles(bucket, rows)}); });
     });
   });
   gpu::BarrierOp::create(b);
@@ -250,6 +260,8 @@ void OrderKernels::placeSlots() {
   forEachSlot([&](Int token, Int slot, Int bucket) {
     Int row = addAtomically(cursors, bucket, b.i32(1));
     b.store(token, sources, row);
+    if (hasShared)
+      b.when(slot == 0, [&] { b.store(token, sources, token); });
     b.store((bucket < experts).select(row, -1), positions, {token, slot});
   });
 }

@@ -1,4 +1,4 @@
-//===- Rowwise.cpp - Copy, map and combine kernels ------------------------===//
+//===- Rowwise.cpp - Copy, quantise, map and combine kernels --------------===//
 //
 // These are bound by memory. Each thread makes one piece of one output row, as
 // wide as the rows' alignment allows.
@@ -28,6 +28,8 @@ struct Piece {
 };
 } // namespace
 
+constexpr int kThreads = 256;
+
 static int64_t getPieceLength(Value buffer) {
   return std::gcd(getWidth(buffer), int64_t{kVectorElements});
 }
@@ -36,7 +38,6 @@ static int64_t getPieceLength(Value buffer) {
 static void launchOverPieces(KernelBuilder &b, StringRef name, Value output,
                              int64_t length,
                              function_ref<void(const Piece &)> body) {
-  constexpr int kThreads = 256;
   int64_t piecesPerRow = getWidth(output) / length;
   Int pieces = b.rowCount(output) * piecesPerRow;
   emitLaunch(b, {name.str(), pieces.ceilDiv(kThreads), kThreads}, [&] {
@@ -125,6 +126,38 @@ void moegpu::buildKernel(KernelBuilder &b, ScatterOp op) {
     });
   };
   launchOverPieces(b, "scatter", output, getPieceLength(output), body);
+}
+
+//===----------------------------------------------------------------------===//
+// Quantize
+//===----------------------------------------------------------------------===//
+
+void moegpu::buildKernel(KernelBuilder &b, QuantizeOp op) {
+  // A thread takes a piece of several rows, to have that many loads in flight.
+  constexpr int64_t kRows = 4;
+  QuantizationAttr quantization = op.getQuantization();
+  int64_t piecesPerRow = quantization.getValueBytes() / kVectorElements;
+  Int rows = b.rowCount(op.getOutput());
+  Int blocks = (rows.ceilDiv(kRows) * piecesPerRow).ceilDiv(kThreads);
+  emitLaunch(b, {"quantize", blocks, kThreads}, [&] {
+    AwaitInputsOp::create(b);
+    // Whole warps find the scales, so a thread without a piece repeats one.
+    Int index = b.blockId().toIndex() * kThreads + b.threadId().toIndex();
+    Int row = index / piecesPerRow * kRows;
+    Int column = index % piecesPerRow * kVectorElements;
+    Value scale = op.getScale() ? b.load(op.getScale(), b.i32(0)) : Value();
+    Values pieces;
+    for (int64_t i = 0; i < kRows; ++i)
+      pieces.push_back(b.loadVector(
+          kVectorElements, op.getInput(),
+          {(row + i).min(rows - 1),
+           column.min(quantization.getWidth() - kVectorElements)}));
+    for (Value piece : pieces) {
+      StoreQuantizedOp::create(b, piece, scale, op.getOutput(), row.toI32(),
+                               column.toI32(), row < rows, quantization);
+      row = row + 1;
+    }
+  });
 }
 
 //===----------------------------------------------------------------------===//

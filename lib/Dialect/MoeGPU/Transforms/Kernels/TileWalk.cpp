@@ -15,18 +15,16 @@ TileWalk::TileWalk(KernelBuilder &b, MatmulOp op)
       tileColumns(slabColumns * op.getScheduleAttr().getSlabsPerTile()), b(b),
       op(op), schedule(op.getScheduleAttr()),
       columnIndices(llvm::divideCeilSigned(
-          moe::getWidth(op.getOutput()),
-          tileColumns * schedule.getColumnTilesPerCluster())) {}
+          op.getColumns(), tileColumns * schedule.getColumnTilesPerCluster())) {
+}
 
 Int TileWalk::countBlocks() {
   Int rows = b.rowCount(op.getOutput());
   int clusterRows = schedule.getRows() * schedule.getRowTilesPerCluster();
   // Only the device knows the tiles; at worst each expert has a ragged one.
-  Int rowIndices =
-      op.getTiles()
-          ? (rows / clusterRows + op.getWeights().getType().getDimSize(0))
-                .min(rows)
-          : rows.ceilDiv(clusterRows);
+  Int rowIndices = op.getTiles()
+                       ? (rows / clusterRows + op.getNumExperts() + 1).min(rows)
+                       : rows.ceilDiv(clusterRows);
   Int resident = b(MultiprocessorsOp::create(b)) * schedule.getBlocks();
   Int clusters = (resident / schedule.getCluster()).max(1);
   return clusters.min(rowIndices * columnIndices) * schedule.getCluster();

@@ -42,8 +42,10 @@ public:
   /// Visits the tiles that one consumer works on.
   void consume(Value ring, Int consumer, Body body);
 
-  /// The result columns of one slab, and of one tile.
-  const int slabColumns, tileColumns;
+  /// Returns the first result column of one of a tile's slabs.
+  Int getSlabColumn(const Tile &tile, Int slab) const {
+    return tile.column + slab * slabColumns;
+  }
 
 private:
   Int countRowTiles();
@@ -53,6 +55,8 @@ private:
   Int getIndex(Value ring, Int ordinal);
   Int walk(Int first, int stride, function_ref<Int(Int)> indexOf, Body body);
 
+  /// The result columns of one slab, and of one tile.
+  int slabColumns, tileColumns;
   KernelBuilder &b;
   MatmulOp op;
   ScheduleAttr schedule;

@@ -1,0 +1,120 @@
+//===- Wgmma.cpp - The tensor cores' instruction --------------------------===//
+//
+// This is the only file with inline assembly.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Wgmma.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::moegpu;
+
+/// A descriptor counts addresses in these units.
+constexpr int kDescriptorUnit = 16;
+
+static Int getDescriptorAddress(TileBuilder &b, Value pointer) {
+  // In a cluster, the bits above these hold the block's rank.
+  constexpr int64_t kAddressMask = 0x3FFFF;
+  Int address = b(LLVM::PtrToIntOp::create(b, b.getI32Type(), pointer));
+  return (address & kAddressMask) / kDescriptorUnit;
+}
+
+/// Describes an operand to wgmma: lines under the 128-byte swizzle. Whether
+/// they run along K or across it, eight follow each other.
+static Int describe(Int address, int byteOffset) {
+  constexpr int64_t kFragmentStride =
+      int64_t{kFragmentSize * kLineBytes / kDescriptorUnit} << 32;
+  constexpr int64_t kSwizzle128 = int64_t{1} << 62;
+  constexpr int kLeadingOffset = 1 << 16; // Unused when swizzled.
+  return (address + (kLeadingOffset + byteOffset / kDescriptorUnit)).toI64() |
+         (kFragmentStride | kSwizzle128);
+}
+
+/// Returns assembly that updates the registers of `block`. `inputs` follow them
+/// among its operands.
+static Value updateBlock(TileBuilder &b, Value block, StringRef assembly,
+                         ValueRange inputs = {}) {
+  auto type = cast<LLVM::LLVMStructType>(block.getType());
+  SmallVector<std::string> constraints(type.getBody().size(), "=f");
+  SmallVector<Value> operands(inputs);
+  for (Value input : inputs)
+    constraints.push_back(input.getType().isInteger(64) ? "l" : "r");
+  for (size_t i = 0; i < type.getBody().size(); ++i) {
+    operands.push_back(LLVM::ExtractValueOp::create(b, block, i));
+    constraints.push_back(std::to_string(i));
+  }
+  return LLVM::InlineAsmOp::create(
+             b, type, operands, assembly, llvm::join(constraints, ","),
+             /*has_side_effects=*/true, /*is_align_stack=*/false,
+             LLVM::TailCallKind::None, /*asm_dialect=*/nullptr,
+             /*operand_attrs=*/nullptr)
+      .getRes();
+}
+
+Wgmma::Wgmma(TileBuilder &b, Ring &ring, Int position, Int slab, int rows)
+    : b(b), ring(ring), rows(rows),
+      weightAddress(getDescriptorAddress(
+          b, b.offset(ring.weightPanel(position, 0),
+                      slab * ring.schedule.getSlab() * kLineBytes))),
+      rowAddress(getDescriptorAddress(b, ring.rowPanel(position, 0))) {}
+
+Int Wgmma::describeRows(int k) {
+  int byte = k * ring.type.getElementBytes();
+  return describe(rowAddress, byte / kLineBytes * ring.layout.rowPanelBytes +
+                                  byte % kLineBytes);
+}
+
+Value Wgmma::multiply(Value sums, int block, int k, bool adds) {
+  bool transposed = ring.type.getTransposed();
+  int panel = k / ring.type.getLineElements();
+  int inPanel = k % ring.type.getLineElements() *
+                (transposed ? kLineBytes : ring.type.getElementBytes());
+  Int weights = describe(weightAddress,
+                         panel * ring.layout.weightPanelBytes +
+                             block * kMmaWeightRows * kLineBytes + inPanel);
+
+  NVVM::WGMMATypes element = NVVM::WGMMATypes::e4m3;
+  if (!ring.type.isScaled())
+    element = ring.type.getElement().isBF16() ? NVVM::WGMMATypes::bf16
+                                              : NVVM::WGMMATypes::f16;
+  return NVVM::WgmmaMmaAsyncOp::create(
+      b, sums.getType(), sums, weights, describeRows(k),
+      b.getAttr<NVVM::MMAShapeAttr>(kMmaWeightRows, rows, getStep()), element,
+      element, NVVM::WGMMATypes::f32,
+      adds ? NVVM::WGMMAScaleOut::one : NVVM::WGMMAScaleOut::zero,
+      NVVM::WGMMAScaleIn::one, NVVM::WGMMAScaleIn::one,
+      transposed ? NVVM::MMALayout::col : NVVM::MMALayout::row,
+      NVVM::MMALayout::col, /*satfinite=*/nullptr);
+}
+
+/// `nvvm` lacks this form.
+Value Wgmma::multiply(Value sums, ValueRange weights, int k) {
+  int next = 0;
+  auto take = [&](int count) {
+    SmallVector<std::string> names;
+    while (count-- > 0)
+      names.push_back("$" + std::to_string(next++));
+    return llvm::join(names, ", ");
+  };
+  std::string sumNames = take(rows * kMmaWeightRows / kWarpgroupSize);
+  std::string weightNames = take(static_cast<int>(weights.size()));
+  std::string assembly =
+      llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} "
+                    "{{{2}}, {{{3}}, {4}, 1, 1, 1, 0;",
+                    rows, ring.type.getElement().isBF16() ? "bf16" : "f16",
+                    sumNames, weightNames, take(1));
+  SmallVector<Value> inputs(weights);
+  inputs.push_back(describeRows(k));
+  return updateBlock(b, sums, assembly, inputs);
+}
+
+SmallVector<Value> moegpu::awaitSums(TileBuilder &b, ValueRange blocks) {
+  NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
+  // The wait does not name the registers that it protects. Only passing them
+  // through empty assembly keeps LLVM from reading them before it.
+  return llvm::map_to_vector(
+      blocks, [&](Value block) { return updateBlock(b, block, ""); });
+}

@@ -1,0 +1,50 @@
+//===- Weights.h - How a matmul kernel reaches its weights ------*- C++ -*-===//
+
+#ifndef MOE_LIB_DIALECT_MOEGPU_TRANSFORMS_KERNELS_WEIGHTS_H
+#define MOE_LIB_DIALECT_MOEGPU_TRANSFORMS_KERNELS_WEIGHTS_H
+
+#include "TileWalk.h"
+
+namespace mlir::moegpu {
+
+/// A matmul's weights, with their scales and bias. A shared expert's lie apart.
+class Weights {
+public:
+  using Values = KernelBuilder::Values;
+
+  /// On the host: describes the weights to the copy engine.
+  Weights(KernelBuilder &b, MatmulOp op);
+
+  Values getMaps() const;
+
+  /// In a loader: starts to copy the stage of `tile` that begins at `k`.
+  void load(const Tile &tile, Value ring, Int position, Int k);
+
+  /// Likewise for its `e4m3` scales, in a loader of `threads` threads.
+  void loadScales(const Tile &tile, Value ring, Int position, Int k,
+                  int threads);
+
+  /// In a consumer whose slab starts at the result's `column`: returns the bias
+  /// of each of this thread's weight rows, or nothing.
+  Values loadBias(const Tile &tile, Int column);
+
+private:
+  struct Maps {
+    Value values, scales;
+  };
+
+  Value map(Value buffer, int lineBytes);
+  Maps map(Value values, Value scales);
+  Int findRow(Int column, Int n);
+  void forOwner(const Tile &tile, function_ref<void(bool, Int)> body);
+
+  KernelBuilder &b;
+  MatmulOp op;
+  ScheduleAttr schedule;
+  RingType ring;
+  Maps routed, shared;
+};
+
+} // namespace mlir::moegpu
+
+#endif // MOE_LIB_DIALECT_MOEGPU_TRANSFORMS_KERNELS_WEIGHTS_H
