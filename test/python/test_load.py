@@ -16,6 +16,7 @@ import pytest
 import moe_mlir
 from cases import FAMILIES, ROOT, TARGETS, Case
 from moe_mlir import Array, progress
+from moe_mlir.manifest import Manifest
 
 QWEN3 = Case("qwen3_moe")
 
@@ -224,3 +225,11 @@ def test_progress(capsys, monkeypatch):
         while not (printed := capsys.readouterr().err):
             time.sleep(0.01)
     assert printed.startswith("moe-mlir: long work")
+
+
+@pytest.mark.parametrize(("name", "ranks"), [("plain", 1), ("quantized", 1), ("sharded", 4)])
+def test_stored_manifests(name, ranks):
+    file = ROOT / f"test/Compatibility/Inputs/v1/{name}.json"
+    manifest = Manifest.parse(file.read_text())
+    assert manifest.num_ranks == ranks
+    assert {"gate", "gate_up", "down"} <= {weight.name for weight in manifest.weights}
