@@ -5,6 +5,7 @@
 #include "Families.h"
 #include "LayerKinds.h"
 #include "Quantization.h"
+#include "moe/Support/Limits.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <utility>
@@ -13,9 +14,6 @@ using namespace mlir;
 using namespace mlir::moe;
 namespace json = llvm::json;
 
-static constexpr int64_t kMaxExperts = 16384;
-static constexpr int64_t kMaxTopK = 256;
-static constexpr int64_t kMaxWidth = 1 << 20;
 static constexpr int64_t kMaxVocabulary = 1 << 24;
 
 static constexpr StringLiteral kQuantizationKey = "quantization_config";

@@ -2,6 +2,7 @@
 
 #include "moe/Support/Files.h"
 
+#include "moe/Support/Limits.h"
 #include "llvm/ADT/SmallString.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -13,11 +14,6 @@
 using namespace llvm;
 using namespace mlir;
 using namespace mlir::moe;
-
-/// The safetensors format has the same limit for its header.
-static constexpr size_t kMaxJsonBytes = 100'000'000;
-/// LLVM's parser recurses without a limit of its own.
-static constexpr int kMaxJsonDepth = 128;
 
 std::string moe::joinPath(StringRef folder, StringRef name) {
   SmallString<256> path(folder);
@@ -53,11 +49,10 @@ static size_t measureString(StringRef text) {
   return std::min(end + 1, text.size());
 }
 
-/// Quotes Python's non-finite numbers, and checks the depth of nesting.
-static Expected<std::string> toStrictJson(StringRef text, StringRef origin) {
+/// Quotes Python's non-finite numbers.
+static std::string toStrictJson(StringRef text) {
   std::string strict;
   strict.reserve(text.size());
-  int depth = 0;
   while (!text.empty()) {
     StringRef before = text;
     if (text.consume_front("NaN") || text.consume_front("Infinity") ||
@@ -65,13 +60,7 @@ static Expected<std::string> toStrictJson(StringRef text, StringRef origin) {
       strict += ("\"" + before.drop_back(text.size()) + "\"").str();
       continue;
     }
-    char first = text.front();
-    if (first == ']' || first == '}')
-      --depth;
-    if ((first == '[' || first == '{') && ++depth > kMaxJsonDepth)
-      return makeFileError(origin, "nests deeper than the limit of {0} levels",
-                           kMaxJsonDepth);
-    size_t length = first == '"' ? measureString(text) : 1;
+    size_t length = text.front() == '"' ? measureString(text) : 1;
     strict += text.take_front(length);
     text = text.drop_front(length);
   }
@@ -79,14 +68,10 @@ static Expected<std::string> toStrictJson(StringRef text, StringRef origin) {
 }
 
 Expected<json::Object> moe::parseJsonObject(StringRef text, StringRef origin) {
-  if (text.size() > kMaxJsonBytes)
-    return makeFileError(origin, "has {0} bytes, but the limit for JSON is {1}",
-                         text.size(), kMaxJsonBytes);
+  if (Error error = checkTextLimits(text, origin))
+    return error;
   text.consume_front("\xEF\xBB\xBF");
-  Expected<std::string> strict = toStrictJson(text, origin);
-  if (!strict)
-    return strict.takeError();
-  Expected<json::Value> value = json::parse(*strict);
+  Expected<json::Value> value = json::parse(toStrictJson(text));
   if (!value)
     return makeFileError(origin, "is not valid JSON: {0}",
                          toString(value.takeError()));

@@ -16,11 +16,12 @@ function(moe_add_fuzzer name library)
 endfunction()
 
 set(lib ${PROJECT_SOURCE_DIR}/lib)
+set(json ${lib}/Support/Files.cpp ${lib}/Support/Limits.cpp)
 get_target_property(importer MoeImport SOURCES)
 list(TRANSFORM importer PREPEND ${lib}/Import/)
 
-moe_add_fuzzer(config MoeImport Config.cpp ${lib}/Support/Files.cpp ${importer})
-moe_add_fuzzer(safetensors MoeSupport Safetensors.cpp ${lib}/Support/Files.cpp
+moe_add_fuzzer(config MoeImport Config.cpp ${json} ${importer})
+moe_add_fuzzer(safetensors MoeSupport Safetensors.cpp ${json}
   ${lib}/Runtime/Checkpoint/Safetensors.cpp ${lib}/Runtime/Checkpoint/Tensor.cpp)
-moe_add_fuzzer(schedule MoeGPUTransforms Schedule.cpp ${lib}/Support/Files.cpp
+moe_add_fuzzer(schedule MoeGPUTransforms Schedule.cpp ${json}
   ${lib}/Dialect/MoeGPU/Transforms/ScheduleFile.cpp)

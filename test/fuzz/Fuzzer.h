@@ -4,6 +4,7 @@
 #define MOE_TEST_FUZZ_FUZZER_H
 
 #include "llvm/ADT/StringRef.h"
+#include "llvm/ADT/Twine.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Support/ErrorHandling.h"
 
@@ -12,11 +13,11 @@
 #include <string>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <utility>
 
 /// Each fuzzer defines this.
 void fuzz(llvm::StringRef bytes);
 
-// NOLINTNEXTLINE(readability-identifier-naming, misc-definitions-in-headers)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   fuzz({reinterpret_cast<const char *>(data), size});
   return 0;

@@ -1,6 +1,7 @@
 //===- moe-compile.cpp - Compiles a layer into a library ------------------===//
 
 #include "../ImportFlags.h"
+#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/Parser/Parser.h"
@@ -10,6 +11,7 @@
 #include "moe/Import/Import.h"
 #include "moe/Pipelines/Pipelines.h"
 #include "moe/Support/Files.h"
+#include "moe/Support/Limits.h"
 #include "moe/Target/Compiler.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/CommandLine.h"
@@ -225,6 +227,9 @@ loadLayer(const Flags &flags, MLIRContext &context, llvm::SourceMgr &sources) {
       mapFile(flags.input);
   if (!file)
     return file.takeError();
+  if (!isBytecode(**file))
+    if (llvm::Error error = checkTextLimits((*file)->getBuffer(), flags.input))
+      return error;
   // The parser needs a zero byte at the end.
   sources.AddNewSourceBuffer(
       llvm::MemoryBuffer::getMemBufferCopy((*file)->getBuffer(), flags.input),
