@@ -28,14 +28,17 @@ def as_drafted(name, matmul):
     return schedule
 
 
+_FEW = {"rows": 16, "depth": 256, "blocks": 2, "streaming": True}
 _SCALED = {"rows": 128, "slab": 128, "depth": 128, "consumers": 2, "band": 8}
 E4M3_CANDIDATES = {
-    "few": {"rows": 16, "depth": 256, "blocks": 2, "streaming": True},
+    "few": _FEW,
     "many": _SCALED,
     "paired": _SCALED | {"paired": True},
 }
 PACKED_CANDIDATES = {
-    "few": {"rows": 32, "depth": 256, "blocks": 2, "streaming": True},
+    "few": _FEW,
+    "few_wide": _FEW | {"consumers": 2},
+    "some": _FEW | {"consumers": 2, "rows": 32},
     "many": _MANY | {"step": 32},
 }
 
@@ -81,5 +84,10 @@ EVERY_SCHEDULE = [
         router=Router("sigmoid", bias=True, groups=(2, 4, 2)),
     ),
     _with_each("mxfp4", PACKED_CANDIDATES, **_both("e2m1", 1, 32), bias=True),
-    _with_each("int4", PACKED_CANDIDATES, **_both("int4", 1, 32), shared_width=352),
+    _with_each(
+        "int4",
+        {key: PACKED_CANDIDATES[key] for key in ["few_wide", "many"]},
+        **_both("int4", 1, 32),
+        shared_width=352,
+    ),
 ]
