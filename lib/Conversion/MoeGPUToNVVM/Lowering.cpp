@@ -3,6 +3,7 @@
 #include "Lowering.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
@@ -27,6 +28,18 @@ std::pair<Value, Int> TileBuilder::addressMatrix(Value matrix) {
                                    pointerType(NVVM::NVVMMemorySpace::Global),
                                    Value(address.toI64())),
           (b(metadata.getStrides().front()) * bytes).toI64()};
+}
+
+void TileBuilder::wait(Value barrier, Int parity) {
+  KernelBuilder &b = *this;
+  scf::WhileOp::create(
+      b, TypeRange(), ValueRange(),
+      [&](OpBuilder &, Location, ValueRange) {
+        Value done = NVVM::MBarrierTryWaitOp::create(b, b.getI1Type(), barrier,
+                                                     parity, /*ticks=*/nullptr);
+        scf::ConditionOp::create(b, b(done) == 0, ValueRange());
+      },
+      [&](OpBuilder &, Location, ValueRange) { scf::YieldOp::create(b); });
 }
 
 Value TileBuilder::loadShared(VectorType type, Value pointer) {

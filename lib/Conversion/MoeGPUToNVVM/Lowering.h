@@ -31,6 +31,10 @@ public:
   /// one of its rows to the next.
   std::pair<Value, Int> addressMatrix(Value matrix);
 
+  /// Spins until the barrier's phase of the given parity has completed. On a
+  /// new barrier, parity 1 counts as completed.
+  void wait(Value barrier, Int parity);
+
   /// Loads from shared memory at an address that is aligned to the type.
   Value loadShared(VectorType type, Value pointer);
 

@@ -23,26 +23,28 @@ static Value sumGroup(TileBuilder &b, Wgmma &wgmma, Type type, int block,
   return awaitSums(b, sums).front();
 }
 
-/// Returns this thread's four scales of the 16 rows from `top` on.
-static Value loadRowScales(TileBuilder &b, Value scales, int64_t top) {
-  return b.loadShared(VectorType::get(4, b.getF32Type()),
-                      b.offset(scales, top * kScaleBytes));
+/// Adds one of `sums`, times `scale`, to its place in `total`.
+static Value addScaled(TileBuilder &b, Value total, Value sums, int64_t index,
+                       Value scale) {
+  Value sum =
+      math::FmaOp::create(b, LLVM::ExtractValueOp::create(b, sums, index),
+                          scale, LLVM::ExtractValueOp::create(b, total, index));
+  return LLVM::InsertValueOp::create(b, total, sum, index);
 }
 
 /// Adds `sums` to `total`, by their rows' and their two weight rows' scales.
-static Value addScaled(TileBuilder &b, Value total, Value sums,
-                       ValueRange rowScales, ValueRange weightScales) {
+static Value addBlock(TileBuilder &b, Value total, Value sums, int rows,
+                      Value rowScales, ValueRange weightScales) {
+  auto type = VectorType::get(kVectorBytes / kScaleBytes, b.getF32Type());
   int64_t index = 0;
-  for (Value own : rowScales) {
+  for (int64_t top = 0; top < rows; top += kMinTileRows) {
+    Value own = b.loadShared(type, b.offset(rowScales, top * kScaleBytes));
     for (int64_t fragment : {0, 1}) {
       for (Value weightScale : weightScales) {
         for (int64_t row : {2 * fragment, 2 * fragment + 1}) {
           Value scale = arith::MulFOp::create(
               b, vector::ExtractOp::create(b, own, row), weightScale);
-          Value sum = math::FmaOp::create(
-              b, LLVM::ExtractValueOp::create(b, sums, index), scale,
-              LLVM::ExtractValueOp::create(b, total, index));
-          total = LLVM::InsertValueOp::create(b, total, sum, index++);
+          total = addScaled(b, total, sums, index++, scale);
         }
       }
     }
@@ -73,45 +75,73 @@ static SmallVector<Value> loadWeightScales(TileBuilder &b, Ring &ring,
   return scales;
 }
 
+/// Keeps ptxas from starting the next block before this one is scaled, for
+/// which the registers would not last. It moves nothing across a loop, and this
+/// one ends at once.
+static Value finishBlock(TileBuilder &b, Ring &ring, Int position,
+                         Value total) {
+  total = pin(b, total);
+  b.wait(ring.fullBarrier(position), ring.phase(position));
+  return total;
+}
+
+/// Adds one group to the blocks of an upright tile, in which a thread has two
+/// rows, and its fragments lie along the weight rows.
+static void addUprightGroup(TileBuilder &b, Ring &ring, Wgmma &wgmma,
+                            Int position, Int consumer, int group,
+                            Replacement &blocks) {
+  auto loadScale = [&](Int slot) -> Value {
+    return LLVM::LoadOp::create(b, b.getF32Type(),
+                                ring.scale(position, group, slot));
+  };
+  int count = ring.type.getSlabScales(), size = ring.type.getGroup();
+  for (auto [block, total] : llvm::enumerate(blocks)) {
+    SmallVector<Value> scales;
+    for (int kind = 0; kind < count; ++kind) {
+      Value weightScale =
+          loadScale(b.i32(ring.schedule.getRows() + block * count + kind));
+      for (int half : {0, 1}) {
+        Int row = consumer * kMmaWeightRows +
+                  b.getStripColumn(half, /*gated=*/false) + b.laneId() / 4;
+        scales.push_back(arith::MulFOp::create(
+            b, loadScale(Ring::getRowScaleIndex(row)), weightScale));
+      }
+    }
+    Value sums = sumGroup(b, wgmma, total.getType(), static_cast<int>(block),
+                          group * size, size);
+    for (int64_t index = 0; index < ring.schedule.getSlab() / 2; ++index)
+      total =
+          addScaled(b, total, sums, index, scales[index / 2 % scales.size()]);
+    if (&total != &blocks.back() || group + 1 < ring.type.getGroupsPerStage())
+      total = finishBlock(b, ring, position, total);
+  }
+}
+
+static void addGroup(TileBuilder &b, Ring &ring, Wgmma &wgmma, Int position,
+                     Int slab, int group, Replacement &blocks) {
+  int size = ring.type.getGroup();
+  Value rowScales =
+      ring.scale(position, group, Ring::getRowScaleIndex(b.laneId() % 4 * 2));
+  SmallVector<Value> weightScales = loadWeightScales(
+      b, ring, position, group, slab, 2 * static_cast<int>(blocks.size()));
+  for (auto [block, total] : llvm::enumerate(blocks)) {
+    Value sums = sumGroup(b, wgmma, total.getType(), static_cast<int>(block),
+                          group * size, size);
+    total = addBlock(b, total, sums, wgmma.getRows(), rowScales,
+                     ValueRange(weightScales).slice(2 * block, 2));
+  }
+}
+
 static Replacement lowerScaledMma(TileBuilder &b, ScaledMmaOp op,
                                   Operands<ScaledMmaOp> operands) {
   Ring ring = getRing(b, op, operands);
   Int position = b(operands.getPosition().front());
   Int slab = b(operands.getSlab().front());
-  AccumulatorType type = op.getType();
-  int size = ring.type.getGroup();
-  Wgmma wgmma(b, ring, position, slab, type.getRows());
-
-  // Reading the rows' scales takes shared memory nearly as long as feeding the
-  // mma does. So they stay in registers for both blocks, as far as those last.
-  constexpr int kRegistersForScaling = 200;
-  int spare =
-      kRegistersForScaling - (type.getBlocks() + 1) * type.getRows() / 2;
-  int keptRows = std::min(type.getRows(), spare / 4 * kMinTileRows);
-
+  Wgmma wgmma(b, ring, position, slab, op.getType().getRows());
+  auto *add = ring.schedule.getUpright() ? addUprightGroup : addGroup;
   Replacement blocks(operands.getAcc());
-  for (int group = 0; group < ring.type.getGroupsPerStage(); ++group) {
-    Value address =
-        ring.scale(position, group, Ring::getRowScaleIndex(b.laneId() % 4 * 2));
-    SmallVector<Value> rowScales;
-    auto loadUpTo = [&](int rows) {
-      for (size_t top = rowScales.size() * kMinTileRows; top < size_t(rows);
-           top += kMinTileRows)
-        rowScales.push_back(loadRowScales(b, address, top));
-    };
-    loadUpTo(keptRows);
-    SmallVector<Value> weightScales = loadWeightScales(
-        b, ring, position, group, slab, type.getWeightRowsPerThread());
-    for (int block = 0; block < type.getBlocks(); ++block) {
-      Value &total = blocks[block];
-      Value sums =
-          sumGroup(b, wgmma, total.getType(), block, group * size, size);
-      loadUpTo(type.getRows());
-      total = addScaled(b, total, sums, rowScales,
-                        ValueRange(weightScales).slice(2 * size_t(block), 2));
-      rowScales.truncate(keptRows / kMinTileRows);
-    }
-  }
+  for (int group = 0; group < ring.type.getGroupsPerStage(); ++group)
+    add(b, ring, wgmma, position, slab, group, blocks);
   return blocks;
 }
 

@@ -5,6 +5,8 @@
 // each 64 weight rows, a warp has a *strip* of such fragments for 8 weight rows
 // and another for the next 8. Gating makes one strip of the two.
 //
+// In an upright tile the sums lie the right way round, and a warp has 16 rows.
+//
 //===----------------------------------------------------------------------===//
 
 #include "Lowering.h"
@@ -15,6 +17,15 @@ using namespace mlir;
 using namespace mlir::moegpu;
 
 namespace {
+/// Results in shared memory, and the threads that copy them to the output.
+struct Staged {
+  Value buffer;
+  int rows;
+  /// Where they start: in the tile, and in the output.
+  Int firstRow, firstColumn;
+  int threads;
+};
+
 class StoreLowering {
 public:
   StoreLowering(TileBuilder &b, StoreOp op, Operands<StoreOp> operands);
@@ -22,11 +33,14 @@ public:
 
 private:
   Value getSum(int weightRow, int index);
+  Value mapPair(function_ref<Value(int, int)> getOperand);
   Value computePair(int weightRow, int firstRow);
   void storeDirectly(int firstRow, int rows);
   void synchronizeTeam();
   void stage(Value buffer, int firstRow, int rows);
-  void drain(Value buffer, int firstRow, int rows);
+  void drain(const Staged &staged);
+  Value computeUprightPair(int half, int fragment);
+  void storeUpright();
 
   TileBuilder &b;
   StoreOp op;
@@ -74,20 +88,35 @@ Value StoreLowering::getSum(int weightRow, int index) {
   return arith::AddFOp::create(b, sum, operands.getBias()[weightRow].front());
 }
 
-/// Returns this lane's two results of the fragment at `firstRow`.
-Value StoreLowering::computePair(int weightRow, int firstRow) {
-  int first = firstRow / kFragmentSize * 2;
+/// Runs the body twice. `getOperand` takes the run and the argument's number.
+Value StoreLowering::mapPair(function_ref<Value(int, int)> getOperand) {
   SmallVector<Value> pair;
-  for (int index : {first, first + 1}) {
-    SmallVector<Value> sums{getSum(weightRow, index)};
+  for (int run : {0, 1}) {
+    SmallVector<Value> sums{getOperand(run, 0)};
     if (op.isGated())
-      sums.push_back(getSum(weightRow + 1, index));
+      sums.push_back(getOperand(run, 1));
     pair.push_back(moe::cloneScalarBody(b, op.getBody(), sums));
   }
   return moe::convertFloat(b,
                            vector::FromElementsOp::create(
                                b, VectorType::get(2, b.getF32Type()), pair),
                            element);
+}
+
+/// Returns this lane's two results of the fragment at `firstRow`.
+Value StoreLowering::computePair(int weightRow, int firstRow) {
+  return mapPair([&](int run, int isUp) {
+    return getSum(weightRow + isUp, firstRow / kFragmentSize * 2 + run);
+  });
+}
+
+/// Likewise, of the n-th fragment of results in 8 of the warp's rows.
+Value StoreLowering::computeUprightPair(int half, int fragment) {
+  int perBlock = ring.schedule.getSlab() / kFragmentSize;
+  return mapPair([&](int run, int isUp) {
+    int sums = op.isGated() ? 2 * fragment + isUp : fragment;
+    return getSum(sums / perBlock * 2 + half, sums % perBlock * 2 + run);
+  });
 }
 
 void StoreLowering::storeDirectly(int firstRow, int rows) {
@@ -114,54 +143,65 @@ void StoreLowering::synchronizeTeam() {
                           /*reductionPredicate=*/Value());
 }
 
+/// Stores a fragment for each of `pairs`. Each lane gives one row's address.
+static void storeFragments(TileBuilder &b, Value address, ArrayRef<Value> pairs,
+                           NVVM::MMALayout layout) {
+  auto words = llvm::map_to_vector(pairs, [&](Value pair) -> Value {
+    return LLVM::BitcastOp::create(b, b.getI32Type(), pair);
+  });
+  NVVM::StMatrixOp::create(
+      b, address, words, layout,
+      b.getAttr<NVVM::LdStMatrixShapeAttr>(kFragmentSize, kFragmentSize),
+      NVVM::LdStMatrixEltType::B16);
+}
+
 /// Writes the results for some rows into `buffer`, the right way round.
 void StoreLowering::stage(Value buffer, int firstRow, int rows) {
   Value line = b.offset(buffer, b.laneId() % rows * ring.layout.stagingPitch);
   for (auto [weightRow, stripColumn] : strips) {
-    SmallVector<Value> fragments;
+    SmallVector<Value> pairs;
     for (int top = firstRow; top < firstRow + rows; top += kFragmentSize)
-      fragments.push_back(LLVM::BitcastOp::create(b, b.getI32Type(),
-                                                  computePair(weightRow, top)));
-    NVVM::StMatrixOp::create(
-        b, b.offset(line, (columnInTeam + stripColumn) * kElementBytes),
-        fragments, NVVM::MMALayout::col,
-        b.getAttr<NVVM::LdStMatrixShapeAttr>(kFragmentSize, kFragmentSize),
-        NVVM::LdStMatrixEltType::B16);
+      pairs.push_back(computePair(weightRow, top));
+    storeFragments(b,
+                   b.offset(line, (columnInTeam + stripColumn) * kElementBytes),
+                   pairs, NVVM::MMALayout::col);
   }
 }
 
-/// Copies `buffer` to the output in whole vectors. TMA could not stop at the
+/// Copies the results to the output in whole vectors. TMA could not stop at the
 /// tile's last row, beyond which lie another expert's.
-void StoreLowering::drain(Value buffer, int firstRow, int rows) {
+void StoreLowering::drain(const Staged &staged) {
+  int rows = staged.rows;
   int vectorsPerRow =
       ring.type.getTeam() * ring.type.getStagedColumns() / kVectorElements;
-  int rowsPerPass = teamThreads / vectorsPerRow;
-  Int thread = (b.threadId() - kWarpgroupSize) % teamThreads;
+  int rowsPerPass = staged.threads / vectorsPerRow;
+  Int thread = (b.threadId() - kWarpgroupSize) % staged.threads;
   Int ownRow = thread / vectorsPerRow;
   Int inTeam = thread % vectorsPerRow * kVectorElements;
-  Int ownColumn = column - columnInTeam + inTeam;
+  Int ownColumn = staged.firstColumn + inTeam;
 
   auto type = VectorType::get(kVectorBytes / 4, b.getI32Type());
   SmallVector<Value> vectors;
   for (int top = 0; top < rows; top += rowsPerPass)
     vectors.push_back(b.loadShared(
-        type,
-        b.offset(buffer, (ownRow + top) % rows * ring.layout.stagingPitch +
-                             inTeam * kElementBytes)));
+        type, b.offset(staged.buffer,
+                       (ownRow + top) % rows * ring.layout.stagingPitch +
+                           inTeam * kElementBytes)));
 
   auto [matrix, pitch] = b.addressMatrix(output);
-  Value target = b.offset(matrix, (row + ownRow).toI64() * pitch +
+  Int inTile = staged.firstRow + ownRow;
+  Value target = b.offset(matrix, (row + inTile).toI64() * pitch +
                                       ownColumn.toI64() * kElementBytes);
-  int top = firstRow;
+  int top = 0;
   for (Value vector : vectors) {
-    Int isInside = (ownRow < rows) & (ownRow + top < count);
+    Int isInside = (ownRow < rows) & (inTile + top < count);
     if (QuantizationAttr quantization = op.getQuantizationAttr()) {
       StoreQuantizedOp::create(
           b,
           LLVM::BitcastOp::create(b, VectorType::get(kVectorElements, element),
                                   vector),
           op.getScale() ? operands.getScale().front() : Value(), output,
-          row + ownRow + top, ownColumn, isInside, quantization);
+          row + inTile + top, ownColumn, isInside, quantization);
     } else {
       Value address = b.offset(target, pitch * top);
       b.when(isInside & (ownColumn < moe::getWidth(output)),
@@ -171,7 +211,39 @@ void StoreLowering::drain(Value buffer, int firstRow, int rows) {
   }
 }
 
+/// Each warp takes 8 rows at a time through a staging buffer of its own.
+void StoreLowering::storeUpright() {
+  constexpr int kFragmentsAtOnce = 4;
+  int columns = ring.type.getStagedColumns();
+  int tileColumns = ring.schedule.getWeightRows() / (op.isGated() ? 2 : 1);
+  int pitch = ring.layout.stagingPitch;
+  Value buffer = b.offset(ring.stagingBuffer(team, 0),
+                          b.warpId() % kWarpsPerGroup * kFragmentSize * pitch);
+  Value line = b.offset(buffer, b.laneId() % kFragmentSize * pitch +
+                                    b.laneId() / kFragmentSize * kVectorBytes);
+  for (int half : {0, 1}) {
+    Int top = team * kMmaWeightRows + b.getStripColumn(half, /*gated=*/false);
+    b.when(top < count, [&] {
+      for (int left = 0; left < tileColumns; left += columns) {
+        NVVM::SyncWarpOp::create(b, b.i32(-1));
+        SmallVector<Value> pairs;
+        for (int own = 0; own < columns; own += kFragmentSize)
+          pairs.push_back(
+              computeUprightPair(half, (left + own) / kFragmentSize));
+        for (size_t first = 0; first < pairs.size(); first += kFragmentsAtOnce)
+          storeFragments(b, b.offset(line, first * kVectorBytes),
+                         ArrayRef(pairs).slice(first, kFragmentsAtOnce),
+                         NVVM::MMALayout::row);
+        NVVM::SyncWarpOp::create(b, b.i32(-1));
+        drain({buffer, kFragmentSize, top, column + left, kWarpSize});
+      }
+    });
+  }
+}
+
 void StoreLowering::build() {
+  if (ring.schedule.getUpright())
+    return storeUpright();
   bool staged = ring.type.getStagedColumns() != 0;
   int rows = ring.layout.stagedRows;
   // The two buffers alternate, so one barrier a round keeps a round's writes
@@ -185,7 +257,7 @@ void StoreLowering::build() {
       Value buffer = ring.stagingBuffer(team, top / rows % 2);
       stage(buffer, top, rows);
       synchronizeTeam();
-      drain(buffer, top, rows);
+      drain({buffer, rows, b.i32(top), column - columnInTeam, teamThreads});
     });
   }
 }

@@ -12,19 +12,6 @@
 using namespace mlir;
 using namespace mlir::moegpu;
 
-/// Spins until the barrier's phase of the given parity has completed. On a new
-/// barrier, parity 1 counts as completed.
-static void wait(TileBuilder &b, Value barrier, Int parity) {
-  scf::WhileOp::create(
-      b, TypeRange(), ValueRange(),
-      [&](OpBuilder &, Location, ValueRange) {
-        Value done = NVVM::MBarrierTryWaitOp::create(b, b.getI1Type(), barrier,
-                                                     parity, /*ticks=*/nullptr);
-        scf::ConditionOp::create(b, b(done) == 0, ValueRange());
-      },
-      [&](OpBuilder &, Location, ValueRange) { scf::YieldOp::create(b); });
-}
-
 static void arrive(TileBuilder &b, Value barrier) {
   NVVM::MBarrierArriveOp::create(b, Type(), barrier, /*count=*/Value());
 }
@@ -140,7 +127,7 @@ static Replacement lowerAcquire(TileBuilder &b, AcquireOp op,
                                 Operands<AcquireOp> operands) {
   Ring ring = getRing(b, op, operands);
   Int position = b(operands.getIndex().front());
-  wait(b, ring.emptyBarrier(position), ring.phase(position) ^ 1);
+  b.wait(ring.emptyBarrier(position), ring.phase(position) ^ 1);
   return {};
 }
 
@@ -148,7 +135,7 @@ static Replacement lowerAwait(TileBuilder &b, AwaitOp op,
                               Operands<AwaitOp> operands) {
   Ring ring = getRing(b, op, operands);
   Int position = b(operands.getIndex().front());
-  wait(b, ring.fullBarrier(position), ring.phase(position));
+  b.wait(ring.fullBarrier(position), ring.phase(position));
   // cp.async writes through the generic proxy, but wgmma reads through the
   // asynchronous one.
   if (ring.type.getGathers())
@@ -177,8 +164,8 @@ static Replacement lowerTakeTurn(TileBuilder &b, TakeTurnOp op,
   Ring ring = getRing(b, op, operands);
   Int ordinal = b(operands.getIndex().front());
   // For the first tile this wraps round to parity 1, which passes at once.
-  wait(b, ring.turnBarrier(ordinal),
-       (ordinal - 1) / ring.schedule.getConsumers() % 2);
+  b.wait(ring.turnBarrier(ordinal),
+         (ordinal - 1) / ring.schedule.getConsumers() % 2);
   return {};
 }
 

@@ -56,10 +56,14 @@ static Value updateBlock(TileBuilder &b, Value block, StringRef assembly,
 
 Wgmma::Wgmma(TileBuilder &b, Ring &ring, Int position, Int slab, int rows)
     : b(b), ring(ring), rows(rows),
-      weightAddress(getDescriptorAddress(
-          b, b.offset(ring.weightPanel(position, 0),
-                      slab * ring.schedule.getSlab() * kLineBytes))),
-      rowAddress(getDescriptorAddress(b, ring.rowPanel(position, 0))) {}
+      weightAddress(getDescriptorAddress(b, ring.weightPanel(position, 0))),
+      rowAddress(getDescriptorAddress(b, ring.rowPanel(position, 0))) {
+  Int line = slab * (kLineBytes / kDescriptorUnit);
+  if (ring.schedule.getUpright())
+    rowAddress = rowAddress + line * kMmaWeightRows;
+  else
+    weightAddress = weightAddress + line * ring.schedule.getSlab();
+}
 
 Int Wgmma::describeRows(int k) {
   int byte = k * ring.type.getElementBytes();
@@ -72,16 +76,21 @@ Value Wgmma::multiply(Value sums, int block, int k, bool adds) {
   int panel = k / ring.type.getLineElements();
   int inPanel = k % ring.type.getLineElements() *
                 (transposed ? kLineBytes : ring.type.getElementBytes());
-  Int weights = describe(weightAddress,
-                         panel * ring.layout.weightPanelBytes +
-                             block * kMmaWeightRows * kLineBytes + inPanel);
+  bool upright = ring.schedule.getUpright();
+  int blockRows = upright ? ring.schedule.getSlab() : kMmaWeightRows;
+  Int left =
+      describe(weightAddress, panel * ring.layout.weightPanelBytes +
+                                  block * blockRows * kLineBytes + inPanel);
+  Int right = describeRows(k);
+  if (upright)
+    std::swap(left, right);
 
   NVVM::WGMMATypes element = NVVM::WGMMATypes::e4m3;
   if (!ring.type.isScaled())
     element = ring.type.getElement().isBF16() ? NVVM::WGMMATypes::bf16
                                               : NVVM::WGMMATypes::f16;
   return NVVM::WgmmaMmaAsyncOp::create(
-      b, sums.getType(), sums, weights, describeRows(k),
+      b, sums.getType(), sums, left, right,
       b.getAttr<NVVM::MMAShapeAttr>(kMmaWeightRows, rows, getStep()), element,
       element, NVVM::WGMMATypes::f32,
       adds ? NVVM::WGMMAScaleOut::one : NVVM::WGMMAScaleOut::zero,
@@ -111,10 +120,13 @@ Value Wgmma::multiply(Value sums, ValueRange weights, int k) {
   return updateBlock(b, sums, assembly, inputs);
 }
 
+Value moegpu::pin(TileBuilder &b, Value block) {
+  return updateBlock(b, block, "");
+}
+
 SmallVector<Value> moegpu::awaitSums(TileBuilder &b, ValueRange blocks) {
   NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
-  // The wait does not name the registers that it protects. Only passing them
-  // through empty assembly keeps LLVM from reading them before it.
-  return llvm::map_to_vector(
-      blocks, [&](Value block) { return updateBlock(b, block, ""); });
+  // The wait does not name the registers that it protects.
+  return llvm::map_to_vector(blocks,
+                             [&](Value block) { return pin(b, block); });
 }

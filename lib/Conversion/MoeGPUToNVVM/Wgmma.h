@@ -8,10 +8,13 @@
 namespace mlir::moegpu {
 
 /// Issues wgmmas on one slab of a stage. Each multiplies a block of weight rows
-/// by the first `rows` rows, over the step of K that starts at `k`.
+/// by the first `rows` rows, over the step of K that starts at `k`. In an
+/// upright tile, `slab` picks the rows instead, and a block is a whole slab.
 class Wgmma {
 public:
   Wgmma(TileBuilder &b, Ring &ring, Int position, Int slab, int rows);
+
+  int getRows() const { return rows; }
 
   /// The elements of K in a step.
   int getStep() const { return kMmaDepthBytes / ring.type.getElementBytes(); }
@@ -30,6 +33,9 @@ private:
   int rows;
   Int weightAddress, rowAddress;
 };
+
+/// Passes `block` through empty assembly, across which LLVM moves nothing.
+Value pin(TileBuilder &b, Value block);
 
 /// Waits for every wgmma, and gives back the finished `blocks`.
 SmallVector<Value> awaitSums(TileBuilder &b, ValueRange blocks);

@@ -49,13 +49,14 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                    int rows, int step, int slab, int depth,
                                    int stages, int consumers, bool alternate,
                                    bool paired, bool twin, int blocks, int band,
-                                   bool) {
+                                   bool, bool upright) {
   struct Range {
     StringRef name;
     int value, unit, least, most;
   };
   for (auto [name, value, unit, least, most] :
-       {Range{"step", step, kMinTileRows, kMinTileRows, 2 * kMinTileRows},
+       {Range{"step", step, kMinTileRows, kMinTileRows,
+              upright ? kMmaWeightRows : 2 * kMinTileRows},
         Range{"rows", rows, step, step, kMmaMaxRows},
         Range{"slab", slab, kMmaWeightRows, kMmaWeightRows, 2 * kMmaWeightRows},
         Range{"depth", depth, kLineElements, kLineElements, 8 * kLineElements},
@@ -70,6 +71,10 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
       return emitError() << name << " is " << value
                          << ", but must be a multiple of " << unit;
   }
+  if (upright && (rows != 2 * kMmaWeightRows || slab != rows ||
+                  consumers != 2 || alternate))
+    return emitError() << "an upright tile has 128 rows, and a slab of 128 for "
+                          "each of two consumers that do not alternate";
   if (paired && twin)
     return emitError() << "a block is either paired or a twin, not both";
   if (int sums = rows * slab / kWarpgroupSize; sums > kMaxSumsPerThread)

@@ -116,6 +116,8 @@ LogicalResult MatmulOp::verify() {
   ScheduleAttr schedule = getScheduleAttr();
   if (!schedule)
     return success();
+  if (getBias() && schedule.getUpright())
+    return emitOpError() << "has a bias, which upright tiles cannot add";
   if (getSources() && schedule.getTwin())
     return emitOpError()
            << "gathers its rows, so cannot share them with a twin";

@@ -41,12 +41,14 @@ RingType moegpu::getRingType(MatmulOp op, ScheduleAttr schedule) {
   bool staged = !getElementTypeOrSelf(op.getOutput()).isF32() &&
                 op.getColumns() % kVectorElements == 0;
   bool quantizes = op.getQuantization() && canQuantize(op, schedule);
-  return RingType::get(op.getContext(), getElementTypeOrSelf(op.getInput()),
-                       schedule, static_cast<bool>(op.getSources()),
-                       staged ? getSlabColumns(op, schedule) : 0,
-                       quantizes ? schedule.getSlabsPerTile() : 1,
-                       op.getFormatAttr(), op.getTransposed(),
-                       countSlabScales(op, schedule));
+  // Upright, each warp has whole rows, and stages a line's worth at a time.
+  bool upright = schedule.getUpright();
+  int columns = upright ? kLineBytes : getSlabColumns(op, schedule);
+  return RingType::get(
+      op.getContext(), getElementTypeOrSelf(op.getInput()), schedule,
+      static_cast<bool>(op.getSources()), staged ? columns : 0,
+      quantizes && !upright ? schedule.getSlabsPerTile() : 1,
+      op.getFormatAttr(), op.getTransposed(), countSlabScales(op, schedule));
 }
 
 LogicalResult
@@ -58,6 +60,11 @@ moegpu::verifySchedule(RingType ring,
   if (ring.getTransposed() && schedule.getPaired() &&
       schedule.getWeightRows() == kMmaWeightRows)
     return refuse("cannot halve 64 transposed weight rows for a pair");
+  if (schedule.getUpright() &&
+      (!ring.isScaled() || ring.getSlabScales() == schedule.getSlab() ||
+       ring.getStagedColumns() == 0))
+    return refuse("upright tiles need e4m3 weights whose blocks hold a whole "
+                  "slab, and aligned rows of 16-bit results");
   if (depth % ring.getLineElements() != 0)
     return refuse("has e4m3 weights, so needs a depth in steps of 128, not " +
                   Twine(depth));

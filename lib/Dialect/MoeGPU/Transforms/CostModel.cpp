@@ -30,6 +30,9 @@ constexpr double kScaledSpeedup = 1.8;
 /// stalls for on top of that.
 constexpr double kUnpackSeconds = 21e-12;
 constexpr double kUnpackStallSeconds = 20e-12;
+/// What it adds to the tensor cores' time when each thread reads the scales of
+/// many rows.
+constexpr double kRowScalesOverhead = 0.25;
 /// What gathering adds to the tensor cores' time.
 constexpr double kGatherOverhead = 0.08;
 /// What each contiguous piece of weights costs memory, beyond its own bytes.
@@ -206,6 +209,8 @@ static double estimateTile(const MatmulProblem &problem, const RowTiles &cut,
   double mmaRows = std::max(padded, (kMmaWeightRows + padded) / 2);
   double multiply = 2 * mmaRows * weightRows * depth * device.multiprocessors /
                     (device.tensorRate * problem.tensorSpeedup);
+  if (problem.isScaled() && !schedule.getUpright())
+    multiply *= 1 + kRowScalesOverhead;
   if (problem.gathers && !choice.copiesRows)
     multiply *= 1 + kGatherOverhead;
   if (problem.isPacked()) {

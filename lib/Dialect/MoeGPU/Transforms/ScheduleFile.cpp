@@ -25,11 +25,9 @@ constexpr std::pair<StringLiteral, int Draft::*> kNumbers[] = {
     {"stages", &Draft::stages}, {"consumers", &Draft::consumers},
     {"blocks", &Draft::blocks}, {"band", &Draft::band}};
 constexpr std::pair<StringLiteral, bool Draft::*> kFlags[] = {
-    {"alternate", &Draft::alternate},
-    {"paired", &Draft::paired},
-    {"twin", &Draft::twin},
-    {"streaming", &Draft::streaming},
-    {"copy_rows", &Draft::copiesRows}};
+    {"alternate", &Draft::alternate}, {"paired", &Draft::paired},
+    {"twin", &Draft::twin},           {"streaming", &Draft::streaming},
+    {"upright", &Draft::upright},     {"copy_rows", &Draft::copiesRows}};
 
 //===----------------------------------------------------------------------===//
 // Drafts
@@ -40,7 +38,7 @@ Draft Draft::from(Choice choice) {
   return {s.getRows(),      s.getStep(),      s.getSlab(),   s.getDepth(),
           s.getStages(),    s.getConsumers(), s.getBlocks(), s.getBand(),
           s.getAlternate(), s.getPaired(),    s.getTwin(),   s.getStreaming(),
-          choice.copiesRows};
+          s.getUpright(),   choice.copiesRows};
 }
 
 llvm::Expected<Choice> Draft::fit(MatmulOp op, const Device &device) const {
@@ -48,6 +46,10 @@ llvm::Expected<Choice> Draft::fit(MatmulOp op, const Device &device) const {
   if (twin && op.getSources() && !copies)
     return llvm::createStringError(
         "the matmul gathers its rows, so twin needs copy_rows");
+
+  if (upright && op.getBias())
+    return llvm::createStringError(
+        "the matmul has a bias, so cannot be upright");
 
   // The system keeps 1 KiB for each block.
   constexpr int kReservedBytes = 1024;
@@ -61,7 +63,7 @@ llvm::Expected<Choice> Draft::fit(MatmulOp op, const Device &device) const {
     auto schedule = ScheduleAttr::getChecked(
         [&] { return emitError(op.getLoc()); }, op.getContext(), rows, step,
         slab, depth, count, consumers, alternate, paired, twin, blocks, band,
-        streaming);
+        streaming, upright);
     if (!schedule)
       return llvm::createStringError(problem);
     RingType ring = getRingType(op, schedule);

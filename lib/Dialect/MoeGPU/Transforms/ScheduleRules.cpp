@@ -82,21 +82,28 @@ static void draftScaled(const MatmulProblem &problem,
   Draft many{/*rows=*/128, /*step=*/16, /*slab=*/128, /*depth=*/128};
   many.consumers = 2;
   many.band = 8;
+  many.streaming = problem.grouped;
   drafts.push_back(many);
-  many.paired = true;
+  many.streaming = false;
+  drafts.push_back(many);
+  // Reading many rows' scales crowds shared memory, which padding does not.
+  many.step = kMmaWeightRows;
+  many.upright = true;
   drafts.push_back(many);
 }
 
 /// Unpacking needs many warps to hide its latencies, and many rows to pay off.
 static void draftPacked(const MatmulProblem &problem,
                         SmallVectorImpl<Draft> &drafts) {
+  // Short tiles share a loader, and long ones stay narrow to finish together.
+  bool isShort = problem.depth <= 1024;
   Draft few{/*rows=*/16, /*step=*/16, /*slab=*/64, /*depth=*/256};
   few.streaming = problem.grouped;
-  few.blocks = 2;
-  drafts.push_back(few);
-  few.consumers = 2;
+  few.consumers = isShort ? 2 : 1;
+  few.blocks = isShort ? 2 : 3;
   drafts.push_back(few);
   few.rows = 32;
+  few.blocks = 2;
   drafts.push_back(few);
 
   Draft many{/*rows=*/160, /*step=*/32, /*slab=*/128, /*depth=*/64};

@@ -66,9 +66,9 @@ def MoeGPU_ScheduleAttr : AttrDef<MoeGPU_Dialect, "Schedule"> {
   let mnemonic = "schedule";
   let summary = "how a matmul is cut into tiles";
   let description = [{
-    The weights are always the tensor cores' 64-row operand and the activation
-    rows their flexible one, so a tile pays only for the rows that it has. No
-    parameter changes a bit of the result.
+    Unless it is `upright`, the weights are the tensor cores' 64-row operand and
+    the activation rows their flexible one, so a tile pays only for the rows that
+    it has. No parameter changes a bit of the result.
   }];
   let parameters = (ins
     AttrParameter<"int", "the most activation rows in a tile">:$rows,
@@ -89,7 +89,9 @@ def MoeGPU_ScheduleAttr : AttrDef<MoeGPU_Dialect, "Schedule"> {
     DefaultValuedParameter<"int", "16", "the row tiles, or pairs of them, that "
         "pass over the weights together, to meet them in L2">:$band,
     DefaultValuedParameter<"bool", "false",
-        "weights are read once, so L2 evicts them first">:$streaming);
+        "weights are read once, so L2 evicts them first">:$streaming,
+    DefaultValuedParameter<"bool", "false", "each consumer takes 64 rows and all "
+        "the weights, so a thread needs the `e4m3` scales of only two rows">:$upright);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

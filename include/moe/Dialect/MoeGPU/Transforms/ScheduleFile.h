@@ -48,6 +48,7 @@ struct Draft {
   bool paired = false;
   bool twin = false;
   bool streaming = false;
+  bool upright = false;
   bool copiesRows = false;
 };
 

@@ -33,6 +33,8 @@ private:
   Value multiplyStage(const Tile &tile, Int slab, Int stage, Value sums);
   Value multiply(const Tile &tile, Int slab, int rows);
   Value multiplyRagged(const Tile &tile, Int slab);
+  void skip(const Tile &tile);
+  void multiplyAndStore(const Tile &tile, Int slab);
   void emitConsumer(Int consumer);
 
   KernelBuilder &b;
@@ -190,7 +192,7 @@ Value MatmulKernel::multiplyRagged(const Tile &tile, Int slab) {
   for (int shape = step; shape < rows; shape += step)
     if (2 * shape > rows || shape % (2 * step) == 0)
       shapes.push_back(shape);
-  if (shapes.empty())
+  if (shapes.empty() || schedule.getUpright())
     return multiply(tile, slab, rows);
 
   Int tooSmall = b.i32(0);
@@ -211,25 +213,42 @@ Value MatmulKernel::multiplyRagged(const Tile &tile, Int slab) {
   return choice.getResult(0);
 }
 
+/// Lets the stages of `tile` pass.
+void MatmulKernel::skip(const Tile &tile) {
+  Int start = tile.ordinal * stagesPerTile;
+  b.forEach(start, start + stagesPerTile, 1, [&](Int position) {
+    AwaitOp::create(b, ring, position);
+    ReleaseOp::create(b, ring, position);
+  });
+}
+
+void MatmulKernel::multiplyAndStore(const Tile &tile, Int slab) {
+  Int column =
+      schedule.getUpright() ? tile.column : tiles.getSlabColumn(tile, slab);
+  SmallVector<Value> bias = weights.loadBias(tile, column);
+  Value scale =
+      op.getOutputScale() ? b.load(op.getOutputScale(), b.i32(0)) : Value();
+  if (schedule.getAlternate())
+    TakeTurnOp::create(b, ring, tile.ordinal);
+  Value sums = multiplyRagged(tile, slab);
+  auto store =
+      StoreOp::create(b, ring, sums, op.getOutput(), tile.row, column,
+                      tile.count, bias, scale, op.getQuantizationAttr());
+  IRMapping mapping;
+  op.getBody().cloneInto(&store.getBody(), mapping);
+}
+
 void MatmulKernel::emitConsumer(Int consumer) {
   // An early consumer still stores nothing before the awaited rows arrive.
   if (!op.getEarly())
     AwaitInputsOp::create(b);
-  bool alternate = schedule.getAlternate();
-  Int slab = alternate ? b.i32(0) : consumer;
   tiles.consume(ring, consumer, [&](const Tile &tile) {
-    Int column = tiles.getSlabColumn(tile, slab);
-    SmallVector<Value> bias = weights.loadBias(tile, column);
-    Value scale =
-        op.getOutputScale() ? b.load(op.getOutputScale(), b.i32(0)) : Value();
-    if (alternate)
-      TakeTurnOp::create(b, ring, tile.ordinal);
-    Value sums = multiplyRagged(tile, slab);
-    auto store =
-        StoreOp::create(b, ring, sums, op.getOutput(), tile.row, column,
-                        tile.count, bias, scale, op.getQuantizationAttr());
-    IRMapping mapping;
-    op.getBody().cloneInto(&store.getBody(), mapping);
+    if (!schedule.getUpright())
+      return multiplyAndStore(tile,
+                              schedule.getAlternate() ? b.i32(0) : consumer);
+    b.when(
+        consumer * kMmaWeightRows < b.broadcast(tile.count),
+        [&] { multiplyAndStore(tile, consumer); }, [&] { skip(tile); });
   });
 }
 
