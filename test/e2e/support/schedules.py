@@ -33,12 +33,14 @@ _SCALED = {"rows": 128, "slab": 128, "depth": 128, "consumers": 2, "band": 8}
 E4M3_CANDIDATES = {
     "few": _FEW,
     "many": _SCALED,
-    "paired": _SCALED | {"paired": True},
+    "upright": _SCALED | {"step": 64, "upright": True},
+    "upright_paired": _SCALED | {"step": 64, "upright": True, "paired": True},
 }
 PACKED_CANDIDATES = {
-    "few": _FEW,
+    "few": _FEW | {"blocks": 3},
     "few_wide": _FEW | {"consumers": 2},
-    "some": _FEW | {"consumers": 2, "rows": 32},
+    "some": _FEW | {"rows": 32},
+    "some_wide": _FEW | {"consumers": 2, "rows": 32},
     "many": _MANY | {"step": 32},
 }
 
