@@ -35,3 +35,17 @@ func.func @weights_come_from_the_kernel_before(%x: !rows, %w: !w, %positions: !p
   moe_gpu.matmul %x, %padded into %a : (!rows, !w, !rows) -> () { ^bb0(%s: f32): moe.yield %s }
   return
 }
+
+!quantized = memref<?x256xf8E4M3FN>
+!e4m3 = memref<8x16xf8E4M3FN>
+!scales = memref<1x1xf32>
+
+// CHECK-LABEL: func @after_quantizing
+func.func @after_quantizing(%x: !rows, %w: !e4m3, %scales: !scales, %y: !rows, %n: index) {
+  %a = memref.alloc(%n) : !quantized
+  moe_gpu.quantize <element = bf16, width = 8, group = 128> %x into %a : (!rows, !quantized) -> ()
+  // CHECK: moe_gpu.matmul {{.*}} {early,
+  moe_gpu.matmul %a, %w scales %scales into %y {format = #moe.format<e4m3 block 128 x 128>}
+      : (!quantized, !e4m3, !scales, !rows) -> () { ^bb0(%s: f32): moe.yield %s }
+  return
+}
