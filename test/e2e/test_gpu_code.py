@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
+from harness.benchmark_cases import MODELS, Layer
 from harness.build import BUILD, COMPILER, GPU
 from support import layers
-from support.layers import on
 from support.tools import run
 
 
@@ -19,19 +19,37 @@ def ptxas():
     return shutil.which(configured[1] if configured else "ptxas") or pytest.skip("needs ptxas")
 
 
-@on(layers.QWEN3_30B, layers.MIXTRAL_8X7B, layers.FAMILIES["deepseek_v3"])
-def test_kernels_use_the_tensor_cores_without_loss(layer, ptxas, tmp_path):
+# After its sums, a wgmma names the weights by a descriptor or by four registers.
+BF16 = r"k16\.f32\.bf16\.bf16 \{[^}]*\}, %rd"
+E4M3 = r"k32\.f32\.e4m3\.e4m3 \{[^}]*\}, %rd"
+UNPACKED = r"k16\.f32\.bf16\.bf16 \{[^}]*\}, \{"
+
+FORMS = [
+    (layers.QWEN3_30B.recipe, BF16),
+    (layers.MIXTRAL_8X7B.recipe, BF16),
+    (layers.FAMILIES["deepseek_v3"].recipe, BF16),
+    (Layer(MODELS["qwen3"], weights="fp8").recipe(), E4M3),
+    (Layer(MODELS["gpt-oss"], weights="mxfp4").recipe(), UNPACKED),
+    (Layer(MODELS["kimi"], weights="int4").recipe(), UNPACKED),
+]
+
+
+@pytest.mark.parametrize(("recipe", "form"), FORMS, ids=[recipe.name for recipe, _ in FORMS])
+def test_kernels_use_the_tensor_cores_without_loss(recipe, form, ptxas, tmp_path):
     ptx = tmp_path / "layer.ptx"
-    source = layer.recipe.source_file(tmp_path)
-    run(COMPILER, source, f"--target={GPU}", "--emit=ptx", "-o", ptx, timeout=120)
-    assert "wgmma.mma_async" in ptx.read_text()
+    source = recipe.source_file(tmp_path)
+    run(COMPILER, source, *recipe.flags, f"--target={GPU}", "--emit=ptx", "-o", ptx, timeout=120)
+    mmas = re.findall(r"wgmma\.mma_async[^;]*", ptx.read_text())
+    assert mmas
+    assert not [mma for mma in mmas if not re.search(form, mma)]
     assert "cp.async.bulk.tensor" in ptx.read_text()
 
     # ptxas reports serialised wgmma and ignored register limits as mere information.
     log = run(ptxas, f"-arch={GPU}", "-v", ptx, "-o", tmp_path / "layer.cubin", timeout=120)
     assert not re.findall(r"C75\d\d.*", log)
     spills = re.findall(r"(\d+) bytes spill (?:stores|loads)", log)
-    assert set(spills) == {"0"}, log
+    # The largest e4m3 tiles hold two sets of sums, and do spill.
+    assert form == E4M3 or set(spills) == {"0"}, log
 
 
 def test_the_qwen3_library_is_small():
