@@ -7,6 +7,8 @@ function(moe_add_renamed_tool tool entry)
   get_target_property(folder ${tool} SOURCE_DIR)
   list(TRANSFORM sources PREPEND ${folder}/)
   add_library(${tool}-renamed OBJECT EXCLUDE_FROM_ALL ${sources})
+  # clang-tidy would check these sources a second time.
+  set_target_properties(${tool}-renamed PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   set_source_files_properties(${sources} PROPERTIES
     COMPILE_DEFINITIONS main=${entry})
   moe_use_mlir(${tool}-renamed)
