@@ -48,8 +48,8 @@ def test_kernels_use_the_tensor_cores_without_loss(recipe, form, ptxas, tmp_path
     log = run(ptxas, f"-arch={GPU}", "-v", ptx, "-o", tmp_path / "layer.cubin", timeout=120)
     assert not re.findall(r"C75\d\d.*", log)
     spills = re.findall(r"(\d+) bytes spill (?:stores|loads)", log)
-    # The largest e4m3 tiles hold two sets of sums, and do spill.
-    assert form == E4M3 or set(spills) == {"0"}, log
+    # The largest e4m3 tiles hold two sets of sums, which may push out a few registers.
+    assert max(map(int, spills)) <= (32 if form == E4M3 else 0), log
 
 
 def test_the_qwen3_library_is_small():

@@ -152,3 +152,19 @@ func.func @mma(%ring: !ring, %i: i32, %acc: !moe_gpu.acc<64, 8>) {
   %0 = moe_gpu.scaled_mma %ring[%i] slab %i into %acc : !ring, !moe_gpu.acc<64, 8>
   return
 }
+
+// -----
+
+// expected-error @below {{an upright tile has 128 rows}}
+#schedule = #moe_gpu.schedule<rows = 64, step = 64, slab = 128, depth = 128, stages = 2, upright = true>
+
+// -----
+
+func.func @matmul(%x: memref<?x8xf16>, %w: memref<8x8xf16>, %y: memref<?x8xf16>) {
+  // expected-error @below {{upright tiles need e4m3 weights}}
+  moe_gpu.matmul %x, %w into %y {
+      schedule = #moe_gpu.schedule<rows = 128, step = 64, slab = 128, depth = 128, stages = 2,
+          consumers = 2, upright = true>}
+      : (memref<?x8xf16>, memref<8x8xf16>, memref<?x8xf16>) -> () { ^bb0(%a: f32): moe.yield %a }
+  return
+}
