@@ -57,7 +57,7 @@ def generate(seed, target):
     block = _draw_block(dice, target)
     layout = _draw_layout(dice, block, target)
     per_token = block.top_k * block.hidden * block.width
-    most = max(20, min(MOST_TOKENS[target], int(MOST_PRODUCTS[target] / per_token)))
+    most = max(2 * CASES[target], min(MOST_TOKENS[target], int(MOST_PRODUCTS[target] / per_token)))
     largest = dice.randint(most // 2, most)
     counts = {dice.pick(0, 1), largest}
     if layout.chunk_size:
