@@ -7,6 +7,7 @@ import random
 from harness.build import CPU, GPU
 from support.blocks import Block, Router
 from support.formats import Format
+from support.schedules import E4M3_CANDIDATES
 from support.sharding import MODES, Layout
 
 DIVIDED = "--scale-convention=divided"
@@ -97,6 +98,9 @@ def _draw_block(dice, target):
     shared_format = dice.pick(format, format, None, _draw_format(dice))
     formats = [f for f in (format, shared_format) if f]
     multiple = 32 if any(f.encoding != "e4m3" for f in formats) else 1
+    # Whole blocks, as real models have them, open further schedules.
+    if format and format.rows == 128 and format.columns in (64, 128):
+        multiple = 128
     hidden, width = dice.size(768, multiple), dice.size(448, multiple)
     shared_width = dice.pick(0, width, dice.size(448, multiple))
     latent = dice.size(256, multiple) * dice.chance(0.1)
@@ -161,6 +165,14 @@ def _draw_schedule(dice, rows, format):
     return schedule | dice.pick({}, cluster)
 
 
+def _may_stand_upright(block, format):
+    return format and format.encoding == "e4m3" and format.rows in (128, None) and not block.bias
+
+
+def _draw_upright(dice):
+    return E4M3_CANDIDATES["upright"] | dice.pick({}, {"paired": True}, {"stages": 2})
+
+
 def draw_schedules(sample, attempt):
     """Returns the ranges of a schedule file, or None. The compiler may refuse them."""
     dice, block = _Dice(f"{sample.seed} {attempt}"), sample.block
@@ -176,6 +188,9 @@ def draw_schedules(sample, attempt):
     for names, format in plans:
         for end in {"max_tokens": dice.choice(sample.token_counts[1:-1])}, {}:
             rows = 16 * dice.spread(1, 10 if format else 16)
+            # Only some sizes allow it, so later attempts go without.
+            is_upright = attempt < 2 and _may_stand_upright(block, format) and dice.chance(0.6)
             for name in names:
-                schedules.setdefault(name, []).append(end | _draw_schedule(dice, rows, format))
+                schedule = _draw_upright(dice) if is_upright else _draw_schedule(dice, rows, format)
+                schedules.setdefault(name, []).append(end | schedule)
     return schedules
