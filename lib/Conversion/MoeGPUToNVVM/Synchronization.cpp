@@ -150,6 +150,9 @@ static Replacement lowerRelease(TileBuilder &b, ReleaseOp op,
   Ring ring = getRing(b, op, operands);
   Value barrier = ring.emptyBarrier(b(operands.getIndex().front()));
   Int lane = b.laneId();
+  // Quantised stages are read by each lane, and not only by the warp's mma.
+  if (ring.type.getFormat())
+    NVVM::SyncWarpOp::create(b, b.i32(-1));
   // Lane n tells block n of the cluster.
   b.when(lane < ring.schedule.getCluster(), [&] {
     if (ring.schedule.getCluster() > 1)
