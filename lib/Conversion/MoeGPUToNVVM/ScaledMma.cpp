@@ -78,8 +78,13 @@ static SmallVector<Value> loadWeightScales(TileBuilder &b, Ring &ring,
 /// Keeps ptxas from starting the next block before this one is scaled, for
 /// which the registers would not last. It moves nothing across a loop, and this
 /// one ends at once.
-static Value finishBlock(TileBuilder &b, Ring &ring, Int position,
-                         Value total) {
+static Value finishBlock(TileBuilder &b, Ring &ring, Int position, Value total,
+                         size_t block, int group) {
+  size_t blocks = ring.schedule.getSlab() / kMmaWeightRows;
+  bool isLast =
+      block + 1 == blocks && group + 1 == ring.type.getGroupsPerStage();
+  if (blocks == 1 || isLast)
+    return total;
   total = pin(b, total);
   b.wait(ring.fullBarrier(position), ring.phase(position));
   return total;
@@ -112,8 +117,7 @@ static void addUprightGroup(TileBuilder &b, Ring &ring, Wgmma &wgmma,
     for (int64_t index = 0; index < ring.schedule.getSlab() / 2; ++index)
       total =
           addScaled(b, total, sums, index, scales[index / 2 % scales.size()]);
-    if (&total != &blocks.back() || group + 1 < ring.type.getGroupsPerStage())
-      total = finishBlock(b, ring, position, total);
+    total = finishBlock(b, ring, position, total, block, group);
   }
 }
 
@@ -129,6 +133,7 @@ static void addGroup(TileBuilder &b, Ring &ring, Wgmma &wgmma, Int position,
                           group * size, size);
     total = addBlock(b, total, sums, wgmma.getRows(), rowScales,
                      ValueRange(weightScales).slice(2 * block, 2));
+    total = finishBlock(b, ring, position, total, block, group);
   }
 }
 

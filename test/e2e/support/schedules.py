@@ -32,6 +32,7 @@ _FEW = {"rows": 16, "depth": 256, "blocks": 2, "streaming": True}
 _SCALED = {"rows": 128, "slab": 128, "depth": 128, "consumers": 2, "band": 8}
 E4M3_CANDIDATES = {
     "few": _FEW,
+    "few_long": _FEW | {"depth": 512, "blocks": 1},
     "many": _SCALED,
     "upright": _SCALED | {"step": 64, "upright": True},
     "upright_paired": _SCALED | {"step": 64, "upright": True, "paired": True},

@@ -35,10 +35,12 @@ constexpr double kUnpackStallSeconds = 20e-12;
 constexpr double kRowScalesOverhead = 0.25;
 /// What gathering adds to the tensor cores' time.
 constexpr double kGatherOverhead = 0.08;
+/// What two blocks that share their loads wait for each other, in each tile.
+constexpr double kClusterSeconds = 0.3e-6;
 /// What each contiguous piece of weights costs memory, beyond its own bytes.
 constexpr double kPieceOverheadBytes = 3;
 /// The share of streamed weights that have left L2 when they are read again.
-constexpr double kStreamingMisses = 0.2;
+constexpr double kStreamingMisses = 0.8;
 /// The share of a tile's time for which the last ones leave the GPU idle.
 constexpr double kTailTiles = 0.15;
 
@@ -228,6 +230,8 @@ static double estimateTile(const MatmulProblem &problem, const RowTiles &cut,
   double refill = std::ceil(depth / schedule.getDepth()) * kRefillSeconds /
                   (schedule.getStages() * schedule.getBlocks());
   double loop = overlap(multiply, overlap(load, refill));
+  if (schedule.getCluster() > 1)
+    loop += kClusterSeconds;
 
   double store = rows * weightRows * kStoreSeconds;
   bool hidesStores = schedule.getAlternate() || schedule.getBlocks() > 1;

@@ -78,6 +78,9 @@ static void draftScaled(const MatmulProblem &problem,
   few.streaming = problem.grouped;
   few.blocks = 2;
   drafts.push_back(few);
+  few.depth = 512;
+  few.blocks = 1;
+  drafts.push_back(few);
 
   Draft many{/*rows=*/128, /*step=*/16, /*slab=*/128, /*depth=*/128};
   many.consumers = 2;
