@@ -5,17 +5,18 @@
 !tiles = memref<?x4xi32>
 !x = memref<?x512xbf16>
 
-// The plan and its matmuls change regime at the same row counts.
+// The plan and its matmuls change regime at the same row counts. The smallest
+// tiles are not claimed from a counter.
 // CHECK-LABEL: func @plan
 // CHECK-COUNT-2: arith.cmpi ule, %{{.*}}, %[[SOME:c[0-9]+]] :
 // CHECK-COUNT-3: arith.cmpi ule, %{{.*}}, %[[FEW:c[0-9]+]] :
 // CHECK: moe_gpu.order {{.*}} tile_rows(
 // CHECK: arith.cmpi ule, %{{.*}}, %[[FEW]]
-// CHECK: moe_gpu.matmul %arg0 gather {{.*}}counter = 1 {{.*}}<rows = 16,
+// CHECK: moe_gpu.matmul %arg0 gather {{.*}} {schedule = {{.*}}<rows = 16,
 // CHECK: arith.cmpi ule, %{{.*}}, %[[SOME]]
 // CHECK: moe_gpu.matmul %arg0 gather {{.*}}counter = 1 {{.*}}<rows = 192,
 // CHECK: moe_gpu.matmul %arg0 gather {{.*}}counter = 1 {{.*}}<rows = 160, {{.*}}paired = true
-// CHECK: moe_gpu.matmul {{.*}}counter = 2 {{.*}}<rows = 16,
+// CHECK: moe_gpu.matmul {{.*}} {schedule = {{.*}}<rows = 16,
 // CHECK: moe_gpu.matmul {{.*}}counter = 2 {{.*}}<rows = 192,
 // CHECK: moe_gpu.matmul {{.*}}counter = 2 {{.*}}<rows = 160, {{.*}}alternate = true, twin = true
 func.func @plan(%x: !x, %w: memref<4x512x512xbf16>, %hidden: !x, %y: !x, %ids: !ids,

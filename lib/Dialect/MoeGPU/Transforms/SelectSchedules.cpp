@@ -45,6 +45,16 @@ static void quantizeAfterwards(MatmulOp op) {
   op.removeQuantizationAttr();
 }
 
+/// Small tiles of few rows all take as long, so claiming them evens nothing
+/// out. It comes so often that blocks would queue for the counter.
+static bool isWorthClaiming(MatmulOp op) {
+  constexpr double kSmallTileBytes = 96 * 1024;
+  ScheduleAttr schedule = op.getScheduleAttr();
+  MatmulProblem problem(op);
+  double bytes = problem.weightBytes * problem.depth * schedule.getWeightRows();
+  return schedule.getRows() > kMinTileRows || bytes > kSmallTileBytes;
+}
+
 /// Returns the regimes of the `index`-th matmul alone, equal neighbours joined.
 static SmallVector<Regime> project(ArrayRef<Regime> regimes, size_t index) {
   SmallVector<Regime> own;
@@ -64,6 +74,8 @@ static void emitVersions(KernelBuilder &b, MatmulOp op,
     Choice choice = regimes.front().choices.front();
     auto version = cast<MatmulOp>(b.clone(*op));
     version.setScheduleAttr(choice.schedule);
+    if (!isWorthClaiming(version))
+      version.removeCounterAttr();
     if (choice.copiesRows)
       copyRowsFirst(version);
     if (version.getQuantization() && !canQuantize(version, choice.schedule))
