@@ -32,6 +32,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if target_of(item) == target]
 
 
+def pytest_runtest_logreport(report):
+    # A run that is cut short prints no summary.
+    if report.failed and "PYTEST_XDIST_WORKER" not in os.environ:
+        print(f"\nfailed: {report.nodeid}", flush=True)
+
+
 def pytest_terminal_summary(terminalreporter):
     passed = terminalreporter.stats.get("passed", [])
     if cases := sum(dict(report.user_properties).get("cases", 0) for report in passed):
