@@ -16,9 +16,12 @@ int moegpu::getSlabColumns(MatmulOp op, ScheduleAttr schedule) {
   return schedule.getSlab() / (op.getGating() ? 2 : 1);
 }
 
+int moegpu::getTileColumns(MatmulOp op, ScheduleAttr schedule) {
+  return getSlabColumns(op, schedule) * schedule.getSlabsPerTile();
+}
+
 bool moegpu::canQuantize(MatmulOp op, ScheduleAttr schedule) {
-  int columns = getSlabColumns(op, schedule) * schedule.getSlabsPerTile();
-  return columns % kLineBytes == 0;
+  return getTileColumns(op, schedule) % kLineBytes == 0;
 }
 
 /// Where a slab lies within one block, its rows share a scale, and with it the

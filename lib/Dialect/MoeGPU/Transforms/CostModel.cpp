@@ -9,6 +9,7 @@
 #include "moe/Dialect/MoeGPU/Transforms/CostModel.h"
 
 #include "mlir/IR/TypeUtilities.h"
+#include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -111,7 +112,7 @@ MatmulProblem::MatmulProblem(MatmulOp op)
     : depth(op.getDepth()), weightRows(op.getWeightRows()),
       experts(op.getNumExperts()), grouped(op.getTiles()),
       gathers(op.getSources()), hasShared(op.getSharedWeights()),
-      gated(op.getGating()), quantizes(op.getQuantization()),
+      quantizing(op.getQuantization() ? op : MatmulOp()),
       format(op.getFormatAttr()),
       weightBytes((countBytes(op.getWeights()) + countBytes(op.getScales())) /
                   (experts * weightRows * depth)),
@@ -276,7 +277,7 @@ double MatmulProblem::estimateSeconds(int64_t tokens, Choice choice,
     seconds += kLaunchSeconds +
                3.0 * tokens * rowsPerToken * inputRowBytes / device.bandwidth;
   // Narrow tiles leave the quantisation to a kernel of its own.
-  if (quantizes && schedule.getWeightRows() / (gated ? 2 : 1) % kLineBytes != 0)
+  if (quantizing && !canQuantize(quantizing, schedule))
     seconds += kLaunchSeconds +
                2 * kElementBytes * cut.rows * outputRowBytes / device.bandwidth;
   return seconds;

@@ -10,6 +10,9 @@ namespace mlir::moegpu {
 /// Returns the result columns that one consumer makes under `schedule`.
 int getSlabColumns(MatmulOp op, ScheduleAttr schedule);
 
+/// Returns the result columns of a whole tile.
+int getTileColumns(MatmulOp op, ScheduleAttr schedule);
+
 /// Returns true if a tile of `op` holds whole lines of quantised values.
 bool canQuantize(MatmulOp op, ScheduleAttr schedule);
 

@@ -62,8 +62,8 @@ struct MatmulProblem {
   bool gathers;
   /// Whether one more expert has a row of every token.
   bool hasShared;
-  bool gated;
-  bool quantizes;
+  /// The matmul if it quantises its result, or else null.
+  MatmulOp quantizing;
   moe::FormatAttr format;
 
   /// Bytes for each element, with its share of a scale.

@@ -25,6 +25,8 @@ public:
 private:
   void forEachStage(const Tile &tile, function_ref<void(Int, Int)> body);
   SmallVector<Value> findScaledRows(const Tile &tile, int threads);
+  void loadScales(const Tile &tile, ValueRange rows, Int position, Int k,
+                  int threads);
   void emitGatherer();
   void emitWeightLoader();
   void emitRowLoader();
@@ -85,6 +87,13 @@ SmallVector<Value> MatmulKernel::findScaledRows(const Tile &tile, int threads) {
   return rows;
 }
 
+/// The rows' scales go last, as they may signal the stage's barrier.
+void MatmulKernel::loadScales(const Tile &tile, ValueRange rows, Int position,
+                              Int k, int threads) {
+  weights.loadScales(tile, ring, position, k, threads);
+  LoadRowScalesOp::create(b, ring, position, op.getInput(), rows, k, depth);
+}
+
 void MatmulKernel::emitGatherer() {
   AwaitInputsOp::create(b);
   auto type =
@@ -97,11 +106,8 @@ void MatmulKernel::emitGatherer() {
       scaledRows = findScaledRows(tile, kWarpgroupSize);
     forEachStage(tile, [&](Int position, Int k) {
       weights.load(tile, ring, position, k);
-      if (ringType.isScaled()) {
-        weights.loadScales(tile, ring, position, k, kWarpgroupSize);
-        LoadRowScalesOp::create(b, ring, position, op.getInput(), scaledRows, k,
-                                depth);
-      }
+      if (ringType.isScaled())
+        loadScales(tile, scaledRows, position, k, kWarpgroupSize);
       GatherRowsOp::create(b, ring, position, op.getInput(), rows, k, depth);
     });
   });
@@ -131,8 +137,7 @@ void MatmulKernel::emitScaleLoader() {
   tiles.follow(ring, [&](const Tile &tile) {
     SmallVector<Value> rows = findScaledRows(tile, kWarpSize);
     forEachStage(tile, [&](Int position, Int k) {
-      weights.loadScales(tile, ring, position, k, kWarpSize);
-      LoadRowScalesOp::create(b, ring, position, op.getInput(), rows, k, depth);
+      loadScales(tile, rows, position, k, kWarpSize);
     });
   });
 }

@@ -12,8 +12,8 @@ using namespace mlir::moegpu;
 
 TileWalk::TileWalk(KernelBuilder &b, MatmulOp op)
     : slabColumns(getSlabColumns(op, op.getScheduleAttr())),
-      tileColumns(slabColumns * op.getScheduleAttr().getSlabsPerTile()), b(b),
-      op(op), schedule(op.getScheduleAttr()),
+      tileColumns(getTileColumns(op, op.getScheduleAttr())), b(b), op(op),
+      schedule(op.getScheduleAttr()),
       columnIndices(llvm::divideCeilSigned(
           op.getColumns(), tileColumns * schedule.getColumnTilesPerCluster())) {
 }

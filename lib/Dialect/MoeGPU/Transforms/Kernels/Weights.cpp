@@ -71,9 +71,7 @@ void Weights::forOwner(const Tile &tile, function_ref<void(bool, Int)> body) {
 void Weights::load(const Tile &tile, Value stages, Int position, Int k) {
   Int column = tile.column;
   if (schedule.getPaired())
-    column = column + b.blockId() % 2 *
-                          (getSlabColumns(op, schedule) *
-                           schedule.getSlabsPerTile() / 2);
+    column = column + b.blockId() % 2 * (getTileColumns(op, schedule) / 2);
   forOwner(tile, [&](bool isShared, Int expert) {
     const Maps &maps = isShared ? shared : routed;
     Values coordinates{expert, column, k};
