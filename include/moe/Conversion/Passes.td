@@ -113,7 +113,9 @@ def ConvertMoeGPUToRuntimePass
     : Pass<"convert-moe-gpu-to-runtime", "::mlir::ModuleOp"> {
   let summary = "Converts the host's launches and copies to runtime calls";
   let description = [{
-    Also defines the table of kernels that the runtime loads.
+    Also defines the table of kernels that the runtime loads. Of a memref, a
+    launch passes the aligned pointer and then the offset, sizes and strides
+    that its type leaves dynamic.
   }];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
 }
@@ -133,9 +135,10 @@ def FinalizeMoeGPUToNVVMPass
     : Pass<"finalize-moe-gpu-to-nvvm", "::mlir::gpu::GPUModuleOp"> {
   let summary = "Converts the kernels' functions, gpu ops and memrefs";
   let description = [{
-    This is `convert-gpu-to-nvvm`, but for two things. It leaves LLVM's math
-    intrinsics alone, which upstream turns into calls of libdevice. And it gives
-    the tile kernels the attributes that only an `llvm.func` may have.
+    This is `convert-gpu-to-nvvm`, but for three things. It leaves LLVM's math
+    intrinsics alone, which upstream turns into calls of libdevice. A kernel
+    takes a memref as `convert-moe-gpu-to-runtime` passes it. And the tile
+    kernels get the attributes that only an `llvm.func` may have.
   }];
   let dependentDialects = [
     "::mlir::LLVM::LLVMDialect", "::mlir::NVVM::NVVMDialect"

@@ -1,5 +1,6 @@
 //===- Finalize.cpp - From gpu.func to llvm.func --------------------------===//
 
+#include "../KernelParameters.h"
 #include "Lowering.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
@@ -16,6 +17,41 @@ namespace mlir::moe {
 
 using namespace mlir;
 using namespace mlir::moegpu;
+
+/// Removes the fields of descriptors that no launch passes. `signature` is the
+/// kernel's from before its memrefs were taken apart.
+static void dropKnownFields(LLVM::LLVMFuncOp kernel, FunctionType signature) {
+  auto b = ImplicitLocOpBuilder::atBlockBegin(kernel.getLoc(), &kernel.front());
+  BitVector dropped(kernel.getNumArguments());
+  auto drop = [&](BlockArgument field, Value replacement) {
+    field.replaceAllUsesWith(replacement);
+    dropped.set(field.getArgNumber());
+  };
+  const BlockArgument *next = kernel.getArguments().begin();
+  for (Type input : signature.getInputs()) {
+    auto type = dyn_cast<MemRefType>(input);
+    if (!type) {
+      next += isa<UnrankedMemRefType>(input) ? 2 : 1;
+      continue;
+    }
+    BlockArgument allocated = *next++, aligned = *next++;
+    drop(allocated, aligned);
+    for (int64_t known : moe::getLayoutFields(type)) {
+      BlockArgument field = *next++;
+      if (ShapedType::isStatic(known))
+        drop(field, LLVM::ConstantOp::create(b, field.getType(), known));
+    }
+  }
+  // `eraseArguments` cannot make the type of a function that returns void.
+  SmallVector<Type> kept;
+  for (BlockArgument field : kernel.getArguments())
+    if (!dropped[field.getArgNumber()])
+      kept.push_back(field.getType());
+  function_interface_impl::eraseFunctionArguments(
+      kernel, dropped,
+      LLVM::LLVMFunctionType::get(kernel.getFunctionType().getReturnType(),
+                                  kept));
+}
 
 /// TMA reads a map straight from the kernel's parameters.
 static void passMapByValue(LLVM::LLVMFuncOp kernel, unsigned index) {
@@ -52,6 +88,11 @@ namespace {
 struct FinalizeMoeGPUToNVVMPass
     : moe::impl::FinalizeMoeGPUToNVVMPassBase<FinalizeMoeGPUToNVVMPass> {
   void runOnOperation() override {
+    DenseMap<StringAttr, FunctionType> signatures;
+    for (auto function : getOperation().getOps<gpu::GPUFuncOp>())
+      if (function.isKernel())
+        signatures[function.getNameAttr()] = function.getFunctionType();
+
     LLVMTypeConverter converter(&getContext());
     configureGpuToNVVMTypeConverter(converter);
     LLVMConversionTarget target(getContext());
@@ -67,8 +108,11 @@ struct FinalizeMoeGPUToNVVMPass
     if (failed(applyPartialConversion(getOperation(), target,
                                       std::move(patterns))))
       return signalPassFailure();
-    for (auto kernel : getOperation().getOps<LLVM::LLVMFuncOp>())
+    for (auto kernel : getOperation().getOps<LLVM::LLVMFuncOp>()) {
+      if (FunctionType signature = signatures.lookup(kernel.getNameAttr()))
+        dropKnownFields(kernel, signature);
       finalizeKernel(kernel);
+    }
   }
 };
 } // namespace

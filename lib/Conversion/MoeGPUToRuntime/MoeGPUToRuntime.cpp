@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "../HostBuilder.h"
+#include "../KernelParameters.h"
 #include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
 #include "mlir/Conversion/LLVMCommon/Pattern.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -93,8 +94,7 @@ struct LaunchLowering : ConvertOpToLLVMPattern<gpu::LaunchFuncOp> {
         parameters.push_back(lowered);
         continue;
       }
-      for (Value field :
-           getTypeConverter()->promoteOperands(b.getLoc(), operand, lowered, b))
+      for (Value field : getPassedFields(b, operand, lowered))
         parameters.push_back(b.spill(field));
     }
     int64_t index = kernels.find(op.getKernelName()) - kernels.begin();
@@ -102,6 +102,21 @@ struct LaunchLowering : ConvertOpToLLVMPattern<gpu::LaunchFuncOp> {
            {b.integer(32, index), adaptor.getGridSizeX(), b.spill(parameters)});
     rewriter.eraseOp(op);
     return success();
+  }
+
+  SmallVector<Value> getPassedFields(HostBuilder &b, Value operand,
+                                     Value lowered) const {
+    SmallVector<Value> fields =
+        getTypeConverter()->promoteOperands(b.getLoc(), operand, lowered, b);
+    auto type = dyn_cast<MemRefType>(operand.getType());
+    if (!type)
+      return fields;
+    SmallVector<Value> passed = {fields[1]};
+    for (auto [field, known] : llvm::zip_equal(llvm::drop_begin(fields, 2),
+                                               moe::getLayoutFields(type)))
+      if (ShapedType::isDynamic(known))
+        passed.push_back(field);
+    return passed;
   }
 
   const KernelTable &kernels;

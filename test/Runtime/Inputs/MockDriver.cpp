@@ -2,7 +2,8 @@
 //
 // MOCK_FAIL names a function that fails. MOCK_VERSION and MOCK_MAJOR describe
 // the driver and the device. With MOCK_CURRENT, the context starts current.
-// MOCK_CAPTURED names a stream that a graph is being captured from.
+// MOCK_CAPTURED names a stream that a graph is being captured from. With
+// MOCK_QUERIES, it also prints the calls that change nothing.
 //
 //===----------------------------------------------------------------------===//
 
@@ -29,6 +30,11 @@ static CUresult finish(const char *function, bool needsContext = false) {
   bool fails =
       (failing && !strcmp(failing, function)) || (needsContext && !current);
   return fails ? CUDA_ERROR_UNSUPPORTED_PTX_VERSION : CUDA_SUCCESS;
+}
+
+static void noteQuery(const char *function) {
+  if (getenv("MOCK_QUERIES"))
+    printf("query %s\n", function);
 }
 
 /// Side streams are numbered from 0x100, and events from 0x200.
@@ -73,6 +79,7 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice) {
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute key, CUdevice) {
+  noteQuery(__func__);
   *value = key == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132
            : key == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
                ? getSetting("MOCK_MAJOR", 9)
@@ -92,6 +99,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context) {
+  noteQuery(__func__);
   *context = current;
   return CUDA_SUCCESS;
 }
@@ -129,6 +137,7 @@ CUresult cuModuleUnload(CUmodule) {
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
+  noteQuery(__func__);
   *function = reinterpret_cast<CUfunction>(const_cast<char *>(name));
   return finish(__func__, /*needsContext=*/true);
 }
@@ -169,6 +178,7 @@ CUresult cuEventDestroy(CUevent event) {
 CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status,
                                 uint64_t *id, CUgraph *, void **, void **,
                                 size_t *) {
+  noteQuery(__func__);
   *status = static_cast<CUstreamCaptureStatus>(
       reinterpret_cast<intptr_t>(stream) == getSetting("MOCK_CAPTURED", -1));
   *id = 9;
