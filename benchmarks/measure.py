@@ -58,19 +58,6 @@ def median_seconds(
     return replay(count)
 
 
-def host_seconds(call: Callable[[], object], burst: int = 10, bursts: int = 15) -> float:
-    """The median time that `call` takes the host, in bursts too short to fill the launch queue."""
-    times = []
-    for _ in range(bursts):
-        gpu.synchronize()
-        start = time.perf_counter()
-        for _ in range(burst):
-            call()
-        times.append((time.perf_counter() - start) / burst)
-    gpu.synchronize()
-    return statistics.median(times)
-
-
 def kernel_seconds(graph: torch.cuda.CUDAGraph, replays: int = 3) -> dict[str, float]:
     """Each kernel's time in one replay, in the order of their first launches."""
     with torch.profiler.profile() as profile:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+import host_time
 from harness import torch_reference
 from harness.benchmark_cases import Layer
 from harness.compare import TOLERANCE
@@ -130,8 +131,8 @@ class EmittedLayer:
     def release(self) -> None:
         self._prepared.clear()
 
-    def bind(self, step: Step) -> Callable[[], torch.Tensor]:
-        """Returns the call of `forward`, with all its buffers at hand."""
+    def allocate(self, step: Step) -> tuple[Arguments, tuple[torch.Tensor, torch.Tensor]]:
+        """Returns the arguments of `forward`, and the output and workspace that they point to."""
         x, library = step.x, self.library
         weights = [step.weights[spec.name].data_ptr() for spec in library.weights]
         if id(step.weights) not in self._prepared:
@@ -153,13 +154,15 @@ class EmittedLayer:
             workspace=buffers[1].data_ptr(),
             workspace_size=len(buffers[1]),
         )
-        forward = library.bind_forward(arguments, _stream_of(x))
-
-        def call() -> torch.Tensor:
-            forward()
-            return buffers[0]
-
-        return call
+        return arguments, buffers
 
     def __call__(self, step: Step) -> torch.Tensor:
-        return self.bind(step)()
+        arguments, (output, _workspace) = self.allocate(step)
+        self.library.forward(arguments, _stream_of(step.x))
+        return output
+
+    def host_seconds(self, step: Step) -> float:
+        arguments, _buffers = self.allocate(step)
+        call = self.library.describe_forward(arguments, _stream_of(step.x))
+        # This wait spins. After one that sleeps, a burst would start on a cold core.
+        return host_time.median_seconds(*call, wait=torch.cuda.synchronize)

@@ -192,6 +192,11 @@ class Library:
 
     def bind_forward(self, arguments: Arguments, stream: int) -> Callable[[], None]:
         """Returns a call that has no Python left to do but check its status."""
+        forward, context, args = self.describe_forward(arguments, stream)
+        return lambda: self._check(forward(context, args))
+
+    def describe_forward(self, arguments: Arguments, stream: int) -> tuple[Any, c_void_p, Any]:
+        """Returns the C function and its two arguments, for a caller that is not Python."""
         args = _ForwardArgs(
             ctypes.sizeof(_ForwardArgs),
             arguments.num_tokens,
@@ -208,8 +213,7 @@ class Library:
             args.communicator, args.tp_communicator, args.ep_communicator, counts = arguments.peers
             if counts:
                 args.rank_tokens = (c_int64 * len(counts))(*counts)
-        forward, pointer = self._functions.forward, byref(args)
-        return lambda: self._check(forward(self._context, pointer))
+        return self._functions.forward, self._context, byref(args)
 
     def _check(self, status: int) -> None:
         if status:

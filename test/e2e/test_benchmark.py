@@ -1,11 +1,13 @@
 """The parts of the benchmark that need no GPU."""
 
 import argparse
+import ctypes
 import json
 from xml.etree import ElementTree
 
 import pytest
 
+import host_time
 import plot
 import results
 from harness.benchmark_cases import MODELS, Layer, Model, parse_model
@@ -49,3 +51,17 @@ def test_a_run_updates_its_own_rows_and_the_plot(tmp_path):
 
     ratios = [peer / ours for peer, ours in zip(heights("vllm"), heights("us"), strict=True)]
     assert ratios == pytest.approx([3, 2], rel=0.01)
+
+
+def test_the_host_loop_calls_forward_and_notices_a_failure():
+    calls = []
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+    def forward(context, args):
+        calls.append((context, args))
+        return args == 13
+
+    assert host_time.median_seconds(forward, 5, 7, wait=lambda: None) > 0
+    assert calls == [(5, 7)] * (host_time.BURST * host_time.BURSTS)
+    with pytest.raises(RuntimeError, match="forward failed"):
+        host_time.median_seconds(forward, 5, 13, wait=lambda: None)
