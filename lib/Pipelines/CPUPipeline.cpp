@@ -47,5 +47,7 @@ void moe::buildLowerToCPUPipeline(OpPassManager &pm) {
   buildPlanForCPUPipeline(pm);
   addCodeGeneration(pm);
   addArithmeticExpansion(pm);
-  addHostConversionToLLVM(pm);
+  addRuntimeInterface(pm);
+  addBodyConversionToLLVM(pm);
+  addFunctionConversionToLLVM(pm);
 }

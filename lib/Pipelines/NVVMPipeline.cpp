@@ -3,6 +3,7 @@
 #include "Stages.h"
 #include "mlir/Conversion/Passes.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "mlir/Transforms/Passes.h"
 #include "moe/Conversion/Passes.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
@@ -25,6 +26,10 @@ static void addKernelConversion(OpPassManager &pm) {
   pm.addPass(moe::createFinalizeMoeGPUToNVVMPass());
   pm.addPass(createConvertNVVMToLLVMPass());
   pm.addPass(createReconcileUnrealizedCastsPass());
+  // LLVM would not merge branches that differ only in a TMA load's operands.
+  pm.addPass(createCanonicalizerPass(
+      GreedyRewriteConfig().setRegionSimplificationLevel(
+          GreedySimplifyRegionLevel::Aggressive)));
 }
 
 void moe::buildPlanForNVVMPipeline(
@@ -54,6 +59,10 @@ void moe::buildLowerToNVVMPipeline(
 
   // The launches go first, while their operands still match the kernels'.
   pm.addPass(createConvertMoeGPUToRuntimePass());
+  addRuntimeInterface(pm);
+  // Few passes may run on the whole module from here on: each would walk and
+  // verify the lowered kernels, which are most of it.
+  addBodyConversionToLLVM(pm.nest<func::FuncOp>());
   addKernelConversion(pm.nest<gpu::GPUModuleOp>());
-  addHostConversionToLLVM(pm);
+  addFunctionConversionToLLVM(pm);
 }

@@ -6,7 +6,9 @@
 #include "mlir/Dialect/Arith/Transforms/BufferViewFlowOpInterfaceImpl.h"
 #include "mlir/Dialect/Arith/Transforms/BufferizableOpInterfaceImpl.h"
 #include "mlir/Dialect/Bufferization/Transforms/FuncBufferizableOpInterfaceImpl.h"
+#include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/Transforms/InlinerInterfaceImpl.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Linalg/Transforms/AllInterfaces.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -53,6 +55,8 @@ void moe::registerDialects(DialectRegistry &registry) {
   arith::registerValueBoundsOpInterfaceExternalModels(registry);
   bufferization::func_ext::registerBufferizableOpInterfaceExternalModels(
       registry);
+  func::registerInlinerExtension(registry);
+  LLVM::registerInlinerInterface(registry);
   linalg::registerAllDialectInterfaceImplementations(registry);
   memref::registerValueBoundsOpInterfaceExternalModels(registry);
   registerCollectiveBufferizationModels(registry);
@@ -73,11 +77,15 @@ static void registerPassesOnce() {
   moegpu::registerMoeGPUPasses();
   PassPipelineRegistration<>("moe-lower-to-cpu",
                              "Lowers a layer to the LLVM dialect, for the CPU",
-                             buildLowerToCPUPipeline);
+                             [](OpPassManager &pm) {
+                               buildInlinePipeline(pm);
+                               buildLowerToCPUPipeline(pm);
+                             });
   PassPipelineRegistration<NVVMOptions>(
       "moe-lower-to-nvvm",
       "Lowers a layer to the LLVM and NVVM dialects, for sm_90a",
       [](OpPassManager &pm, const NVVMOptions &options) {
+        buildInlinePipeline(pm);
         buildLowerToNVVMPipeline(pm, {options.schedule, options.device});
       });
 }

@@ -8,8 +8,13 @@
 #include "mlir/Transforms/Passes.h"
 #include "moe/Conversion/Passes.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
+#include "moe/Pipelines/Pipelines.h"
 
 using namespace mlir;
+
+void moe::buildInlinePipeline(OpPassManager &pm) {
+  pm.addPass(createInlinerPass());
+}
 
 void moe::addCleanup(OpPassManager &pm) {
   pm.addPass(createCSEPass());
@@ -39,10 +44,12 @@ void moe::addBodyConversionToLLVM(OpPassManager &pm) {
   pm.addPass(createUBToLLVMConversionPass());
 }
 
-void moe::addHostConversionToLLVM(OpPassManager &pm) {
+void moe::addRuntimeInterface(OpPassManager &pm) {
   pm.addPass(createConvertCollectivesToRuntimePass());
   pm.addPass(createEmitEntryPointsPass());
-  addBodyConversionToLLVM(pm);
+}
+
+void moe::addFunctionConversionToLLVM(OpPassManager &pm) {
   pm.addPass(createFinalizeMemRefToLLVMConversionPass());
   pm.addPass(createConvertFuncToLLVMPass());
   pm.addPass(createConvertControlFlowToLLVMPass());

@@ -13,12 +13,15 @@ void addCleanup(OpPassManager &pm);
 /// buffers, and `memref.alloc` ops for the rest.
 void addBufferization(OpPassManager &pm);
 
-/// Converts memrefs, vectors, arithmetic and structured loops to the LLVM
-/// dialect, and leaves functions and branches.
+/// Turns collectives into calls of the runtime, and adds the entry points.
+void addRuntimeInterface(OpPassManager &pm);
+
+/// Converts vectors, arithmetic and structured loops to the LLVM dialect, and
+/// leaves memrefs, functions and branches.
 void addBodyConversionToLLVM(OpPassManager &pm);
 
-/// Adds the entry points, and converts all of the host's code.
-void addHostConversionToLLVM(OpPassManager &pm);
+/// Converts what that leaves of the host's code.
+void addFunctionConversionToLLVM(OpPassManager &pm);
 
 } // namespace mlir::moe
 

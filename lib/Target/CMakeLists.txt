@@ -15,6 +15,7 @@ moe_add_library(MoeTarget
   Interface.cpp
   Kernels.cpp
   Linker.cpp
+  Ptxas.cpp
   Report.cpp
   WorkspaceLimit.cpp
   LINK
@@ -24,7 +25,7 @@ moe_add_library(MoeTarget
   MoeTransforms
   )
 
-set_source_files_properties(Kernels.cpp PROPERTIES
+set_source_files_properties(Ptxas.cpp PROPERTIES
   COMPILE_DEFINITIONS MOE_CONFIGURED_PTXAS="${MOE_PTXAS}")
 
 set(header ${PROJECT_SOURCE_DIR}/include/moe-c/Runtime.h)

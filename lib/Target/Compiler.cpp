@@ -7,15 +7,12 @@
 #include "Kernels.h"
 #include "Report.h"
 #include "WorkspaceLimit.h"
-#include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
-#include "mlir/Dialect/LLVMIR/Transforms/InlinerInterfaceImpl.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
-#include "mlir/Transforms/Passes.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 #include "moe/Dialect/MoeGPU/Transforms/ScheduleFile.h"
@@ -31,8 +28,6 @@ StringRef moe::getTargetName(Target target) {
 
 void moe::registerCompilerDialects(DialectRegistry &registry) {
   registerDialects(registry);
-  func::registerInlinerExtension(registry);
-  LLVM::registerInlinerInterface(registry);
   registerBuiltinDialectTranslation(registry);
   registerGPUDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
@@ -111,8 +106,8 @@ static LogicalResult isolateLayer(ModuleOp module) {
   if (failed(function))
     return failure();
   if (!llvm::hasSingleElement(module.getOps<func::FuncOp>())) {
-    PassManager passes(module.getContext());
-    passes.addPass(createInlinerPass());
+    auto passes = PassManager::on<ModuleOp>(module.getContext());
+    buildInlinePipeline(passes);
     if (failed(passes.run(module)))
       return failure();
   }
@@ -212,14 +207,11 @@ FailureOr<Artifacts> moe::compile(ModuleOp module,
 
   FailureOr<std::string> kernelImage = std::string();
   if (options.target == Target::SM90a) {
-    FailureOr<std::string> ptx = extractPTX(module);
-    if (failed(ptx))
-      return failure();
-    if (options.output == OutputKind::PTX)
-      return Artifacts{std::move(*ptx), {}};
-    kernelImage = buildKernelImage(loc, *ptx, options);
+    kernelImage = extractKernelImage(module, options);
     if (failed(kernelImage))
       return failure();
+    if (options.output == OutputKind::PTX)
+      return Artifacts{std::move(*kernelImage), {}};
   }
 
   FailureOr<std::string> code =

@@ -10,12 +10,10 @@
 
 namespace mlir::moe {
 
-/// Removes the one `gpu.module` from `module`, and returns its PTX.
-FailureOr<std::string> extractPTX(ModuleOp module);
-
-/// Returns a cubin or, where there is no ptxas, the PTX itself.
-FailureOr<std::string> buildKernelImage(Location loc, StringRef ptx,
-                                        const CompileOptions &options);
+/// Removes the one `gpu.module` from `module`, and returns it as a cubin.
+/// Returns PTX instead where `options` ask for that, or there is no ptxas.
+FailureOr<std::string> extractKernelImage(ModuleOp module,
+                                          const CompileOptions &options);
 
 } // namespace mlir::moe
 

@@ -1,5 +1,6 @@
 """What can be told of the GPU's code without a GPU."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -7,7 +8,7 @@ import subprocess
 import pytest
 
 from harness.benchmark_cases import MODELS, Layer
-from harness.build import BUILD, COMPILER, GPU
+from harness.build import BUILD, COMPILER, GPU, ROOT
 from support import layers
 from support.tools import run
 
@@ -54,6 +55,21 @@ def test_kernels_use_the_tensor_cores_without_loss(recipe, form, ptxas, tmp_path
 
 def test_the_qwen3_library_is_small():
     assert layers.QWEN3_30B.recipe.library(GPU).stat().st_size < 2 * 2**20
+
+
+def test_a_library_has_every_kernel_and_the_same_bytes_on_one_core(ptxas, tmp_path):
+    def compile_with(*prefix):
+        flags = f"--target={GPU}", f"--ptxas={ptxas}", "--verbose", "-o", tmp_path / "layer.so"
+        log = run(*prefix, COMPILER, ROOT / "examples/tiny_layer.mlir", *flags, timeout=120)
+        return (tmp_path / "layer.so").read_bytes(), log
+
+    library, log = compile_with()
+    assert compile_with("taskset", "-c", str(min(os.sched_getaffinity(0))))[0] == library
+    assembled = re.findall(r"Compiling entry function '(\w+)'", log)
+    mlir = run(COMPILER, ROOT / "examples/tiny_layer.mlir", f"--target={GPU}", "--emit=mlir")
+    launched = re.findall(r"llvm.mlir.addressof @name\.(\w+)", mlir)
+    assert len(launched) > 1
+    assert sorted(assembled) == sorted(launched)
 
 
 def test_f32_is_refused(tmp_path):

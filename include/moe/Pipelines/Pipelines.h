@@ -19,6 +19,9 @@ void registerDialects(DialectRegistry &registry);
 /// Registers the project's passes and pipelines for the command line.
 void registerPasses();
 
+/// Inlines a layer's private functions, since the other passes follow no calls.
+void buildInlinePipeline(OpPassManager &pm);
+
 /// How a layer is spread over ranks, and its tokens split into parts.
 struct DistributeOptions {
   ShardPassOptions shard;
