@@ -3,6 +3,7 @@
 #ifndef MOE_TOOLS_IMPORTFLAGS_H
 #define MOE_TOOLS_IMPORTFLAGS_H
 
+#include "Tool.h"
 #include "moe/Import/Import.h"
 #include "llvm/Support/CommandLine.h"
 
@@ -19,11 +20,9 @@ public:
 
   ImportOptions getOptions() const {
     ImportOptions options;
-    if (layer.getNumOccurrences() > 0)
-      options.layer = layer;
+    options.layer = getIfGiven(layer);
     options.routing = routing;
-    if (dtype.getNumOccurrences() > 0)
-      options.dtype = dtype;
+    options.dtype = getIfGiven(dtype);
     return options;
   }
 
@@ -37,7 +36,7 @@ public:
   }
 
 private:
-  llvm::cl::opt<int64_t> layer{
+  IntegerFlag<int64_t> layer{
       "layer", llvm::cl::value_desc("N"),
       llvm::cl::desc("The layer's index (default: the first MoE layer)")};
 

@@ -112,6 +112,11 @@ ArrayRef<Activation> moe::getActivations() {
   return kActivations;
 }
 
+Value moe::buildClamp(ImplicitLocOpBuilder &b, Value x, float bound) {
+  return apply<arith::MaximumFOp>(b, apply<arith::MinimumFOp>(b, x, bound),
+                                  -bound);
+}
+
 Value ActivationSpec::build(ImplicitLocOpBuilder &b,
                             ValueRange arguments) const {
   if (!gating)
@@ -120,8 +125,7 @@ Value ActivationSpec::build(ImplicitLocOpBuilder &b,
   Value up = arguments[1];
   if (limit) {
     gate = apply<arith::MinimumFOp>(b, gate, *limit);
-    up = apply<arith::MinimumFOp>(b, up, *limit);
-    up = apply<arith::MaximumFOp>(b, up, -*limit);
+    up = buildClamp(b, up, *limit);
   }
   if (upOffset != 0)
     up = add(b, up, upOffset);

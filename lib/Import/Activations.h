@@ -31,6 +31,9 @@ struct ActivationSpec {
   float upOffset = 0;
 };
 
+/// Limits the magnitude of `x` to `bound`, and keeps a NaN.
+Value buildClamp(ImplicitLocOpBuilder &b, Value x, float bound);
+
 } // namespace mlir::moe
 
 #endif // MOE_LIB_IMPORT_ACTIVATIONS_H

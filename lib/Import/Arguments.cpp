@@ -44,6 +44,14 @@ Value Arguments::addWeight(const Twine &name, ArrayRef<int64_t> shape,
   return add(RankedTensorType::get(shape, element), "w_" + name, attrs);
 }
 
+Value Arguments::addRemainder(StringRef weight, Type type) {
+  std::string name = (weight + "_remainder").str();
+  NamedAttrList attrs;
+  attrs.set(MoeDialect::kNameAttr, b.getStringAttr(name));
+  attrs.set(WeightSource::kRemainderAttr, b.getStringAttr(weight));
+  return add(type, "w_" + name, attrs);
+}
+
 /// Puts a dimension for the experts, if there are any, before `sizes`.
 static SmallVector<int64_t> withExperts(const Projection &projection,
                                         SmallVector<int64_t> sizes,

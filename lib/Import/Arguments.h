@@ -28,6 +28,8 @@ public:
   Value addInput(StringRef name, ArrayRef<int64_t> row, Type element);
   Value addWeight(const Twine &name, ArrayRef<int64_t> shape, Type element,
                   const Layouts &layouts, NamedAttrList attrs = {});
+  /// Adds what rounding takes from the weight of this name and type.
+  Value addRemainder(StringRef weight, Type type);
   /// `dtype` is that of the product's input.
   ProductOperands addProjection(const Projection &projection, Type dtype);
 

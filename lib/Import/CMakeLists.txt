@@ -3,6 +3,7 @@ moe_add_library(MoeImport
   Arguments.cpp
   Config.cpp
   Families.cpp
+  Identity.cpp
   Import.cpp
   LayerKinds.cpp
   LayerSpec.cpp

@@ -2,6 +2,7 @@
 
 #include "Config.h"
 
+#include "moe/Import/Import.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 
@@ -13,10 +14,13 @@ using namespace mlir;
 using namespace mlir::moe;
 namespace json = llvm::json;
 
+std::string moe::getConfigPath(StringRef model) {
+  return llvm::sys::fs::is_directory(model) ? joinPath(model, "config.json")
+                                            : model.str();
+}
+
 llvm::Expected<Config> Config::open(StringRef model) {
-  std::string path = llvm::sys::fs::is_directory(model)
-                         ? joinPath(model, "config.json")
-                         : model.str();
+  std::string path = getConfigPath(model);
   llvm::Expected<json::Object> object = readJsonObject(path);
   if (!object)
     return object.takeError();
@@ -29,6 +33,10 @@ llvm::Expected<Config> Config::open(StringRef model) {
 }
 
 StringRef Config::getKey(ArrayRef<StringRef> keys) const {
+  // An alias that has a value comes before one that is null.
+  for (StringRef key : keys)
+    if (lookup(key))
+      return key;
   for (StringRef key : keys)
     if (object->get(key))
       return key;
@@ -86,6 +94,14 @@ float Config::getFloat(const Setting<float> &setting) {
                  return std::nullopt;
                return static_cast<float>(*number);
              });
+}
+
+float Config::getPositive(const Setting<float> &setting) {
+  float value = getFloat(setting);
+  if (value <= 0)
+    fail("'{0}' must be positive, but is {1}", getKey(setting),
+         json::Value(value));
+  return value;
 }
 
 StringRef Config::getString(const Setting<StringRef> &setting) {

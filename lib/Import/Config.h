@@ -43,6 +43,7 @@ public:
   bool getBool(const Setting<bool> &setting);
   /// The value is finite.
   float getFloat(const Setting<float> &setting);
+  float getPositive(const Setting<float> &setting);
   StringRef getString(const Setting<StringRef> &setting);
   /// These read a list, which is empty if absent or null.
   SmallVector<int64_t> getIntegers(StringRef key);

@@ -85,6 +85,7 @@ static Family describeGptOss() {
   family.activation = Text::fixed("quick_gelu");
   family.limit = Setting<float>::fixed(7);
   family.upOffset = 1;
+  family.swigluAlpha = 1.702;
   family.hasExpertBias = true;
   family.choosesByLogits = true;
   family.renormalize = Setting<bool>::fixed(false);
@@ -121,6 +122,7 @@ static Family describeErnie() {
   family.intermediateSize.keys = {"moe_intermediate_size"};
   family.numExperts.keys = {"moe_num_experts", "num_experts"};
   family.hasDenseBias = {{"use_bias"}, false, /*ifNull=*/false};
+  family.hasF32Gate = true;
   family.topK.keys = {"moe_k", "num_experts_per_tok"};
   family.renormalize = Setting<bool>::fixed(true);
   family.epsilon = {{"moe_norm_min"}, 1e-12F};
@@ -195,6 +197,7 @@ static Family describeDeepseekV3() {
 
 static Family describeKimiK2() {
   Family family = describeDeepseekV3();
+  family.sameAs = family.modelType;
   family.modelType = "kimi_k2";
   return family;
 }

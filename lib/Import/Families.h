@@ -86,6 +86,8 @@ struct Family {
   using Integer = Setting<int64_t>;
 
   StringRef modelType;
+  /// The family that this is under another name, if any.
+  StringRef sameAs;
   TensorNames tensors;
   LayerRules layers;
   /// Keys of the configuration class that its MoE block does not read.
@@ -106,10 +108,14 @@ struct Family {
   std::optional<Setting<float>> limit;
   /// Added to the up value.
   float upOffset = 0;
+  /// The `swiglu_alpha` that the activation amounts to.
+  std::optional<double> swigluAlpha;
   bool hasExpertBias = false;
   /// Whether the shared expert and the latent projections have biases.
   Setting<bool> hasDenseBias = Setting<bool>::fixed(false);
 
+  /// Whether the router's weights stay f32 in a 16-bit model.
+  bool hasF32Gate = false;
   /// As `scoring_func` spells it.
   Setting<StringRef> score = Setting<StringRef>::fixed("softmax");
   /// Whether only the best logits are scored.
@@ -121,7 +127,7 @@ struct Family {
   int64_t groupTop = 1;
   /// What DeepSeek calls this way of choosing. "greedy" has no groups.
   Setting<StringRef> topKMethod = Setting<StringRef>::fixed("greedy");
-  Setting<bool> renormalize = {{"norm_topk_prob"}, false};
+  Setting<bool> renormalize = {{"norm_topk_prob"}, false, /*ifNull=*/false};
   Setting<float> epsilon = Setting<float>::fixed(0);
   /// Whether the epsilon bounds the sum from below instead of being added.
   bool clampsSum = false;

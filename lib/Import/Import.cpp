@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
+#include "moe/Dialect/Moe/IR/WeightSource.h"
 #include "moe/Dialect/Moe/Utils/ScalarMath.h"
 
 using namespace mlir;
@@ -27,6 +28,8 @@ static Type getFloatType(Builder &b, Precision precision) {
 static RankedTensorType getRowsType(int64_t width, Type element) {
   return RankedTensorType::get({ShapedType::kDynamic, width}, element);
 }
+
+using BodyFn = function_ref<Value(ImplicitLocOpBuilder &, ValueRange)>;
 
 namespace {
 /// A token's experts, and the weights of their results.
@@ -57,8 +60,9 @@ private:
   Value buildProjection(const Projection &projection, Value input, Type element,
                         Value plan = nullptr);
   Value buildActivation(StringRef name, Value gateUp);
-  void buildBody(Operation *op, unsigned numArguments,
-                 function_ref<Value(ImplicitLocOpBuilder &, ValueRange)> build);
+  Value buildElementwise(const Twine &name, Type type, ValueRange inputs,
+                         BodyFn build);
+  void buildBody(Operation *op, unsigned numArguments, BodyFn build);
 
   /// Returns null if the layer lacks the tensor.
   Value addWeight(StringRef name, ArrayRef<int64_t> shape, Type element,
@@ -106,10 +110,20 @@ Value LayerBuilder::buildLogits(Value tokens) {
                          spec.router.gate);
   Value bias =
       addWeight("router_bias", spec.numExperts, dtype, spec.router.routerBias);
-  return MatmulOp::create(b, getLoc("logits"),
-                          getRowsType(spec.numExperts, f32), tokens, gate,
-                          /*scales=*/nullptr, /*input_scale=*/nullptr, bias,
-                          /*format=*/nullptr);
+  Type type = getRowsType(spec.numExperts, f32);
+  Value logits = MatmulOp::create(b, getLoc("logits"), type, tokens, gate,
+                                  /*scales=*/nullptr, /*input_scale=*/nullptr,
+                                  bias, /*format=*/nullptr);
+  if (!spec.router.hasF32Gate || dtype == f32)
+    return logits;
+
+  // Products take 16-bit weights, so a second one adds what rounding took.
+  Value rest = MatmulOp::create(b, getLoc("logits_remainder"), type, tokens,
+                                arguments.addRemainder("gate", gate.getType()));
+  return buildElementwise("precise_logits", type, {logits, rest},
+                          [](ImplicitLocOpBuilder &body, ValueRange in) {
+                            return arith::AddFOp::create(body, in[0], in[1]);
+                          });
 }
 
 Choice LayerBuilder::buildChoice(Value tokens) {
@@ -174,19 +188,24 @@ Value LayerBuilder::buildSum(Value tokens, Value routed, Value shared) {
   if (gate)
     inputs.push_back(MatmulOp::create(b, getLoc("shared_logit"),
                                       getRowsType(1, f32), tokens, gate));
-  auto sum =
-      ElementwiseOp::create(b, getLoc("output"), tokens.getType(), inputs);
-  buildBody(sum, inputs.size(), [&](ImplicitLocOpBuilder &body, ValueRange in) {
+  auto add = [&](ImplicitLocOpBuilder &body, ValueRange in) {
     Value term = in[1];
     if (gate)
       term = arith::MulFOp::create(body, createSigmoid(body, in[2]), term);
     return arith::AddFOp::create(body, in[0], term);
-  });
-  return sum;
+  };
+  return buildElementwise("output", tokens.getType(), inputs, add);
 }
 
 Value LayerBuilder::buildProjection(const Projection &projection, Value input,
                                     Type element, Value plan) {
+  // Saturating at a bounded scale is the same as clamping first.
+  if (projection.scheme && projection.scheme->inputBound)
+    input = buildElementwise(projection.name + "_input", input.getType(), input,
+                             [&](ImplicitLocOpBuilder &body, ValueRange in) {
+                               return buildClamp(
+                                   body, in[0], *projection.scheme->inputBound);
+                             });
   auto [weights, scales, inputScale, bias, format] =
       arguments.addProjection(projection, dtype);
   Location loc = getLoc(projection.name);
@@ -210,9 +229,15 @@ Value LayerBuilder::buildActivation(StringRef name, Value gateUp) {
   return op;
 }
 
-void LayerBuilder::buildBody(
-    Operation *op, unsigned numArguments,
-    function_ref<Value(ImplicitLocOpBuilder &, ValueRange)> build) {
+Value LayerBuilder::buildElementwise(const Twine &name, Type type,
+                                     ValueRange inputs, BodyFn build) {
+  auto op = ElementwiseOp::create(b, getLoc(name), type, inputs);
+  buildBody(op, inputs.size(), build);
+  return op;
+}
+
+void LayerBuilder::buildBody(Operation *op, unsigned numArguments,
+                             BodyFn build) {
   ImplicitLocOpBuilder body(op->getLoc(), b.getContext());
   Block *block = body.createBlock(
       &op->getRegion(0), {}, SmallVector<Type>(numArguments, f32),
@@ -231,6 +256,10 @@ static OwningOpRef<ModuleOp> buildModule(MLIRContext &context,
   auto function =
       func::FuncOp::create(b, loc, "layer", b.getFunctionType({}, {}));
   function->setAttr(MoeDialect::kLayerAttr, b.getI64IntegerAttr(spec.layer));
+  function->setAttr(ModelSource::kTypesAttr,
+                    b.getStrArrayAttr(spec.identity.modelTypes));
+  function->setAttr(ModelSource::kForeignAttr,
+                    b.getStrArrayAttr({spec.identity.foreignTensors}));
   Value output = LayerBuilder(function, spec).build();
   function.setType(
       b.getFunctionType(function.getArgumentTypes(), output.getType()));

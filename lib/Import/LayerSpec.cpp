@@ -24,11 +24,19 @@ static StringRef getDtypeKey(const Config &config) {
 }
 
 static Precision readDtype(Config &config) {
-  static constexpr Precision kPrecisions[] = {Precision::BF16, Precision::F16,
-                                              Precision::F32};
-  return kPrecisions[config.getChoice(
-      {{getDtypeKey(config)}, "bfloat16", /*ifNull=*/"bfloat16"},
-      {"bfloat16", "float16", "float32"})];
+  StringRef key = getDtypeKey(config);
+  StringRef name = config.getString({{key}, "auto", /*ifNull=*/"auto"});
+  StringRef stem = name;
+  stem.consume_front("torch.");
+  if (stem == "float16" || stem == "half")
+    return Precision::F16;
+  if (stem == "float32" || stem == "float")
+    return Precision::F32;
+  if (stem != "bfloat16" && stem != "auto")
+    config.fail("'{0}' is {1}, but the supported values are bfloat16, float16, "
+                "float32; --dtype overrides it",
+                key, abbreviate(name));
+  return Precision::BF16;
 }
 
 namespace {
@@ -67,6 +75,7 @@ private:
 
 void SpecReader::read(std::optional<int64_t> requestedLayer) {
   SparseLayer layer = chooseLayer(config, family.layers, requestedLayer);
+  spec.identity = Identity::get(family, prefix);
   spec.layer = layer.index;
   spec.hiddenSize = config.getInteger(family.hiddenSize, 1, kMaxWidth);
   spec.numExperts = config.getInteger(family.numExperts, 1, kMaxExperts);
@@ -118,6 +127,7 @@ std::optional<GroupSpec> SpecReader::readGroups() {
 void SpecReader::readRouter(bool hasIdTable) {
   RouterSpec &router = spec.router;
   router.gate = qualify(names.gate);
+  router.hasF32Gate = family.hasF32Gate;
   router.routerBias = qualify(names.routerBias);
   if (hasIdTable) {
     router.idTable = qualify(names.idTable);
@@ -156,14 +166,9 @@ void SpecReader::readActivation() {
   activation.function =
       &config.getEntry(family.activation, getActivations(), &Activation::name);
   activation.upOffset = family.upOffset;
-  if (!family.limit)
-    return;
-  float limit = config.getFloat(*family.limit);
   // Engines take 0 for no limit, and transformers does not.
-  if (limit <= 0)
-    config.fail("'{0}' must be positive, but is {1}",
-                config.getKey(*family.limit), json::Value(limit));
-  activation.limit = limit;
+  if (family.limit)
+    activation.limit = config.getPositive(*family.limit);
 }
 
 ProjectionPair SpecReader::describeExpert(ArrayRef<ExpertNames> layouts,
@@ -238,7 +243,7 @@ void SpecReader::refuseOtherOptions() {
       (router.choosesByLogits && router.score == ScoreFunction::Softmax);
   const std::pair<StringRef, json::Value> options[] = {
       {"expert_dtype", nullptr},
-      {"per_layer_config", nullptr},
+      {"per_layer_config", json::Object()},
       {"mlp_layer_types", nullptr},
       {"moe_layers", nullptr},
       {"moe_layer_freq", 1},
@@ -261,7 +266,7 @@ void SpecReader::refuseOtherOptions() {
       {"shared_intermediate_size", sharedSize},
       {"mlp_bias", false},
       {"swiglu_limit", spec.activation.limit},
-      {"swiglu_alpha", nullptr},
+      {"swiglu_alpha", family.swigluAlpha},
       {"moe_latent_size", nullptr},
   };
   config.markRead(family.unusedKeys);
@@ -311,6 +316,8 @@ llvm::Expected<LayerSpec> moe::readLayerSpec(Config &config,
   SpecReader reader(text, family, wrapper ? wrapper->root : family.tensors.root,
                     spec);
   reader.read(options.layer);
+  if (wrapper)
+    spec.identity.modelTypes.push_back(wrapper->modelType);
   Config &quantized = config.lookup(kQuantizationKey) ? config : text;
   if (quantized.lookup(kQuantizationKey) && !config.hasFailed())
     quantize(spec, Quantization(quantized.getSection(kQuantizationKey), text));

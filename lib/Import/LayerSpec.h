@@ -5,6 +5,7 @@
 
 #include "Activations.h"
 #include "Config.h"
+#include "Identity.h"
 #include "Projection.h"
 #include "moe/Import/Import.h"
 
@@ -27,6 +28,7 @@ struct RouterSpec {
   std::string gateBias;
   std::string idTable;
   int64_t vocabularySize = 0;
+  bool hasF32Gate = false;
 
   ScoreFunction score = ScoreFunction::Softmax;
   bool choosesByLogits = false;
@@ -47,6 +49,7 @@ struct ProjectionPair {
 
 /// Everything that decides a layer's IR. Its values have been checked.
 struct LayerSpec {
+  Identity identity;
   int64_t layer = 0;
   Routing routing = Routing::Gate;
   Precision dtype = Precision::BF16;

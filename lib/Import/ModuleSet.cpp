@@ -2,6 +2,7 @@
 
 #include "ModuleSet.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <algorithm>
@@ -9,6 +10,8 @@
 
 using namespace mlir;
 using namespace mlir::moe;
+
+static constexpr size_t kMaxTried = 1000;
 
 static bool isWordCharacter(char c) { return llvm::isAlnum(c) || c == '_'; }
 
@@ -19,13 +22,14 @@ static std::string unifySeparators(std::string text) {
   return text;
 }
 
-/// Returns the longest text that each match of `regex` contains.
-static std::string findRequiredText(StringRef regex) {
-  std::string longest;
+/// Returns texts that each match of `regex` contains, the longest first. There
+/// is at least one, which may be empty.
+static SmallVector<std::string, 2> findRequiredTexts(StringRef regex) {
+  SmallVector<std::string, 2> texts;
   std::string run;
   auto endRun = [&] {
-    if (run.size() > longest.size())
-      longest = run;
+    if (!run.empty())
+      texts.push_back(unifySeparators(run));
     run.clear();
   };
   int depth = 0;
@@ -40,7 +44,7 @@ static std::string findRequiredText(StringRef regex) {
     } else if (c == '.') {
       isText = !run.empty() && run.back() != '.' && isWordCharacter(next);
     } else if (c == '|' && depth == 0) {
-      return "";
+      return {""};
     } else {
       if (StringRef("*?{").contains(c) && !run.empty())
         run.pop_back();
@@ -52,7 +56,11 @@ static std::string findRequiredText(StringRef regex) {
       endRun();
   }
   endRun();
-  return unifySeparators(longest);
+  if (texts.empty())
+    return {""};
+  llvm::sort(texts,
+             [](StringRef a, StringRef b) { return a.size() > b.size(); });
+  return texts;
 }
 
 /// Respells a Python expression for `llvm::Regex`. What has no spelling, such
@@ -109,9 +117,17 @@ static std::string toRegex(StringRef entry, ModuleSet::Syntax syntax) {
 void ModuleSet::add(Config &config, StringRef key, Syntax syntax) {
   for (StringRef entry : config.getStrings(key)) {
     std::string source = toRegex(entry, syntax);
-    std::string text = findRequiredText(source);
-    textLengths.insert(text.size());
-    patterns[text].push_back({key, entry, std::move(source)});
+    if (!sources.insert(source).second)
+      continue;
+    SmallVector<std::string, 2> texts = findRequiredTexts(source);
+    // Many entries may share their longest text.
+    std::string rarest =
+        *llvm::min_element(texts, [&](StringRef a, StringRef b) {
+          return patterns[a].size() < patterns[b].size();
+        });
+    textLengths.insert(rarest.size());
+    patterns[rarest].push_back(
+        {key, entry, std::move(source), std::move(texts)});
   }
 }
 
@@ -127,15 +143,28 @@ bool ModuleSet::matches(Config &config, Pattern &pattern, StringRef name) {
 
 bool ModuleSet::contains(Config &config, StringRef name) {
   std::string text = unifySeparators(name.str());
+  auto isInName = [&](StringRef part) {
+    return StringRef(text).contains(part);
+  };
+  size_t numTried = 0;
   for (size_t length : textLengths) {
     size_t end = length == 0 ? 0 : text.size();
     for (size_t start = 0; start + length <= end; ++start) {
       auto found = patterns.find(StringRef(text).substr(start, length));
       if (found == patterns.end())
         continue;
-      for (Pattern &pattern : found->second)
+      for (Pattern &pattern : found->second) {
+        if (config.hasFailed())
+          return false;
+        if (!llvm::all_of(pattern.texts, isInName))
+          continue;
         if (matches(config, pattern, name))
           return true;
+        if (++numTried > kMaxTried)
+          config.fail("'{0}' holds more than the limit of {1} expressions that "
+                      "must be tried on '{2}'",
+                      pattern.key, kMaxTried, name);
+      }
     }
   }
   return false;

@@ -6,6 +6,7 @@
 #include "Config.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringMap.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/Regex.h"
 
 #include <optional>
@@ -37,12 +38,15 @@ private:
     StringRef entry;
     /// As Python spells it.
     std::string source;
+    /// What each match contains.
+    SmallVector<std::string, 2> texts;
     std::optional<llvm::Regex> compiled = std::nullopt;
   };
 
   static bool matches(Config &config, Pattern &pattern, StringRef name);
 
-  llvm::StringMap<SmallVector<Pattern, 1>> patterns;
+  llvm::StringSet<> sources;
+  llvm::StringMap<SmallVector<Pattern, 0>> patterns;
   llvm::SetVector<size_t> textLengths;
 };
 

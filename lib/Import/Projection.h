@@ -22,10 +22,12 @@ struct Scheme {
   /// Whether the input's dynamic scales are powers of two.
   bool powerOfTwo = false;
   bool hasInputScale = false;
+  /// Larger magnitudes of the input saturate.
+  std::optional<float> inputBound = std::nullopt;
 
   auto tie() const {
     return std::tie(encoding, blockRows, blockColumns, powerOfTwo,
-                    hasInputScale);
+                    hasInputScale, inputBound);
   }
   bool operator==(const Scheme &other) const { return tie() == other.tie(); }
   bool operator!=(const Scheme &other) const { return tie() != other.tie(); }

@@ -37,6 +37,12 @@ static void readBlock(Config &config, StringRef key, Scheme &scheme) {
   checkBlockColumns(config, key, block[1]);
 }
 
+static Scheme readFbgemm(Config &config) {
+  Scheme scheme;
+  scheme.inputBound = config.getPositive({{"activation_scale_ub"}, 1200});
+  return scheme;
+}
+
 void Quantization::readFp8(Config &model) {
   config.getChoice({{"fmt"}, "e4m3", /*ifNull=*/"e4m3"},
                    {"e4m3", "float8_e4m3fn"});
@@ -171,7 +177,7 @@ Quantization::Quantization(Config section, Config &model)
   else if (method == "mxfp4")
     routed = kMxfp4;
   else
-    dense = routed = Scheme();
+    dense = routed = readFbgemm(config);
   for (StringRef key : {"ignore", "ignored_layers", "modules_to_not_convert",
                         "exclude_modules"})
     ignored.add(config, key,

@@ -1,15 +1,14 @@
-//===- Files.cpp - Reading and writing users' files -----------------------===//
+//===- Files.cpp - Reading users' files -----------------------------------===//
 
 #include "moe/Support/Files.h"
 
 #include "moe/Support/Limits.h"
 #include "llvm/ADT/SmallString.h"
+#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
-#include "llvm/Support/raw_ostream.h"
 
-#include <optional>
-#include <vector>
+#include <algorithm>
 
 using namespace llvm;
 using namespace mlir;
@@ -27,14 +26,36 @@ Expected<std::unique_ptr<MemoryBuffer>> moe::mapFile(StringRef path) {
   if (type == sys::fs::file_type::character_file ||
       type == sys::fs::file_type::block_file)
     return makeFileError(path, "is a device, not a file");
-  ErrorOr<std::unique_ptr<MemoryBuffer>> file = MemoryBuffer::getFile(
+  ErrorOr<std::unique_ptr<MemoryBuffer>> file = MemoryBuffer::getFileOrSTDIN(
       path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  if (file.getError() == std::errc::no_such_file_or_directory &&
+      sys::fs::is_symlink_file(path))
+    return makeFileError(path, "is a symbolic link to a missing file");
   if (!file)
     return makeFileError(path, "cannot read: {0}", file.getError().message());
   if ((*file)->getBuffer().starts_with("version https://git-lfs"))
     return makeFileError(path, "is a Git LFS pointer, not the file itself; "
                                "fetch it with 'git lfs pull'");
   return std::move(*file);
+}
+
+Expected<std::string> moe::decodeText(StringRef bytes, StringRef origin) {
+  if (Error error = checkTextSize(bytes, origin))
+    return error;
+  std::string text;
+  // PowerShell writes UTF-16.
+  if (ArrayRef<char> units(bytes.data(), bytes.size());
+      !hasUTF16ByteOrderMark(units)) {
+    bytes.consume_front("\xEF\xBB\xBF");
+    text = bytes;
+  } else if (!convertUTF16ToUTF8String(units, text)) {
+    return makeFileError(origin, "begins as UTF-16, but is not valid as such");
+  }
+  if (size_t zero = text.find('\0'); zero != std::string::npos)
+    return makeFileError(origin, "is not UTF-8 text: byte {0} is zero", zero);
+  if (Error error = checkNesting(text, origin))
+    return error;
+  return text;
 }
 
 //===----------------------------------------------------------------------===//
@@ -67,11 +88,11 @@ static std::string toStrictJson(StringRef text) {
   return strict;
 }
 
-Expected<json::Object> moe::parseJsonObject(StringRef text, StringRef origin) {
-  if (Error error = checkTextLimits(text, origin))
-    return error;
-  text.consume_front("\xEF\xBB\xBF");
-  Expected<json::Value> value = json::parse(toStrictJson(text));
+Expected<json::Object> moe::parseJsonObject(StringRef bytes, StringRef origin) {
+  Expected<std::string> text = decodeText(bytes, origin);
+  if (!text)
+    return text.takeError();
+  Expected<json::Value> value = json::parse(toStrictJson(*text));
   if (!value)
     return makeFileError(origin, "is not valid JSON: {0}",
                          toString(value.takeError()));
@@ -94,100 +115,4 @@ std::string moe::abbreviate(const json::Value &value) {
   if (text.size() > kMaxLength)
     return json::fixUTF8(text.substr(0, kMaxLength) + "...");
   return text;
-}
-
-//===----------------------------------------------------------------------===//
-// Output
-//===----------------------------------------------------------------------===//
-
-static std::error_code writePieces(raw_fd_ostream &stream,
-                                   ArrayRef<StringRef> pieces) {
-  for (StringRef piece : pieces)
-    stream << piece;
-  stream.flush();
-  // A stream that still has an error aborts when it is destroyed.
-  std::error_code error = stream.error();
-  stream.clear_error();
-  return error;
-}
-
-static std::error_code writeInPlace(StringRef path,
-                                    ArrayRef<StringRef> pieces) {
-  std::error_code error;
-  raw_fd_ostream stream(path, error);
-  return error ? error : writePieces(stream, pieces);
-}
-
-namespace {
-/// New contents, which lie beside their file until they are committed.
-class StagedFile {
-public:
-  ~StagedFile() {
-    if (file)
-      consumeError(file->discard());
-  }
-
-  std::error_code write(StringRef path, ArrayRef<StringRef> pieces) {
-    // Replace what a symbolic link points to, and not the link.
-    if (sys::fs::real_path(path, target))
-      target = path;
-    if (Error error =
-            sys::fs::TempFile::create(target + ".%%%%%%.tmp").moveInto(file))
-      return errorToErrorCode(std::move(error));
-    raw_fd_ostream stream(file->FD, /*shouldClose=*/false);
-    return writePieces(stream, pieces);
-  }
-
-  std::error_code commit() { return errorToErrorCode(file->keep(target)); }
-
-private:
-  SmallString<256> target;
-  std::optional<sys::fs::TempFile> file;
-};
-} // namespace
-
-static std::error_code writeAndRename(StringRef path,
-                                      ArrayRef<StringRef> pieces) {
-  StagedFile file;
-  std::error_code error = file.write(path, pieces);
-  return error ? error : file.commit();
-}
-
-static bool canReplace(StringRef path) {
-  return path != "-" &&
-         (!sys::fs::exists(path) || sys::fs::is_regular_file(path));
-}
-
-Error moe::writeFile(StringRef path, ArrayRef<StringRef> pieces) {
-  if (std::error_code error = canReplace(path) ? writeAndRename(path, pieces)
-                                               : writeInPlace(path, pieces))
-    return makeFileError(path, "cannot write: {0}", error.message());
-  return Error::success();
-}
-
-Error moe::writeFiles(ArrayRef<FileContents> files) {
-  std::vector<StagedFile> staged(files.size());
-  SmallVector<ErrorOr<std::unique_ptr<MemoryBuffer>>> replaced;
-  for (auto [file, stage] : zip_equal(files, staged)) {
-    if (!canReplace(file.path))
-      return makeFileError(file.path, "cannot write: not a regular file");
-    if (std::error_code error = stage.write(file.path, {file.bytes}))
-      return makeFileError(file.path, "cannot write: {0}", error.message());
-    replaced.push_back(MemoryBuffer::getFile(file.path));
-  }
-
-  for (auto [index, stage] : enumerate(staged)) {
-    std::error_code error = stage.commit();
-    if (!error)
-      continue;
-    for (auto [file, old] : zip(files.take_front(index), replaced)) {
-      if (old)
-        (void)writeAndRename(file.path, {(*old)->getBuffer()});
-      else if (old.getError() == std::errc::no_such_file_or_directory)
-        (void)sys::fs::remove(file.path);
-    }
-    return makeFileError(files[index].path, "cannot write: {0}",
-                         error.message());
-  }
-  return Error::success();
 }

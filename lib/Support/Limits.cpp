@@ -11,10 +11,14 @@ using namespace mlir;
 static constexpr size_t kMaxTextBytes = 100'000'000;
 static constexpr int kMaxDepth = 128;
 
-Error moe::checkTextLimits(StringRef text, StringRef origin) {
+Error moe::checkTextSize(StringRef text, StringRef origin) {
   if (text.size() > kMaxTextBytes)
     return makeFileError(origin, "has {0} bytes, but the limit is {1}",
                          text.size(), kMaxTextBytes);
+  return Error::success();
+}
+
+Error moe::checkNesting(StringRef text, StringRef origin) {
   int depth = 0;
   bool inString = false;
   while (!text.empty()) {

@@ -59,6 +59,15 @@ static void printSource(llvm::json::OStream &json, const WeightSource &source) {
     json.attribute("repeat", llvm::json::Array(source.repeat));
   if (source.largestOf > 0)
     json.attribute("largest", source.largestOf);
+  if (!source.remainderOf.empty())
+    json.attribute("remainder_of", source.remainderOf);
+}
+
+static void printSource(llvm::json::OStream &json, const ModelSource &source) {
+  if (!source.types.empty())
+    json.attribute("model_types", llvm::json::Array(source.types));
+  if (!source.foreignTensors.empty())
+    json.attribute("foreign_tensors", llvm::json::Array(source.foreignTensors));
 }
 
 static void printShard(llvm::json::OStream &json, const LayerTensor &tensor) {
@@ -112,6 +121,7 @@ std::string moe::printManifest(const LayerSignature &signature,
     json.attribute("prefix", options.prefix);
     if (signature.layer)
       json.attribute("layer", *signature.layer);
+    printSource(json, signature.model);
     json.attribute("max_tokens", signature.maxTokens);
     if (signature.mesh)
       json.attributeObject("mesh", [&] { printMesh(json, signature); });

@@ -8,6 +8,8 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from moe_mlir.runtime import check_is_whole
+
 LAYOUT_VERSION = "v1"
 LIBRARY = "layer.so"
 # Written last, so an entry that was cut short or damaged is made again.
@@ -68,5 +70,6 @@ def adopt(library: Path) -> Path:
     """Returns a copy named after its content, since a process never loads one path twice."""
     if library.parent.parent == get_folder() / LAYOUT_VERSION:
         return library
+    check_is_whole(library)
     content = library.read_bytes()
     return find_or_make([b"copy", content], lambda path: path.write_bytes(content))

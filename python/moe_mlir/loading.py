@@ -14,7 +14,7 @@ from moe_mlir.description import Description
 from moe_mlir.hub import Model
 from moe_mlir.layer import Layer
 from moe_mlir.manifest import CPU, GPU
-from moe_mlir.runtime import read_manifest
+from moe_mlir.runtime import ELF_MAGIC, read_manifest
 
 
 def load(
@@ -101,7 +101,7 @@ def _is_library(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(4) == b"\x7fELF"
+        return file.read(len(ELF_MAGIC)) == ELF_MAGIC
 
 
 def _parse_device(device: object) -> tuple[str | None, int | None]:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import struct
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from moe_mlir.manifest import Manifest
 
 FORMAT_VERSION = 1
 ALIGNMENT = 16
+ELF_MAGIC = b"\x7fELF"
+# Of its fields, e_shoff, e_shentsize and e_shnum.
+_ELF_HEADER = struct.Struct("<40xQ10xHH2x")
 
 
 class Status(IntEnum):
@@ -130,7 +134,20 @@ def _pointers(addresses: Sequence[int]) -> "ctypes.Array[c_void_p]":
     return (c_void_p * len(addresses))(*addresses)
 
 
+def check_is_whole(path: str | Path) -> None:
+    """The system's loader maps a file without checking its length, and then dies of SIGBUS."""
+    with open(path, "rb") as file:
+        header = file.read(_ELF_HEADER.size)
+    if len(header) < _ELF_HEADER.size or not header.startswith(ELF_MAGIC):
+        raise ValueError(f"{path}: is not a shared library")
+    # The section headers come last.
+    start, entry_size, count = _ELF_HEADER.unpack(header)
+    if (size := os.path.getsize(path)) < (end := start + count * entry_size):
+        raise ValueError(f"{path}: is truncated: it has {size} bytes of {end}")
+
+
 def _open(path: str | Path) -> Any:
+    check_is_whole(path)
     get_library = getattr(ctypes.CDLL(os.path.abspath(path)), "moe_get_library", None)
     if get_library is None:
         raise ValueError(f"{path}: was not emitted by moe-compile: it has no moe_get_library")

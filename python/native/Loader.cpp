@@ -59,7 +59,7 @@ Error Loader::open(const Request &request) {
   std::optional<int64_t> layer = manifest.layer;
   if (request.layer >= 0)
     layer = request.layer;
-  return findWeights(*checkpoint, manifest, layer).moveInto(weights);
+  return checkpoint->findWeights(manifest, layer).moveInto(weights);
 }
 
 #define EXPORT extern "C" __attribute__((visibility("default")))

@@ -7,11 +7,13 @@ import pytest
 
 from harness.build import CPU, GPU
 from harness.compare import TOLERANCE, find_different_bits, find_wrong_rows
+from harness.shapes import Shape
 from moe_mlir.runtime import Library, read_manifest
+from support import reference
 from support.blocks import Block, Router
 from support.formats import Format
 from support.instance import Instance
-from support.layers import on, take
+from support.layers import imported, on, take
 from support.sharding import Job, Layout, on_layouts
 from support.subject import assert_same_bits, report
 
@@ -178,3 +180,27 @@ def check_over_ranks(job, layer):
     output = job.run(weights, inputs, *flags)["output"]
     expected = layer.expected(weights | inputs)["output"]
     report({"output": find_wrong_rows(output, expected, layer.tolerance)})
+
+
+def bounded_experts(tensors, routing):
+    """fbgemm bounds the scale of each product's input, so larger elements saturate."""
+
+    def project(name, e, rows):
+        return rows.clip(-BOUND, BOUND) @ (tensors[name][e] * tensors[f"{name}_scales"][e]).T
+
+    def expert(e, rows):
+        return project("down", e, reference.swiglu(project("gate_up", e, rows)))
+
+    return {"output": reference.mix(tensors["hidden_states"], routing, 4, expert)}
+
+
+BOUND = 0.5
+FBGEMM = {"quant_method": "fbgemm_fp8", "activation_scale_ub": BOUND}
+BOUNDED = imported("fbgemm", Shape(128, 128, 4, 2).config(quantization_config=FBGEMM))
+
+
+@on(dataclasses.replace(BOUNDED, compute=bounded_experts, tolerance=0.08))
+def test_inputs_saturate_at_the_configs_bound(subject):
+    scales = subject.arrays["gate_up_scales"]
+    subject.change_weights(gate_up_scales=np.full_like(scales, 4))
+    subject.check_token_counts([1, 70])

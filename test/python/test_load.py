@@ -150,6 +150,13 @@ def test_bad_loads(source, options, error, message):
         moe_mlir.load(source, target="cpu", **options)
 
 
+def test_a_truncated_library_is_refused(tmp_path):
+    library = moe_mlir.compile(Case("mixtral").folder, target="cpu")
+    (tmp_path / "cut.so").write_bytes(library.read_bytes()[:5000])
+    with pytest.raises(ValueError, match=r"cut\.so: is truncated: it has 5000 bytes"):
+        moe_mlir.load(tmp_path / "cut.so")
+
+
 def test_cache(empty_cache, tmp_path, monkeypatch):
     source = Path(shutil.copy(ROOT / "examples/tiny_layer.mlir", tmp_path))
     commands = []

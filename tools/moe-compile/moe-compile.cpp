@@ -1,6 +1,7 @@
 //===- moe-compile.cpp - Compiles a layer into a library ------------------===//
 
 #include "../ImportFlags.h"
+#include "../Tool.h"
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/Diagnostics.h"
@@ -11,12 +12,10 @@
 #include "moe/Import/Import.h"
 #include "moe/Pipelines/Pipelines.h"
 #include "moe/Support/Files.h"
-#include "moe/Support/Limits.h"
 #include "moe/Target/Compiler.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MathExtras.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/SourceMgr.h"
@@ -32,12 +31,10 @@ enum class ScaleConvention : uint8_t { Plain, Divided };
 
 struct Flags {
   cl::OptionCategory category{"moe-compile options"};
-  cl::opt<std::string> input{
-      cl::Positional, cl::Required, cl::cat(category),
-      cl::desc("<model folder, config.json or layer.mlir>")};
-  cl::opt<std::string> output{
-      "o", cl::cat(category), cl::value_desc("layer.so"),
-      cl::desc("The output (default for text: stdout)")};
+  PathFlag input{cl::Positional, cl::Required, cl::cat(category),
+                 cl::desc("<model folder, config.json or layer.mlir>")};
+  PathFlag output{"o", cl::cat(category), cl::value_desc("layer.so"),
+                  cl::desc("The output (default for text: stdout)")};
   cl::opt<Target> target{
       "target", cl::Required, cl::cat(category),
       cl::desc("Where the layer runs"),
@@ -55,10 +52,12 @@ struct Flags {
                  clEnumValN(OutputKind::MLIR, "mlir", "The lowered module"),
                  clEnumValN(OutputKind::Schedule, "schedule",
                             "The chosen schedules, as a file for --schedule"))};
-  cl::opt<int64_t> tp{"tp", cl::init(1), cl::cat(category), cl::value_desc("N"),
-                      cl::desc("The ranks that share each expert")};
-  cl::opt<int64_t> ep{"ep", cl::init(1), cl::cat(category), cl::value_desc("N"),
-                      cl::desc("The groups that share out the experts")};
+  IntegerFlag<int64_t> tp{"tp", cl::init(1), cl::cat(category),
+                          cl::value_desc("N"),
+                          cl::desc("The ranks that share each expert")};
+  IntegerFlag<int64_t> ep{"ep", cl::init(1), cl::cat(category),
+                          cl::value_desc("N"),
+                          cl::desc("The groups that share out the experts")};
   cl::opt<DispatchMode> dispatch{
       "dispatch", cl::init(DispatchMode::Replicated), cl::cat(category),
       cl::desc("How tokens reach their experts' ranks"),
@@ -68,7 +67,7 @@ struct Flags {
                             "Each has its own, and gathers the others'"),
                  clEnumValN(DispatchMode::AllToAll, "all-to-all",
                             "Each has its own, and sends them where needed"))};
-  cl::opt<int64_t> fixedCapacity{
+  IntegerFlag<int64_t> fixedCapacity{
       "fixed-capacity", cl::init(ShardPassOptions().fixedCapacity),
       cl::cat(category), cl::value_desc("tokens"),
       cl::desc("Up to this many tokens a rank, all-to-all never waits for the "
@@ -90,16 +89,16 @@ struct Flags {
                             "s * routed + shared (default)"),
                  clEnumValN(ScaleConvention::Divided, "divided",
                             "routed + shared / s"))};
-  cl::opt<int64_t> chunkSize{
+  IntegerFlag<int64_t> chunkSize{
       "chunk-size", cl::cat(category), cl::value_desc("tokens"),
       cl::desc("Work on at most this many tokens at once")};
   cl::opt<std::string> workspaceLimit{
       "workspace-limit", cl::cat(category), cl::value_desc("256MiB"),
       cl::desc("Pick the largest chunk size whose workspace fits in this")};
-  cl::opt<int64_t> microBatches{
+  IntegerFlag<int64_t> microBatches{
       "micro-batches", cl::init(1), cl::cat(category), cl::value_desc("count"),
       cl::desc("Split the tokens into parts that can overlap")};
-  cl::opt<std::string> schedule{
+  PathFlag schedule{
       "schedule", cl::cat(category), cl::value_desc("file.json"),
       cl::desc("Schedules to use in place of the compiler's choices")};
   cl::opt<std::string> device{
@@ -165,8 +164,7 @@ static llvm::Expected<CompileOptions> getOptions(const Flags &flags) {
   options.distribute.leavePartial = flags.result == ResultKind::Partial;
   options.distribute.divideScale =
       flags.scaleConvention == ScaleConvention::Divided;
-  if (flags.chunkSize.getNumOccurrences() > 0)
-    options.distribute.chunkSize = flags.chunkSize;
+  options.distribute.chunkSize = getIfGiven(flags.chunkSize);
   if (flags.workspaceLimit.getNumOccurrences() > 0) {
     options.workspaceLimit = parseBytes(flags.workspaceLimit);
     if (!options.workspaceLimit)
@@ -205,21 +203,27 @@ getOutputPaths(const Flags &flags) {
       return makeFileError(header, "cannot be both the output and its header");
     paths.emplace_back(header);
   }
-  for (const std::string &output : paths) {
-    if (llvm::sys::fs::equivalent(output, flags.input))
-      return makeFileError(output, "cannot be both the input and an output");
-    if (llvm::sys::fs::equivalent(output, flags.schedule))
-      return makeFileError(output, "cannot be both the schedule and an output");
-  }
+  for (StringRef output : paths)
+    if (llvm::Error error = checkIsNoInput(
+            output, {getConfigPath(flags.input), flags.schedule}))
+      return error;
   return paths;
+}
+
+static bool isIR(StringRef input) {
+  return input == "-" ||
+         (llvm::is_contained({".mlir", ".mlirbc"}, path::extension(input)) &&
+          !llvm::sys::fs::is_directory(input));
 }
 
 /// Gives null if it has emitted diagnostics.
 static llvm::Expected<OwningOpRef<ModuleOp>>
 loadLayer(const Flags &flags, MLIRContext &context, llvm::SourceMgr &sources) {
-  StringRef extension = path::extension(flags.input);
-  if (extension != ".mlir" && extension != ".mlirbc")
+  if (!isIR(flags.input)) {
+    // An op that the user never wrote would explain nothing.
+    context.printOpOnDiagnostic(false);
     return importModel(context, flags.input, flags.import.getOptions());
+  }
   if (StringRef flag = flags.import.findGivenFlag(); !flag.empty())
     return makeFileError(flags.input, "is already a layer; --{0} is for models",
                          flag);
@@ -227,32 +231,35 @@ loadLayer(const Flags &flags, MLIRContext &context, llvm::SourceMgr &sources) {
       mapFile(flags.input);
   if (!file)
     return file.takeError();
-  if (!isBytecode(**file))
-    if (llvm::Error error = checkTextLimits((*file)->getBuffer(), flags.input))
-      return error;
-  // The parser needs a zero byte at the end.
+  StringRef bytes = (*file)->getBuffer();
+  llvm::Expected<std::string> source =
+      isBytecode(**file) ? bytes.str() : decodeText(bytes, flags.input);
+  if (!source)
+    return source.takeError();
   sources.AddNewSourceBuffer(
-      llvm::MemoryBuffer::getMemBufferCopy((*file)->getBuffer(), flags.input),
+      llvm::MemoryBuffer::getMemBufferCopy(*source, flags.input),
       llvm::SMLoc());
   return parseSourceFile<ModuleOp>(sources, &context);
 }
 
-/// Prints a diagnostic that is about no place in the IR.
+/// Prints a diagnostic that is about no place in a file.
 static LogicalResult printWithoutPlace(Diagnostic &diagnostic) {
-  if (!isa<UnknownLoc>(diagnostic.getLocation()) ||
-      !diagnostic.getNotes().empty())
+  Location loc = diagnostic.getLocation();
+  if (loc->findInstanceOf<FileLineColRange>() || !diagnostic.getNotes().empty())
     return failure();
   DiagnosticSeverity severity = diagnostic.getSeverity();
   llvm::errs() << "moe-compile: "
                << (severity == DiagnosticSeverity::Error     ? "error: "
                    : severity == DiagnosticSeverity::Warning ? "warning: "
-                                                             : "note: ")
-               << diagnostic << "\n";
+                                                             : "note: ");
+  if (auto named = loc->findInstanceOf<NameLoc>())
+    llvm::errs() << "in '" << named.getName().getValue() << "': ";
+  llvm::errs() << diagnostic << "\n";
   return success();
 }
 
 int main(int argc, char **argv) {
-  llvm::InitLLVM init(argc, argv);
+  InitTool init("moe-compile", argc, argv);
   Flags flags;
   registerPasses();
   registerTransformsPasses();

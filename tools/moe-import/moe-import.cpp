@@ -1,12 +1,12 @@
 //===- moe-import.cpp - Prints a model's MoE layer as IR ------------------===//
 
 #include "../ImportFlags.h"
+#include "../Tool.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Verifier.h"
 #include "moe/Import/Import.h"
 #include "moe/Support/Files.h"
 #include "llvm/Support/CommandLine.h"
-#include "llvm/Support/InitLLVM.h"
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -27,19 +27,20 @@ static std::string print(ModuleOp module) {
 }
 
 int main(int argc, char **argv) {
-  llvm::InitLLVM init(argc, argv);
+  InitTool init("moe-import", argc, argv);
   cl::OptionCategory category("moe-import options");
-  cl::opt<std::string> model(cl::Positional, cl::Required, cl::cat(category),
-                             cl::desc("<model folder or config.json>"));
-  cl::opt<std::string> output("o", cl::init("-"), cl::cat(category),
-                              cl::value_desc("layer.mlir"),
-                              cl::desc("The output (default: stdout)"));
+  PathFlag model(cl::Positional, cl::Required, cl::cat(category),
+                 cl::desc("<model folder or config.json>"));
+  PathFlag output("o", cl::init("-"), cl::cat(category),
+                  cl::value_desc("layer.mlir"),
+                  cl::desc("The output (default: stdout)"));
   ImportFlags flags(category);
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(
       argc, argv, "Imports an MoE layer from a Hugging Face model\n");
 
   llvm::ExitOnError exitOnError("moe-import: error: ");
+  exitOnError(checkIsNoInput(output, {getConfigPath(model)}));
   MLIRContext context(MLIRContext::Threading::DISABLED);
   OwningOpRef<ModuleOp> module =
       exitOnError(importModel(context, model, flags.getOptions()));

@@ -62,12 +62,22 @@ Error Call::openDevice(const MoeContextOptions &options) {
   return Error::success();
 }
 
+Expected<char *> Call::allocateBytes(const Twine &name, size_t size) {
+  Expected<char *> buffer = device->allocate(size);
+  if (buffer)
+    return buffer;
+  return makeFileError(library.path, "has no room for {0}: {1}", name.str(),
+                       toString(buffer.takeError()));
+}
+
 Expected<const void *> Call::upload(ArrayRef<TensorView> runs,
-                                    const DType &dtype) {
+                                    const TensorSpec &spec) {
+  const DType &dtype = *spec.dtype;
   size_t numElements = 0;
   for (const TensorView &run : runs)
     numElements += run.getNumElements();
-  Expected<char *> buffer = device->allocate(numElements * dtype.size);
+  Expected<char *> buffer =
+      allocateBytes("'" + spec.name + "'", numElements * dtype.size);
   if (!buffer)
     return buffer.takeError();
 
@@ -97,7 +107,7 @@ Error Call::uploadInputs() {
     size_t rowBytes = countRowElements(spec) * all.dtype->size;
     StringRef own =
         all.bytes.substr(firstToken * rowBytes, numTokens * rowBytes);
-    if (Error error = upload(TensorView{all.dtype, {}, own}, *spec.dtype)
+    if (Error error = upload(TensorView{all.dtype, {}, own}, spec)
                           .moveInto(inputs.emplace_back()))
       return error;
   }
@@ -109,9 +119,8 @@ Error Call::uploadWeights() {
   ShardOwner owner = {manifest.mesh, ranks.getIndex(), operands.placement};
   for (auto [spec, runs] : zip_equal(manifest.weights, operands.weights)) {
     std::string storage;
-    if (Error error =
-            upload(getOwnPart(spec, runs, owner, storage), *spec.dtype)
-                .moveInto(weights.emplace_back()))
+    if (Error error = upload(getOwnPart(spec, runs, owner, storage), spec)
+                          .moveInto(weights.emplace_back()))
       return error;
   }
   return Error::success();
@@ -160,7 +169,7 @@ Error Call::prepareWeights() {
 
 Error Call::allocate(GuardedBuffer &buffer, std::string name, size_t size) {
   Expected<char *> start =
-      device->allocate(SaturatingAdd(size, 2 * kGuardSize));
+      allocateBytes(name, SaturatingAdd(size, 2 * kGuardSize));
   if (!start)
     return start.takeError();
   buffer = {std::move(name), *start + kGuardSize, size};

@@ -50,7 +50,8 @@ private:
   llvm::Error uploadInputs();
   llvm::Error uploadWeights();
   llvm::Expected<const void *> upload(llvm::ArrayRef<TensorView> runs,
-                                      const DType &dtype);
+                                      const TensorSpec &spec);
+  llvm::Expected<char *> allocateBytes(const llvm::Twine &name, size_t size);
   llvm::Error allocateResults();
   llvm::Error prepareWeights();
 

@@ -49,8 +49,8 @@ Expected<Operands> Operands::find(const Manifest &manifest,
   }
 
   if (checkpoint)
-    if (Error error = findWeights(*checkpoint, manifest, layer)
-                          .moveInto(operands.weights))
+    if (Error error =
+            checkpoint->findWeights(manifest, layer).moveInto(operands.weights))
       return error;
 
   for (const TensorSpec &spec : manifest.outputs) {

@@ -1,5 +1,6 @@
 //===- moe-run.cpp - Runs, checks and times an emitted library ------------===//
 
+#include "../Tool.h"
 #include "Assemble.h"
 #include "Call.h"
 #include "Compare.h"
@@ -9,8 +10,6 @@
 #include "moe/Runtime/Group.h"
 #include "moe/Support/Files.h"
 #include "llvm/Support/CommandLine.h"
-#include "llvm/Support/Format.h"
-#include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/Threading.h"
 
 #include <algorithm>
@@ -23,23 +22,23 @@ using namespace mlir::moe;
 namespace {
 struct Flags {
   cl::OptionCategory category{"moe-run options"};
-  cl::opt<std::string> library{cl::Positional, cl::Required, cl::cat(category),
-                               cl::desc("<layer.so>")};
-  cl::opt<std::string> weights{
+  PathFlag library{cl::Positional, cl::Required, cl::cat(category),
+                   cl::desc("<layer.so>")};
+  PathFlag weights{
       "weights", cl::cat(category), cl::value_desc("MODEL"),
       cl::desc("A model folder, its config.json, an index or a .safetensors")};
-  cl::opt<int64_t> layer{
+  IntegerFlag<int64_t> layer{
       "layer", cl::cat(category), cl::value_desc("N"),
       cl::desc("Whose weights to load (default: the compiled layer's)")};
-  cl::opt<std::string> input{"input", cl::Required, cl::cat(category),
-                             cl::value_desc("in.safetensors"),
-                             cl::desc("The layer's inputs")};
-  cl::opt<std::string> output{"output", cl::cat(category),
-                              cl::value_desc("out.safetensors"),
-                              cl::desc("Receives the layer's outputs")};
-  cl::opt<std::string> expect{"expect", cl::cat(category),
-                              cl::value_desc("expected.safetensors"),
-                              cl::desc("Compares the outputs with these")};
+  PathFlag input{"input", cl::Required, cl::cat(category),
+                 cl::value_desc("in.safetensors"),
+                 cl::desc("The layer's inputs")};
+  PathFlag output{"output", cl::cat(category),
+                  cl::value_desc("out.safetensors"),
+                  cl::desc("Receives the layer's outputs")};
+  PathFlag expect{"expect", cl::cat(category),
+                  cl::value_desc("expected.safetensors"),
+                  cl::desc("Compares the outputs with these")};
   cl::opt<double> tolerance{
       "tolerance", cl::cat(category),
       cl::desc("The relative error that a row may have (default: that of a "
@@ -49,21 +48,23 @@ struct Flags {
   cl::opt<bool> uninitialized{
       "uninitialized", cl::cat(category),
       cl::desc("Does not fill the outputs and the workspace with NaN first")};
-  cl::opt<int32_t> threads{
+  IntegerFlag<int32_t> threads{
       "threads", cl::cat(category), cl::value_desc("N"),
       cl::desc("CPU: how many threads compute (default: one a core)")};
-  cl::opt<int32_t> device{"device", cl::cat(category), cl::value_desc("N"),
-                          cl::desc("GPU: the CUDA device (default: the host's "
-                                   "in turn, for the ranks on it)")};
-  cl::list<int64_t> rankTokens{
+  IntegerFlag<int32_t> device{
+      "device", cl::cat(category), cl::value_desc("N"),
+      cl::desc("GPU: the CUDA device (default: the host's "
+               "in turn, for the ranks on it)")};
+  IntegersFlag<int64_t> rankTokens{
       "rank-tokens", cl::cat(category), cl::CommaSeparated,
       cl::value_desc("N,N,..."),
       cl::desc(
           "How many of the tokens each rank takes (default: even shares)")};
-  cl::list<int32_t> placement{"placement", cl::cat(category),
-                              cl::CommaSeparated, cl::value_desc("N,N,..."),
-                              cl::desc("The slot of each expert, counted over "
-                                       "all ranks (default: in order)")};
+  IntegersFlag<int32_t> placement{
+      "placement", cl::cat(category), cl::CommaSeparated,
+      cl::value_desc("N,N,..."),
+      cl::desc("The slot of each expert, counted over "
+               "all ranks (default: in order)")};
 };
 
 /// The files of a run, opened and checked.
@@ -78,15 +79,8 @@ struct Job {
 };
 } // namespace
 
-template <typename T>
-static std::optional<T> getIfGiven(const cl::opt<T> &flag) {
-  if (flag.getNumOccurrences() == 0)
-    return std::nullopt;
-  return flag.getValue();
-}
-
-template <typename T>
-static Error checkNotNegative(const cl::opt<T> &flag) {
+template <typename T, typename Parser>
+static Error checkNotNegative(const cl::opt<T, false, Parser> &flag) {
   T value = flag;
   if (value >= 0 && std::isfinite(value))
     return Error::success();
@@ -95,11 +89,6 @@ static Error checkNotNegative(const cl::opt<T> &flag) {
 }
 
 static Error checkFlags(const Flags &flags) {
-  // An unset shell variable must not turn a check off.
-  for (const auto *path :
-       {&flags.weights, &flags.input, &flags.output, &flags.expect})
-    if (getIfGiven(*path) == "")
-      return createStringError("--" + path->ArgStr + " is empty");
   if (flags.output.empty() && flags.expect.empty() && !flags.benchmark)
     return createStringError("give --output, --expect or --benchmark");
   if (getIfGiven(flags.tolerance) && flags.expect.empty())
@@ -137,6 +126,11 @@ Error Job::open(const Flags &flags, const Ranks &ranks) {
     if (Error error = Checkpoint::open(flags.weights).moveInto(checkpoint))
       return error;
   }
+  std::vector<std::string> sources = {flags.library, flags.input, flags.expect};
+  if (checkpoint)
+    append_range(sources, checkpoint->getPaths());
+  if (Error error = checkIsNoInput(flags.output, sources))
+    return error;
   if (Error error = SafetensorsFile::open(flags.input).moveInto(inputs))
     return error;
   std::optional<int64_t> layer = getIfGiven(flags.layer);
@@ -214,6 +208,10 @@ static Error runCall(const Flags &flags, const Job &job, const Ranks &ranks,
                         call.isUncaptured() ? ", without a graph" : "")
                     .str();
   }
+  outs().flush();
+  if (outs().has_error())
+    return makeFileError("standard output", "cannot write: {0}",
+                         outs().error().message());
   if (!reports || flags.output.empty())
     return Error::success();
   return writeSafetensors(flags.output, outputs);
@@ -230,7 +228,7 @@ static void run(const Flags &flags, const Ranks &ranks) {
 }
 
 int main(int argc, char **argv) {
-  InitLLVM init(argc, argv);
+  InitTool init("moe-run", argc, argv);
   Flags flags;
   cl::HideUnrelatedOptions(flags.category);
   cl::ParseCommandLineOptions(argc, argv,

@@ -100,6 +100,8 @@ def load_block(config: Json, layer: int, weights: dict[str, torch.Tensor]) -> An
     block = _create_block(options, layer)
     shapes = {name: tensor.shape for name, tensor in block.state_dict().items()}
     unused = {name: w for name, w in weights.items() if not name.endswith("_input_scale")}
+    if "gate_remainder" in unused:
+        unused["gate"] = unused["gate"].float() + unused.pop("gate_remainder").float()
 
     def find(*ends: str) -> list[str]:
         return [name for end in ends for name in shapes if f".{name}".endswith(f".{end}")]

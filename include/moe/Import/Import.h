@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace mlir::moe {
 
@@ -38,6 +39,9 @@ struct ImportOptions {
 llvm::Expected<OwningOpRef<ModuleOp>> importModel(MLIRContext &context,
                                                   StringRef model,
                                                   const ImportOptions &options);
+
+/// Returns the file that `importModel` reads.
+std::string getConfigPath(llvm::StringRef model);
 
 } // namespace mlir::moe
 

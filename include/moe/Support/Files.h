@@ -30,13 +30,18 @@ llvm::Error makeFileError(llvm::StringRef path, const char *format,
 std::string joinPath(llvm::StringRef folder, llvm::StringRef name);
 
 /// Maps a file, so that only the pages that are touched are read. Refuses a
-/// Git LFS pointer.
+/// Git LFS pointer. "-" is standard input.
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>
 mapFile(llvm::StringRef path);
 
+/// Returns JSON or MLIR as UTF-8 without a byte-order mark, if it is within the
+/// limits. `origin` names the text in errors.
+llvm::Expected<std::string> decodeText(llvm::StringRef bytes,
+                                       llvm::StringRef origin);
+
 /// Parses a JSON object as Python writes it: a bare `NaN`, `Infinity` or
-/// `-Infinity` becomes a string. `origin` names the text in errors.
-llvm::Expected<llvm::json::Object> parseJsonObject(llvm::StringRef text,
+/// `-Infinity` becomes a string.
+llvm::Expected<llvm::json::Object> parseJsonObject(llvm::StringRef bytes,
                                                    llvm::StringRef origin);
 
 llvm::Expected<llvm::json::Object> readJsonObject(llvm::StringRef path);
@@ -55,6 +60,10 @@ struct FileContents {
 
 /// Writes regular files that belong together: all of them, or none.
 llvm::Error writeFiles(llvm::ArrayRef<FileContents> files);
+
+/// Refuses an output that would replace one of `inputs`, under any name.
+llvm::Error checkIsNoInput(llvm::StringRef output,
+                           llvm::ArrayRef<std::string> inputs);
 
 } // namespace mlir::moe
 

@@ -19,9 +19,11 @@ constexpr int64_t kMaxTopK = 256;
 /// Of a hidden or an intermediate size.
 constexpr int64_t kMaxWidth = 1 << 20;
 
-/// Refuses JSON or MLIR that is too long, or that nests too deeply for their
-/// parsers, which recurse without a limit of their own.
-llvm::Error checkTextLimits(llvm::StringRef text, llvm::StringRef origin);
+/// Refuses JSON or MLIR that is too long.
+llvm::Error checkTextSize(llvm::StringRef text, llvm::StringRef origin);
+/// Refuses what nests too deeply for their parsers, which recurse without a
+/// limit of their own.
+llvm::Error checkNesting(llvm::StringRef text, llvm::StringRef origin);
 
 } // namespace mlir::moe
 

@@ -25,6 +25,9 @@ auto withScratchFolder(Body body) -> decltype(body(llvm::StringRef())) {
   llvm::SmallString<128> folder;
   std::error_code error =
       llvm::sys::fs::createUniqueDirectory("moe-compile", folder);
+  // TMPDIR may be stale, or hold a `%`, which LLVM and lld would replace.
+  if (error)
+    error = llvm::sys::fs::createUniqueDirectory("/tmp/moe-compile", folder);
   if (error)
     return makeFileError(folder, "cannot create: {0}", error.message());
   llvm::scope_exit remove(

@@ -277,7 +277,8 @@ static LogicalResult verifySupported(Operation *op) {
   if (isa<moe::MatmulOp, moe::ExpertMatmulOp>(op) &&
       getElementTypeOrSelf(op->getOperand(0)).isF32())
     return op->emitOpError() << "multiplies f32, but sm_90a takes bf16 or f16; "
-                                "f32 layers run on the CPU";
+                                "f32 layers run on the CPU, and a model "
+                                "takes --dtype=bf16";
   int64_t experts = 0;
   if (auto route = dyn_cast<moe::RouteOp>(op))
     experts = route.getNumExperts();

@@ -2,8 +2,10 @@
 
 #include "moe/Runtime/Checkpoint/Checkpoint.h"
 
+#include "moe/Support/Choices.h"
 #include "moe/Support/Files.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
@@ -20,12 +22,16 @@ static StringRef getFolder(StringRef path) {
 Expected<Checkpoint> Checkpoint::open(StringRef model) {
   Checkpoint checkpoint;
   auto add = [&] {
-    if (sys::fs::is_directory(model))
+    if (sys::fs::is_directory(model)) {
+      checkpoint.config = joinPath(model, "config.json");
       return checkpoint.addFolder(model);
+    }
     if (model.ends_with("index.json"))
       return checkpoint.addIndex(model);
-    if (model.ends_with(".json") && sys::fs::exists(model))
+    if (model.ends_with(".json") && sys::fs::exists(model)) {
+      checkpoint.config = model;
       return checkpoint.addFolder(getFolder(model));
+    }
     return checkpoint.addFile(model);
   };
   if (Error error = add())
@@ -103,6 +109,7 @@ Expected<const SafetensorsFile &> Checkpoint::getFile(StringRef path) {
 
 Expected<const SafetensorsFile &> Checkpoint::findFile(StringRef name,
                                                        StringRef weight) {
+  used.insert(name);
   auto found = locations.find(name);
   if (found == locations.end())
     return makeFileError(
@@ -116,4 +123,44 @@ Expected<const SafetensorsFile &> Checkpoint::findFile(StringRef name,
     return createStringError(toString(file.takeError()) + " (" + origin +
                              " lists it for '" + name + "')");
   return file;
+}
+
+std::vector<std::string> Checkpoint::getPaths() const {
+  StringSet<> paths = {origin, config};
+  for (const auto &entry : locations)
+    paths.insert_range(entry.second);
+  return {paths.keys().begin(), paths.keys().end()};
+}
+
+/// Returns the model's type, and then its text model's. The weights need no
+/// config, so one that cannot be read gives none.
+static SmallVector<std::string, 2> readModelTypes(StringRef path) {
+  json::Object config =
+      expectedToOptional(readJsonObject(path)).value_or(json::Object());
+  SmallVector<std::string, 2> types;
+  for (const json::Object *object : {&config, config.getObject("text_config")})
+    if (auto type = object ? object->getString("model_type") : std::nullopt)
+      types.emplace_back(*type);
+  return types;
+}
+
+Error Checkpoint::checkModel(const Manifest &manifest, int64_t layer) const {
+  ArrayRef<std::string> wanted = manifest.modelTypes;
+  if (SmallVector<std::string, 2> types = readModelTypes(config);
+      !types.empty() && !wanted.empty() && none_of(types, [&](StringRef type) {
+        return is_contained(wanted, type);
+      }))
+    return makeFileError(
+        config, "'model_type' is {0}, but the layer was compiled for {1}",
+        types.front(), join(wanted, " or "));
+  for (StringRef pattern : manifest.foreignTensors)
+    for (StringRef name :
+         expandChoices(substitute(pattern, kLayerField, layer)))
+      if (contains(name) && !used.contains(name))
+        return makeFileError(
+            origin,
+            "holds '{0}', but the layer was compiled for a model "
+            "that has no such part",
+            name);
+  return Error::success();
 }

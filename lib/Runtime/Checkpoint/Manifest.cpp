@@ -63,6 +63,7 @@ static bool fromJSON(const json::Value &value, TensorSpec &spec,
       !mapper.mapOptional("transposed", spec.isTransposed) ||
       !mapper.mapOptional("repeat", spec.repeat) ||
       !mapper.mapOptional("largest", spec.largestOf) ||
+      !mapper.mapOptional("remainder_of", spec.remainderOf) ||
       !mapper.mapOptional("shard", spec.splits) ||
       !mapper.mapOptional("role", role))
     return false;
@@ -136,6 +137,17 @@ static bool isShardConsistent(const TensorSpec &weight, const MoeMesh &mesh) {
   return shape == weight.shape;
 }
 
+const TensorSpec *Manifest::lookupWeight(StringRef name) const {
+  auto found = find_if(
+      weights, [&](const TensorSpec &spec) { return spec.name == name; });
+  return found == weights.end() ? nullptr : &*found;
+}
+
+static bool canHoldRemainder(const TensorSpec &weight, const TensorSpec *of) {
+  return of && of->remainderOf.empty() && of->dtype->isFloat() &&
+         weight.dtype->isFloat() && weight.fullShape == of->fullShape;
+}
+
 Expected<Manifest> Manifest::parse(StringRef text, StringRef origin) {
   Expected<json::Object> object =
       parseJsonObject(text, (origin + " (manifest)").str());
@@ -147,6 +159,8 @@ Expected<Manifest> Manifest::parse(StringRef text, StringRef origin) {
   Manifest manifest;
   if (!mapper.map("target", manifest.target) ||
       !mapper.map("layer", manifest.layer) ||
+      !mapper.mapOptional("model_types", manifest.modelTypes) ||
+      !mapper.mapOptional("foreign_tensors", manifest.foreignTensors) ||
       !mapper.map("inputs", manifest.inputs) ||
       !mapper.map("weights", manifest.weights) ||
       !mapper.map("outputs", manifest.outputs) ||
@@ -167,5 +181,12 @@ Expected<Manifest> Manifest::parse(StringRef text, StringRef origin) {
                            "which is no shard of {2}",
                            weight.name, formatShape(weight.shape),
                            formatShape(weight.fullShape));
+  for (const TensorSpec &weight : manifest.weights)
+    if (!weight.remainderOf.empty() &&
+        !canHoldRemainder(weight, manifest.lookupWeight(weight.remainderOf)))
+      return makeFileError(origin,
+                           "in the manifest, weight '{0}' is the remainder of "
+                           "'{1}', but they are not floats of one shape",
+                           weight.name, weight.remainderOf);
   return manifest;
 }

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <string>
 #include <utility>
+#include <vector>
 
 using namespace llvm;
 using namespace mlir;
@@ -94,4 +95,18 @@ TensorView moe::convertTensor(const TensorView &tensor, const DType &dtype) {
   std::string bytes(tensor.getNumElements() * dtype.size, '\0');
   convertElements(tensor, dtype, bytes.data());
   return TensorView::own(dtype, tensor.shape, std::move(bytes));
+}
+
+TensorView moe::getRemainder(const TensorView &tensor, const DType &dtype) {
+  const DType &f32 = *DType::lookup("f32");
+  std::vector<float> values(tensor.getNumElements());
+  std::vector<float> rounded(values.size());
+  convertElements(tensor, f32, values.data());
+  convertElements(convertTensor(tensor, dtype), f32, rounded.data());
+  for (auto [value, kept] : zip_equal(values, rounded))
+    value -= kept;
+  return TensorView::own(
+      f32, tensor.shape,
+      std::string(reinterpret_cast<const char *>(values.data()),
+                  values.size() * sizeof(float)));
 }

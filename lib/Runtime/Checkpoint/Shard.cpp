@@ -142,17 +142,6 @@ void ShardReader::copyElements(Span span) {
   }
 }
 
-Expected<WeightRuns> mlir::moe::findWeights(Checkpoint &checkpoint,
-                                            const Manifest &manifest,
-                                            std::optional<int64_t> layer) {
-  WeightRuns weights(manifest.weights.size());
-  for (auto [spec, runs] : zip_equal(manifest.weights, weights))
-    if (!spec.isPlacement)
-      if (Error error = checkpoint.findWeight(spec, layer).moveInto(runs))
-        return error;
-  return weights;
-}
-
 std::vector<TensorView> mlir::moe::getOwnPart(const TensorSpec &weight,
                                               ArrayRef<TensorView> runs,
                                               const ShardOwner &owner,

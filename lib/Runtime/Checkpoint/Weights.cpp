@@ -196,17 +196,40 @@ Expected<TensorView> WeightFinder::findLargest() {
       std::string(reinterpret_cast<const char *>(&largest), sizeof(largest)));
 }
 
-Expected<std::vector<TensorView>>
-Checkpoint::findWeight(const TensorSpec &weight, std::optional<int64_t> layer) {
+static Expected<std::vector<TensorView>>
+findWeight(Checkpoint &checkpoint, const TensorSpec &weight,
+           std::optional<int64_t> layer) {
   for (StringRef name : weight.checkpoint)
     if (!layer && name.contains(kLayerField))
-      return makeFileError(
-          origin, "cannot look up '{0}' without a layer's index", name);
-  WeightFinder finder(*this, weight, layer.value_or(0));
+      return makeFileError(checkpoint.getOrigin(),
+                           "cannot look up '{0}' without a layer's index",
+                           name);
+  WeightFinder finder(checkpoint, weight, layer.value_or(0));
   if (weight.largestOf == 0)
     return finder.findRuns();
   std::vector<TensorView> runs(1);
   if (Error error = finder.findLargest().moveInto(runs.front()))
     return error;
   return runs;
+}
+
+Expected<WeightRuns> Checkpoint::findWeights(const Manifest &manifest,
+                                             std::optional<int64_t> layer) {
+  WeightRuns weights(manifest.weights.size());
+  for (auto [spec, runs] : zip_equal(manifest.weights, weights)) {
+    if (spec.isPlacement)
+      continue;
+    const TensorSpec &stored = spec.remainderOf.empty()
+                                   ? spec
+                                   : *manifest.lookupWeight(spec.remainderOf);
+    if (Error error = findWeight(*this, stored, layer).moveInto(runs))
+      return error;
+    if (&stored != &spec)
+      for (TensorView &run : runs)
+        run = getRemainder(run, *stored.dtype);
+  }
+  // Last, since a tensor that is missing or misshapen says more.
+  if (Error error = checkModel(manifest, layer.value_or(0)))
+    return error;
+  return weights;
 }

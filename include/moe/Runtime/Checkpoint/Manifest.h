@@ -37,6 +37,8 @@ struct TensorSpec {
   bool isTransposed = false;
   std::vector<int64_t> repeat;
   int64_t largestOf = 0;
+  /// Its `moe.remainder_of`: the name of a float weight of its shape.
+  std::string remainderOf;
   /// The shape of the whole weight, of which `splits` leave one rank `shape`.
   Shape fullShape;
   std::vector<Split> splits;
@@ -53,11 +55,16 @@ struct Manifest {
   static llvm::Expected<Manifest> parse(llvm::StringRef text,
                                         llvm::StringRef origin);
 
+  /// Returns null if there is no such weight.
+  const TensorSpec *lookupWeight(llvm::StringRef name) const;
   bool splitsTokens() const { return mesh.tokenParts > 1; }
 
   std::string target;
   MoeMesh mesh = {1, 1, 1};
   std::optional<int64_t> layer;
+  /// The layer's `moe.model_types` and `moe.foreign_tensors`.
+  std::vector<std::string> modelTypes;
+  std::vector<std::string> foreignTensors;
   /// There is at least one input, and each has tokens. No weight does.
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> weights;

@@ -3,11 +3,9 @@
 #ifndef MOE_RUNTIME_CHECKPOINT_SHARD_H
 #define MOE_RUNTIME_CHECKPOINT_SHARD_H
 
-#include "moe/Runtime/Checkpoint/Checkpoint.h"
 #include "moe/Runtime/Checkpoint/Manifest.h"
 #include "llvm/Support/Error.h"
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,13 +25,6 @@ struct ShardOwner {
   int32_t rank;
   llvm::ArrayRef<int32_t> placement;
 };
-
-/// The runs of elements of each whole weight. The placement has none.
-using WeightRuns = std::vector<std::vector<TensorView>>;
-
-llvm::Expected<WeightRuns> findWeights(Checkpoint &checkpoint,
-                                       const Manifest &manifest,
-                                       std::optional<int64_t> layer);
 
 /// Returns the runs of what `owner` holds of `weight`, given those of the whole
 /// weight. Of these, only a shard's elements are read, into `storage`.

@@ -181,6 +181,11 @@ LogicalResult MoeDialect::verifyOperationAttribute(Operation *op,
   if (attr.getName() == kLayerAttr)
     return value < 0 ? emitBadAttribute(op, attr, "a layer's index")
                      : success();
+  if (attr.getName() == ModelSource::kTypesAttr ||
+      attr.getName() == ModelSource::kForeignAttr)
+    return isNameList(attr.getValue())
+               ? success()
+               : emitBadAttribute(op, attr, "a list of names");
   if (attr.getName() == kMeshAttr) {
     auto function = dyn_cast<FunctionOpInterface>(op);
     if (!function)
@@ -246,7 +251,8 @@ static LogicalResult verifyWeightSource(Operation *op, unsigned index,
   if (name != MoeDialect::kRepeatAttr &&
       name != WeightSource::kAlternativesAttr &&
       name != WeightSource::kTransposedAttr &&
-      name != WeightSource::kLargestAttr)
+      name != WeightSource::kLargestAttr &&
+      name != WeightSource::kRemainderAttr)
     return emitUnknownAttribute(op, attr, "an argument");
   auto function = dyn_cast<FunctionOpInterface>(op);
   auto type = dyn_cast_if_present<RankedTensorType>(
@@ -265,6 +271,8 @@ static LogicalResult verifyWeightSource(Operation *op, unsigned index,
       return emitBadAttribute(op, attr, "a unit attribute, on matrices");
     return success();
   }
+  if (name == WeightSource::kRemainderAttr)
+    return verifyName(op, attr);
   if (name == WeightSource::kLargestAttr) {
     if (getCount(attr.getValue()) < 1 || !type.getElementType().isF32() ||
         type.getShape() != ArrayRef<int64_t>{1})

@@ -26,5 +26,16 @@ WeightSource WeightSource::get(DictionaryAttr attrs) {
     llvm::append_range(source.repeat, factors.asArrayRef());
   if (auto count = attrs.getAs<IntegerAttr>(kLargestAttr))
     source.largestOf = count.getValue().getSExtValue();
+  if (auto name = attrs.getAs<StringAttr>(kRemainderAttr))
+    source.remainderOf = name.str();
+  return source;
+}
+
+ModelSource ModelSource::get(DictionaryAttr attrs) {
+  ModelSource source;
+  if (auto names = attrs.getAs<ArrayAttr>(kTypesAttr))
+    source.types = getNames(names);
+  if (auto names = attrs.getAs<ArrayAttr>(kForeignAttr))
+    source.foreignTensors = getNames(names);
   return source;
 }

@@ -262,6 +262,7 @@ FailureOr<LayerSignature> LayerSignature::get(ModuleOp module) {
   if (auto layer =
           (*function)->getAttrOfType<IntegerAttr>(MoeDialect::kLayerAttr))
     signature.layer = layer.getInt();
+  signature.model = ModelSource::get((*function)->getAttrDictionary());
   signature.maxTokens = kMaxExpertRows / getMaxTopK(module);
   signature.mesh = MeshAttr::lookup(*function);
   // One rank's experts may get the tokens of all.

@@ -29,12 +29,15 @@ def Moe_Dialect : Dialect {
     |---|---|---|
     | `moe.version` | module | The version of this format. Absent means 1. |
     | `moe.layer` | function | The index of the layer in its model. |
+    | `moe.model_types` | function | The `model_type`s whose checkpoints may fill it. |
+    | `moe.foreign_tensors` | function | Tensors that only other models' checkpoints hold. |
     | `moe.name` | argument, result | Its name in the header and in files. |
     | `moe.checkpoint` | argument | The checkpoint tensors that fill a weight. |
     | `moe.alternatives` | argument | Other tensors, for a checkpoint that lacks those. |
     | `moe.transposed` | argument | The checkpoint's tensors are transposed. |
     | `moe.largest` | argument | It is the largest of that many experts' scales. |
     | `moe.repeat` | argument | How often each checkpoint element is repeated. |
+    | `moe.remainder_of` | argument | It is what rounding takes from that weight. |
     | `moe.mesh` | function | The ranks that run it together. |
     | `moe.shard` | argument | The `#moe.split`s that make it a shard of a weight. |
     | `moe.placement` | argument | It is the map from experts to ranks. |

@@ -16,6 +16,7 @@ struct WeightSource {
   static constexpr StringLiteral kAlternativesAttr = "moe.alternatives";
   static constexpr StringLiteral kTransposedAttr = "moe.transposed";
   static constexpr StringLiteral kLargestAttr = "moe.largest";
+  static constexpr StringLiteral kRemainderAttr = "moe.remainder_of";
 
   using Names = SmallVector<std::string, 2>;
 
@@ -29,6 +30,20 @@ struct WeightSource {
   SmallVector<int64_t, 3> repeat;
   /// Zero if absent.
   int64_t largestOf = 0;
+  /// Empty if absent.
+  std::string remainderOf;
+};
+
+/// The attributes of a function that tell a loader which checkpoints to refuse.
+struct ModelSource {
+  static constexpr StringLiteral kTypesAttr = "moe.model_types";
+  static constexpr StringLiteral kForeignAttr = "moe.foreign_tensors";
+
+  /// `attrs` have been verified.
+  static ModelSource get(DictionaryAttr attrs);
+
+  WeightSource::Names types;
+  WeightSource::Names foreignTensors;
 };
 
 } // namespace mlir::moe

@@ -52,6 +52,7 @@ struct LayerSignature {
   SmallVector<LayerTensor, 0> tensors;
   /// The index of the layer in its model.
   std::optional<int64_t> layer;
+  ModelSource model;
   /// Null for one rank.
   MeshAttr mesh;
   /// Up to this count, 32 bits index the expert rows, even once padded.
