@@ -49,5 +49,7 @@ void moe::buildLowerToCPUPipeline(OpPassManager &pm) {
   addArithmeticExpansion(pm);
   addRuntimeInterface(pm);
   addBodyConversionToLLVM(pm);
+  pm.addPass(createFinalizeMemRefToLLVMConversionPass());
   addFunctionConversionToLLVM(pm);
+  pm.addPass(createReconcileUnrealizedCastsPass());
 }

@@ -3,6 +3,8 @@
 #include "Stages.h"
 #include "mlir/Conversion/Passes.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "mlir/Transforms/Passes.h"
 #include "moe/Conversion/Passes.h"
@@ -19,15 +21,19 @@ static void addKernelConversion(OpPassManager &pm) {
   pm.addPass(moe::createMoeExpandMath(math));
   pm.addPass(moe::createConvertMoeGPUToNVVMPass());
   pm.addPass(moe::createConvertFastMathToNVVMPass());
-  pm.addPass(arith::createArithExpandOpsPass());
-  moe::addCleanup(pm);
 
-  moe::addBodyConversionToLLVM(pm);
+  // What is nested runs on the kernels side by side.
+  OpPassManager &kernel = pm.nest<gpu::GPUFuncOp>();
+  kernel.addPass(arith::createArithExpandOpsPass());
+  moe::addCleanup(kernel);
+  moe::addBodyConversionToLLVM(kernel);
   pm.addPass(moe::createFinalizeMoeGPUToNVVMPass());
-  pm.addPass(createConvertNVVMToLLVMPass());
-  pm.addPass(createReconcileUnrealizedCastsPass());
+
+  OpPassManager &function = pm.nest<LLVM::LLVMFuncOp>();
+  function.addPass(createConvertNVVMToLLVMPass());
+  function.addPass(createReconcileUnrealizedCastsPass());
   // LLVM would not merge branches that differ only in a TMA load's operands.
-  pm.addPass(createCanonicalizerPass(
+  function.addPass(createCanonicalizerPass(
       GreedyRewriteConfig().setRegionSimplificationLevel(
           GreedySimplifyRegionLevel::Aggressive)));
 }
@@ -60,9 +66,12 @@ void moe::buildLowerToNVVMPipeline(
   // The launches go first, while their operands still match the kernels'.
   pm.addPass(createConvertMoeGPUToRuntimePass());
   addRuntimeInterface(pm);
-  // Few passes may run on the whole module from here on: each would walk and
-  // verify the lowered kernels, which are most of it.
+  // So does the rest of the host. Lowered kernels are large, and each later
+  // pass on the module walks and verifies them.
   addBodyConversionToLLVM(pm.nest<func::FuncOp>());
-  addKernelConversion(pm.nest<gpu::GPUModuleOp>());
   addFunctionConversionToLLVM(pm);
+  addKernelConversion(pm.nest<gpu::GPUModuleOp>());
+  // Any sooner, this would convert the kernels' memrefs too.
+  pm.addPass(createFinalizeMemRefToLLVMConversionPass());
+  pm.addNestedPass<LLVM::LLVMFuncOp>(createReconcileUnrealizedCastsPass());
 }

@@ -50,8 +50,6 @@ void moe::addRuntimeInterface(OpPassManager &pm) {
 }
 
 void moe::addFunctionConversionToLLVM(OpPassManager &pm) {
-  pm.addPass(createFinalizeMemRefToLLVMConversionPass());
   pm.addPass(createConvertFuncToLLVMPass());
   pm.addPass(createConvertControlFlowToLLVMPass());
-  pm.addPass(createReconcileUnrealizedCastsPass());
 }

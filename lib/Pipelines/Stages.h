@@ -20,7 +20,7 @@ void addRuntimeInterface(OpPassManager &pm);
 /// leaves memrefs, functions and branches.
 void addBodyConversionToLLVM(OpPassManager &pm);
 
-/// Converts what that leaves of the host's code.
+/// Converts the host's functions and branches.
 void addFunctionConversionToLLVM(OpPassManager &pm);
 
 } // namespace mlir::moe

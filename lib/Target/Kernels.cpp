@@ -7,9 +7,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "llvm/Support/ThreadPool.h"
-
-#include <atomic>
+#include "mlir/IR/Threading.h"
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -34,40 +32,27 @@ static SmallVector<GPUModule> splitKernels(GPUModule whole) {
   return parts;
 }
 
-static FailureOr<std::string> generatePTX(Backend &backend) {
-  if (failed(backend.optimize()))
+static FailureOr<std::string> generatePTX(gpu::GPUModuleOp module) {
+  std::unique_ptr<Backend> backend = Backend::create(module, kHopper);
+  if (!backend || failed(backend->optimize()))
     return failure();
-  for (const llvm::Function &function : backend.getModule()) {
+  for (const llvm::Function &function : backend->getModule()) {
     if (function.isDeclaration() && !function.isIntrinsic() &&
         !function.use_empty())
-      return emitUnresolvedSymbol(backend.getLoc(), function.getName());
+      return emitUnresolvedSymbol(backend->getLoc(), function.getName());
   }
-  return backend.generate(llvm::CodeGenFileType::AssemblyFile);
+  return backend->generate(llvm::CodeGenFileType::AssemblyFile);
 }
 
-/// Returns each module's PTX. Only LLVM runs on other threads, since the MLIR
-/// context need not allow them.
+/// Returns each module's PTX. It goes on after a failure, so that the errors do
+/// not depend on the threads' pace.
 static FailureOr<SmallVector<std::string>>
 generatePTX(MLIRContext *context, ArrayRef<GPUModule> modules) {
   SmallVector<std::string> results(modules.size());
-  std::atomic<bool> hasFailed = false;
-  ParallelDiagnosticHandler diagnostics(context);
-  llvm::DefaultThreadPool pool(llvm::optimal_concurrency(kMaxThreads));
-  for (size_t i = 0; i < modules.size(); ++i) {
-    std::shared_ptr<Backend> backend = Backend::create(*modules[i], kHopper);
-    if (!backend)
-      return failure();
-    pool.async([&, i, backend] {
-      diagnostics.setOrderIDForThread(i);
-      if (FailureOr<std::string> ptx = generatePTX(*backend); succeeded(ptx))
-        results[i] = std::move(*ptx);
-      else
-        hasFailed = true;
-      diagnostics.eraseOrderIDForThread();
-    });
-  }
-  pool.wait();
-  if (hasFailed)
+  parallelFor(context, 0, modules.size(), [&](size_t i) {
+    results[i] = generatePTX(*modules[i]).value_or("");
+  });
+  if (llvm::is_contained(results, ""))
     return failure();
   return results;
 }

@@ -11,6 +11,9 @@
 using namespace mlir;
 using namespace mlir::moe;
 
+/// A layer has about this many large kernels.
+constexpr StringLiteral kThreads = "8";
+
 llvm::Expected<std::string> moe::findPtxas(StringRef option) {
   using llvm::sys::Process;
   std::string named =
@@ -57,10 +60,9 @@ run(const Ptxas &ptxas, ArrayRef<std::string> modules, StringRef folder) {
   std::string output = joinPath(folder, "layer.cubin");
   std::string log = joinPath(folder, "ptxas.log");
   // The cubin records these flags, so they must not depend on the machine.
-  std::string threads = llvm::utostr(kMaxThreads);
   SmallVector<StringRef> arguments = {ptxas.path,        "--gpu-name",
                                       ptxas.processor,   "--verbose",
-                                      "--split-compile", threads};
+                                      "--split-compile", kThreads};
   llvm::append_range(arguments, inputs);
   arguments.append({"-o", output});
 

@@ -11,9 +11,6 @@
 
 namespace mlir::moe {
 
-/// Kernels are compiled side by side. A layer has about this many large ones.
-constexpr unsigned kMaxThreads = 8;
-
 /// Returns the path of ptxas, or an empty one if PTX is to be embedded.
 llvm::Expected<std::string> findPtxas(StringRef option);
 

@@ -258,6 +258,13 @@ static LogicalResult printWithoutPlace(Diagnostic &diagnostic) {
   return success();
 }
 
+static bool printsIR() {
+  return llvm::any_of(cl::getRegisteredOptions(), [](const auto &entry) {
+    return entry.second->ArgStr.starts_with("mlir-print-ir") &&
+           entry.second->getNumOccurrences() > 0;
+  });
+}
+
 int main(int argc, char **argv) {
   InitTool init("moe-compile", argc, argv);
   Flags flags;
@@ -277,7 +284,10 @@ int main(int argc, char **argv) {
 
   DialectRegistry registry;
   registerCompilerDialects(registry);
-  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  // The CPU's layer is one function, and threads would shuffle dumps of the IR.
+  bool usesThreads = options.target == Target::SM90a && !printsIR();
+  MLIRContext context(registry, usesThreads ? MLIRContext::Threading::ENABLED
+                                            : MLIRContext::Threading::DISABLED);
   llvm::SourceMgr sources;
   SourceMgrDiagnosticHandler withPlace(sources, &context);
   ScopedDiagnosticHandler withoutPlace(&context, printWithoutPlace);

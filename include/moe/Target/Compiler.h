@@ -78,7 +78,7 @@ void registerCompilerDialects(DialectRegistry &registry);
 std::string makePrefix(StringRef text);
 
 /// Lowers `module` in place and emits it. All that it has to say goes to the
-/// context's diagnostic handlers.
+/// context's diagnostic handlers. The context's threads share the kernels.
 FailureOr<Artifacts> compile(ModuleOp module, const CompileOptions &options);
 
 } // namespace mlir::moe
