@@ -18,6 +18,8 @@
 /// Each fuzzer defines this.
 void fuzz(llvm::StringRef bytes);
 
+// libFuzzer names it, and each fuzzer is one source file.
+// NOLINTNEXTLINE(misc-definitions-in-headers,readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   fuzz({reinterpret_cast<const char *>(data), size});
   return 0;
