@@ -7,10 +7,15 @@ add_library(MoeLld INTERFACE)
 target_link_libraries(MoeLld INTERFACE
   ${MOE_LLD_ELF} ${MOE_LLD_COMMON} -l:libz.so.1 -l:libzstd.so.1)
 
+# A compiler cache cannot see the files that the assembler includes, and would
+# give back an older runtime.
+add_library(MoeEmbedded OBJECT Embedded.cpp)
+set_target_properties(MoeEmbedded PROPERTIES CXX_COMPILER_LAUNCHER "")
+
 moe_add_library(MoeTarget
   Backend.cpp
   Compiler.cpp
-  Embedded.cpp
+  $<TARGET_OBJECTS:MoeEmbedded>
   Host.cpp
   Interface.cpp
   Kernels.cpp
@@ -30,7 +35,7 @@ set_source_files_properties(Ptxas.cpp PROPERTIES
 
 set(header ${PROJECT_SOURCE_DIR}/include/moe-c/Runtime.h)
 set(bitcode ${PROJECT_BINARY_DIR}/lib/Runtime/Library)
-add_dependencies(MoeTarget MoeRuntimeBitcode)
+add_dependencies(MoeEmbedded MoeRuntimeBitcode)
 set_property(SOURCE Embedded.cpp PROPERTY COMPILE_DEFINITIONS
   MOE_RUNTIME_HEADER="${header}" MOE_BITCODE_DIR="${bitcode}")
 set_property(SOURCE Embedded.cpp PROPERTY OBJECT_DEPENDS

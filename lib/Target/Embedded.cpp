@@ -1,8 +1,4 @@
 //===- Embedded.cpp - Files that the compiler carries ---------------------===//
-//
-// ccache:disable, since it cannot see the files that a macro includes.
-//
-//===----------------------------------------------------------------------===//
 
 #include "Embedded.h"
 
