@@ -20,6 +20,7 @@ config.environment["PATH"] = os.pathsep.join(
 config.substitutions.append(("%moe_binary_dir", config.moe_binary_dir))
 tensors = os.path.join(config.test_source_root, "Inputs", "tensors.py")
 config.substitutions.append(("%tensors", f'"{sys.executable}" "{tensors}"'))
+config.substitutions.append(("%python", f'"{sys.executable}"'))
 config.substitutions.append(("%moe_source_dir", config.moe_source_dir))
 config.substitutions.append(("%llvm_include_dir", config.llvm_include_dir))
 config.substitutions.append(("%llvm_lib_dir", config.llvm_lib_dir))

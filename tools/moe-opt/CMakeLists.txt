@@ -1,1 +1,1 @@
-moe_add_tool(moe-opt moe-opt.cpp LINK MoePipelines)
+moe_add_tool(moe-opt moe-opt.cpp LINK MoePipelines MoeSupport)
