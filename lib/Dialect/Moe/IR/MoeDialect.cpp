@@ -1,5 +1,6 @@
 //===- MoeDialect.cpp - The moe dialect, its types and attributes ---------===//
 
+#include "mlir/Bytecode/BytecodeImplementation.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -30,7 +31,41 @@ static void printFlag(AsmPrinter &, bool) {}
 #define GET_TYPEDEF_CLASSES
 #include "moe/Dialect/Moe/IR/MoeTypes.cpp.inc"
 
+static LogicalResult verifyVersion(function_ref<InFlightDiagnostic()> emitError,
+                                   uint64_t version) {
+  if (version <= MoeDialect::kFormatVersion)
+    return success();
+  return emitError() << "the file has format version " << version
+                     << ", but this compiler reads up to version "
+                     << MoeDialect::kFormatVersion << " of the moe dialect";
+}
+
 namespace {
+struct MoeVersion : DialectVersion {
+  uint64_t number = 0;
+};
+
+/// Bytecode lists an op's properties without their names, so a reader must know
+/// which version wrote them. Types and attributes are stored as their text.
+struct MoeBytecodeInterface : BytecodeDialectInterface {
+  explicit MoeBytecodeInterface(Dialect *dialect)
+      : BytecodeDialectInterface(dialect) {}
+
+  void writeVersion(DialectBytecodeWriter &writer) const final {
+    writer.writeVarInt(MoeDialect::kFormatVersion);
+  }
+
+  std::unique_ptr<DialectVersion>
+  readVersion(DialectBytecodeReader &reader) const final {
+    auto version = std::make_unique<MoeVersion>();
+    if (failed(reader.readVarInt(version->number)) ||
+        failed(
+            verifyVersion([&] { return reader.emitError(); }, version->number)))
+      return nullptr;
+    return version;
+  }
+};
+
 struct MoeInlinerInterface : DialectInlinerInterface {
   using DialectInlinerInterface::DialectInlinerInterface;
 
@@ -53,7 +88,7 @@ void MoeDialect::initialize() {
 #define GET_OP_LIST
 #include "moe/Dialect/Moe/IR/MoeOps.cpp.inc"
       >();
-  addInterfaces<MoeInlinerInterface>();
+  addInterfaces<MoeBytecodeInterface, MoeInlinerInterface>();
 }
 
 //===----------------------------------------------------------------------===//
@@ -172,11 +207,7 @@ LogicalResult MoeDialect::verifyOperationAttribute(Operation *op,
   if (attr.getName() == kVersionAttr) {
     if (value < 1)
       return emitBadAttribute(op, attr, "a positive integer");
-    if (value > kFormatVersion)
-      return op->emitError()
-             << "the file has format version " << value
-             << ", but this compiler reads up to version " << kFormatVersion;
-    return success();
+    return verifyVersion([op] { return op->emitError(); }, value);
   }
   if (attr.getName() == kLayerAttr)
     return value < 0 ? emitBadAttribute(op, attr, "a layer's index")
