@@ -37,6 +37,7 @@ static void addArithmeticExpansion(OpPassManager &pm) {
 }
 
 void moe::buildPlanForCPUPipeline(OpPassManager &pm) {
+  pm.addPass(createVerifyLayerPass());
   pm.addPass(createExpandShardingPass());
   pm.addPass(createConvertMoeToLinalg());
   addBufferization(pm);

@@ -40,6 +40,7 @@ static void addKernelConversion(OpPassManager &pm) {
 
 void moe::buildPlanForNVVMPipeline(
     OpPassManager &pm, const moegpu::SelectSchedulesPassOptions &schedules) {
+  pm.addPass(createVerifyLayerPass());
   addCleanup(pm);
   pm.addPass(createExpandShardingPass());
   pm.addPass(createConvertMoeToMoeGPUPass());

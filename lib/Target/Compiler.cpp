@@ -17,7 +17,6 @@
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 #include "moe/Dialect/MoeGPU/Transforms/ScheduleFile.h"
 #include "moe/Pipelines/Pipelines.h"
-#include "moe/Support/Limits.h"
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -70,35 +69,6 @@ static LogicalResult verifyOptions(Location loc,
   return success();
 }
 
-/// Holds a layer that is written in IR to the limits of an imported one.
-static LogicalResult verifyLimits(Operation *op) {
-  auto check = [&](StringRef what, int64_t value, int64_t limit) {
-    if (value > limit)
-      emitError(op->getLoc()) << "'" << op->getName() << "' has " << what << " "
-                              << value << ", but the limit is " << limit;
-    return value <= limit;
-  };
-  auto checkRouting = [&](int64_t experts, int64_t topK) {
-    // Sharding may give a token a slot for each rank.
-    MeshAttr mesh = MeshAttr::lookup(op);
-    int64_t ranks = mesh ? mesh.getSize(Axis::All) : 1;
-    return success(check("an expert count of", experts, kMaxExperts) &&
-                   check("a top-k of", topK, kMaxTopK * ranks));
-  };
-  if (auto route = dyn_cast<RouteOp>(op))
-    return checkRouting(route.getNumExperts(), getWidth(route.getIds()));
-  if (auto dispatch = dyn_cast<DispatchOp>(op)) {
-    PlanType plan = dispatch.getPlan().getType();
-    return checkRouting(plan.getNumExperts(), plan.getTopK());
-  }
-  if (!isa<MatmulOpInterface>(op))
-    return success();
-  int64_t width =
-      std::max(getWidth(op->getOperand(0)), getWidth(op->getResult(0)));
-  // Gate and up are one product.
-  return success(check("a width of", width, 2 * kMaxWidth));
-}
-
 /// Leaves one function, whose name cannot be mistaken for one of the runtime's
 /// or the C library's.
 static LogicalResult isolateLayer(ModuleOp module) {
@@ -111,10 +81,7 @@ static LogicalResult isolateLayer(ModuleOp module) {
     if (failed(passes.run(module)))
       return failure();
   }
-  if (failed(LayerSignature::get(module)) ||
-      failed(verifyResultsHoldTokens(*function)) ||
-      module.walk([](Operation *op) { return WalkResult(verifyLimits(op)); })
-          .wasInterrupted())
+  if (failed(verifyLayer(module)))
     return failure();
   constexpr StringLiteral kName = "layer";
   if (!module.lookupSymbol(kName) &&

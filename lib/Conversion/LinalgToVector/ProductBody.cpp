@@ -34,6 +34,12 @@ bool ProductBody::isStreamable(OpOperand &input) {
 /// Returns a bit for each loop along which `value` varies, or nothing if it
 /// cannot be computed on vectors.
 std::optional<unsigned> ProductBody::findLoops(Value value) {
+  if (!knownLoops.contains(value))
+    knownLoops.insert({value, computeLoops(value)});
+  return knownLoops.at(value);
+}
+
+std::optional<unsigned> ProductBody::computeLoops(Value value) {
   if (!isInside(value))
     return 0;
   unsigned loops = 0;
@@ -89,7 +95,10 @@ std::optional<ProductBody> ProductBody::match(linalg::LinalgOp op) {
   auto onlyReads = [](Operation &step) {
     return isMemoryEffectFree(&step) || isa<memref::LoadOp>(step);
   };
-  if (op.getNumLoops() != 3 || op.getNumDpsInits() != 1 ||
+  // Factors are followed by recursion.
+  constexpr size_t kMaxSteps = 128;
+  if (!llvm::hasNItemsOrLess(*op.getBlock(), kMaxSteps) ||
+      op.getNumLoops() != 3 || op.getNumDpsInits() != 1 ||
       !op.hasOnlyProjectedPermutations() ||
       ShapedType::isDynamic(op.getStaticLoopRanges().back()) ||
       !llvm::all_of(*op.getBlock(), onlyReads))

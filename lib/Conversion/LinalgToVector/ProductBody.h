@@ -49,8 +49,11 @@ private:
   SmallVector<unsigned> getLoops(OpOperand &input);
   bool isStreamable(OpOperand &input);
   std::optional<unsigned> findLoops(Value value);
+  std::optional<unsigned> computeLoops(Value value);
   LogicalResult addTerms(Value sum);
   Value compute(ImplicitLocOpBuilder &b, Value value, Point &point);
+
+  DenseMap<Value, std::optional<unsigned>> knownLoops;
 };
 
 } // namespace mlir::moe

@@ -17,5 +17,7 @@ func.func @library_calls(%x: f32, %wide: f64, %n: i32, %t: tensor<4xf32>) {
   %6 = arith.truncf %x : f32 to f8E4M3FN
   // expected-error @+1 {{can be expanded on scalars and vectors, but not on 'tensor<4xf32>'}}
   %7 = math.tanh %t : tensor<4xf32>
+  // expected-error @+1 {{would need a library call to round downward}}
+  %8 = arith.truncf %x downward : f32 to f16
   return
 }

@@ -616,3 +616,19 @@ func.func private @layer(f32 {moe.layer = 1})
 
 // expected-error @+1 {{"moe.checkpoint" is not an attribute of a result}}
 func.func private @layer() -> (f32 {moe.checkpoint = ["gate"]})
+
+// -----
+
+func.func @yield_outside(%value: f32) -> f32 {
+  // expected-error @+1 {{ends an elementwise body, not a region of 'func.func'}}
+  moe.yield %value
+}
+
+// -----
+
+func.func @missing_operand(%x: tensor<?x8xf32>, %bias: tensor<8xf32>) {
+  // expected-error @+1 {{has 0 operands in segment 1, but needs 1}}
+  %y = "moe.matmul"(%x, %bias) <{operandSegmentSizes = array<i32: 1, 0, 0, 0, 1>}>
+      : (tensor<?x8xf32>, tensor<8xf32>) -> tensor<?x8xf32>
+  return
+}

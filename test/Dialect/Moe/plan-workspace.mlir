@@ -142,3 +142,33 @@ func.func @explicit(%x: memref<?xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attrib
   memref.dealloc %freed : memref<256xi8>
   return
 }
+
+// -----
+
+func.func @overflow(%x: memref<?xf32>, %prepared: memref<0xi8>, %workspace: memref<?xi8>)
+    attributes {moe.forward} {
+  %c0 = arith.constant 0 : index
+  %n = memref.dim %x, %c0 : memref<?xf32>
+  // expected-error @below {{takes more than 1073741824 bytes a row}}
+  %wide = memref.alloc(%n) : memref<?x4611686018427387904xf32>
+  return
+}
+
+// -----
+
+func.func @no_size(%x: memref<?xf32>, %prepared: memref<0xi8>, %workspace: memref<?xi8>)
+    attributes {moe.forward} {
+  // expected-error @below {{the workspace holds buffers of numbers}}
+  %buffers = memref.alloc() : memref<2xmemref<2xf32>>
+  return
+}
+
+// -----
+
+// expected-error @below {{must have 1 block for its workspace to be planned, but has 2}}
+func.func @branches(%x: memref<?xf32>, %prepared: memref<0xi8>, %workspace: memref<?xi8>)
+    attributes {moe.forward} {
+  cf.br ^again
+^again:
+  cf.br ^again
+}

@@ -69,10 +69,10 @@ func.func @matmul(%x: memref<?x8xf16>, %w: memref<8x8xf16>, %y: memref<?x256xf8E
 
 // -----
 
-func.func @matmul(%x: memref<?x256xf8E4M3FN>, %w: memref<8x16xf8E4M3FN>, %s: memref<1x1xf32>, %y: memref<?x8xf16>) {
+func.func @matmul(%x: memref<?x16xf16>, %w: memref<8x16xf16>, %s: memref<1x1xf32>, %y: memref<?x8xf16>) {
   // expected-error @below {{needs a format and scales, or neither}}
   moe_gpu.matmul %x, %w scales %s into %y
-      : (memref<?x256xf8E4M3FN>, memref<8x16xf8E4M3FN>, memref<1x1xf32>, memref<?x8xf16>) -> () { ^bb0(%a: f32): moe.yield %a }
+      : (memref<?x16xf16>, memref<8x16xf16>, memref<1x1xf32>, memref<?x8xf16>) -> () { ^bb0(%a: f32): moe.yield %a }
   return
 }
 

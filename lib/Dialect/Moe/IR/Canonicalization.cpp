@@ -27,6 +27,8 @@ static LogicalResult removeIdentity(OpT op, PatternRewriter &rewriter) {
       body.getTerminator()->getOperand(0) != body.getArgument(0))
     return rewriter.notifyMatchFailure(op, "not the identity");
   Value input = op->getOperand(0);
+  if (input == op.getResult())
+    return rewriter.notifyMatchFailure(op, "is a cycle, in a graph region");
   if (getWidth(input) != getWidth(op.getResult()))
     return rewriter.notifyMatchFailure(op, "broadcasts");
   if (input.getType() != op.getType()) {
@@ -75,7 +77,7 @@ static LogicalResult mergeProducer(ElementwiseOp op,
   for (auto [index, input] : llvm::enumerate(op.getInputs())) {
     auto producer = input.getDefiningOp<ElementwiseOp>();
     // A column's own per-column vectors would not fit a wider result.
-    if (!producer || !input.hasOneUse() ||
+    if (!producer || producer == op || !input.hasOneUse() ||
         !getElementTypeOrSelf(input).isF32() ||
         getWidth(input) != getWidth(op.getResult()))
       continue;

@@ -36,23 +36,34 @@ static LogicalResult verifyEqual(Operation *op, const Twine &lhsName, T lhs,
                            << " is " << rhs;
 }
 
+LogicalResult moe::verifyRequiredOperands(Operation *op, size_t first,
+                                          size_t last) {
+  auto segments = op->getAttrOfType<DenseI32ArrayAttr>("operandSegmentSizes");
+  for (auto [index, size] : llvm::enumerate(segments.asArrayRef()))
+    if (size != 1 &&
+        (index < first || index + last >= segments.asArrayRef().size()))
+      return op->emitOpError() << "has " << size << " operands in segment "
+                               << index << ", but needs 1";
+  return success();
+}
+
 //===----------------------------------------------------------------------===//
 // RouteOp and LookupOp
 //===----------------------------------------------------------------------===//
 
-static LogicalResult verifyGroups(RouteOp op, GroupsAttr groups) {
-  if (op.getNumExperts() % groups.getCount() != 0)
-    return op.emitOpError()
-           << "cannot split " << op.getNumExperts() << " experts into "
-           << groups.getCount() << " equal groups";
-  int64_t groupSize = op.getNumExperts() / groups.getCount();
-  if (groups.getTop() > groupSize)
-    return op.emitOpError() << "scores a group by its top " << groups.getTop()
-                            << ", but a group's size is " << groupSize;
-  int64_t candidates = groups.getKeep() * groupSize;
-  if (op.getTopKAttr().getInt() > candidates)
-    return op.emitOpError()
-           << "takes the top " << op.getTopK() << ", but the kept groups hold "
+LogicalResult GroupsAttr::verifyFor(Operation *op, int64_t experts,
+                                    int64_t topK) const {
+  if (experts % getCount() != 0)
+    return op->emitOpError() << "cannot split " << experts << " experts into "
+                             << getCount() << " equal groups";
+  int64_t groupSize = experts / getCount();
+  if (getTop() > groupSize)
+    return op->emitOpError() << "scores a group by its top " << getTop()
+                             << ", but a group's size is " << groupSize;
+  int64_t candidates = getKeep() * groupSize;
+  if (topK > candidates)
+    return op->emitOpError()
+           << "takes the top " << topK << ", but the kept groups hold "
            << candidates << " experts";
   return success();
 }
@@ -68,6 +79,8 @@ static LogicalResult verifySlots(Operation *op, StringRef name, Value slots,
 }
 
 LogicalResult RouteOp::verify() {
+  if (failed(verifyRequiredOperands(*this, 1)))
+    return failure();
   int64_t topK = getTopKAttr().getInt();
   if (topK < 1 || topK > getNumExperts())
     return emitOpError() << "cannot take the top " << topK << " of "
@@ -81,7 +94,8 @@ LogicalResult RouteOp::verify() {
       failed(verifyEqual(*this, "the bias's length", getWidth(getBias()),
                          "the logits' width", getNumExperts())))
     return failure();
-  if (getGroups() && failed(verifyGroups(*this, getGroupsAttr())))
+  if (getGroups() &&
+      failed(getGroups()->verifyFor(*this, getNumExperts(), topK)))
     return failure();
   if (getGiven() && (getBias() || getGroups() || getByLogits()))
     return emitOpError()
@@ -132,8 +146,8 @@ LogicalResult DispatchOp::verify() {
       route && route->getNumOperands() > 0 &&
       isRowsType(route->getOperand(0).getType()) &&
       failed(verifyEqual(*this, "the routed expert count",
-                         route.getNumExperts(), "the plan's expert count",
-                         plan.getNumExperts())))
+                         getWidth(route->getOperand(0)),
+                         "the plan's expert count", plan.getNumExperts())))
     return failure();
   return success(
       succeeded(
@@ -265,10 +279,14 @@ static LogicalResult verifyProduct(MatmulOpInterface op) {
       (op.getBias() && failed(verifyShape(op, "bias", op.getBias(), width))));
 }
 
-LogicalResult MatmulOp::verify() { return verifyProduct(*this); }
+LogicalResult MatmulOp::verify() {
+  return failure(failed(verifyRequiredOperands(*this, 2)) ||
+                 failed(verifyProduct(*this)));
+}
 
 LogicalResult ExpertMatmulOp::verify() {
   return failure(
+      failed(verifyRequiredOperands(*this, 3)) ||
       failed(verifyProduct(*this)) ||
       failed(verifyEqual(*this, "the weights' expert count",
                          getWeights().getType().getDimSize(0),
@@ -313,11 +331,11 @@ LogicalResult moe::verifyScalarBody(Region &body, unsigned numArguments) {
 }
 
 LogicalResult ActivationOp::verify() {
-  int64_t width = getWidth(getResult());
-  return verifyEqual(*this, "the input's width", getWidth(getInput()),
-                     getGating() ? "twice the result's width"
-                                 : "the result's width",
-                     getGating() ? 2 * width : width);
+  uint64_t width = getWidth(getResult());
+  return verifyEqual<uint64_t>(*this, "the input's width", getWidth(getInput()),
+                               getGating() ? "twice the result's width"
+                                           : "the result's width",
+                               getGating() ? 2 * width : width);
 }
 
 LogicalResult ActivationOp::verifyRegions() {
@@ -367,4 +385,12 @@ void ElementwiseOp::getAsmBlockArgumentNames(Region &body,
                                              OpAsmSetValueNameFn setName) {
   for (BlockArgument argument : body.getArguments())
     setName(argument, "in");
+}
+
+LogicalResult YieldOp::verify() {
+  Operation *parent = (*this)->getParentOp();
+  if (!parent->hasTrait<HasScalarBody>())
+    return emitOpError() << "ends an elementwise body, not a region of '"
+                         << parent->getName() << "'";
+  return success();
 }

@@ -17,10 +17,11 @@ static std::optional<RowSpace> findPlan(ValueRange values) {
 
 std::optional<RowSpace> moe::getRowSpace(Value value) {
   // Dominance is verified after the ops are, so the chain may still be a cycle,
-  // or lead to a later op that has not been verified.
-  SmallPtrSet<Operation *, 8> visited;
-  while (Operation *op = value.getDefiningOp()) {
-    if (!visited.insert(op).second || op->getNumOperands() == 0)
+  // or lead to a later op that has not been verified. Each op of a chain asks,
+  // so the limit also keeps verification linear.
+  constexpr int kMaxSteps = 64;
+  for (int step = 0; Operation *op = value.getDefiningOp(); ++step) {
+    if (step == kMaxSteps || op->getNumOperands() == 0)
       return std::nullopt;
     if (isa<DispatchOp>(op))
       return findPlan(op->getResults());

@@ -17,8 +17,10 @@ moe_add_library(MoeTransforms
   Sharding/TokenExchange.cpp
   Sharding/TokenGatherer.cpp
   Sharding/Weights.cpp
+  RowCounts.cpp
   SizeBounds.cpp
   TokenWork.cpp
+  VerifyLayer.cpp
   LINK
   MoeDialect
   MoeUtils

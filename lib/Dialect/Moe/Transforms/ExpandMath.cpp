@@ -42,6 +42,11 @@ static LogicalResult verifyExpandable(Operation *op) {
   auto refuse = [op] {
     return op->emitOpError() << "would need a library call";
   };
+  // LLVM would take the mode for a fact about the processor, and not set it.
+  if (auto rounding = dyn_cast<arith::ArithRoundingModeInterface>(op))
+    if (arith::RoundingModeAttr mode = rounding.getRoundingModeAttr();
+        mode && mode.getValue() != arith::RoundingMode::to_nearest_even)
+      return refuse() << " to round " << stringifyEnum(mode.getValue());
   // This is how quantised weights are read and padded.
   auto isByte = [](Type type) {
     return type.isIntOrFloat() && type.getIntOrFloatBitWidth() == 8;

@@ -2,12 +2,10 @@
 
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 
+#include "RowCounts.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
-#include "moe/Dialect/Moe/IR/RowSpace.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -28,76 +26,17 @@ int64_t LayerTensor::getBytes() const {
   return std::min<uint64_t>(bytes, INT64_MAX);
 }
 
-static bool hasDynamicRows(Value value) {
-  auto type = dyn_cast<ShapedType>(value.getType());
-  return type && type.hasRank() && type.getRank() > 0 && type.isDynamicDim(0);
-}
-
-//===----------------------------------------------------------------------===//
-// The rows of a result
-//===----------------------------------------------------------------------===//
-
-/// Returns an operand that has as many rows as `result`, or null.
-static Value getSourceOfRows(OpResult result) {
-  Operation *op = result.getOwner();
-  if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))
-    return destinationStyle.getTiedOpOperand(result)->get();
-  if (auto loop = dyn_cast<scf::ForOp>(op)) {
-    Value carried = loop.getYieldedValues()[result.getResultNumber()];
-    while (auto step = dyn_cast_if_present<OpResult>(carried))
-      carried = hasDynamicRows(step) ? getSourceOfRows(step) : Value();
-    OpOperand *init = loop.getTiedLoopInit(result);
-    return carried == loop.getTiedLoopRegionIterArg(init) ? init->get()
-                                                          : Value();
-  }
-  if (auto empty = dyn_cast<tensor::EmptyOp>(op)) {
-    auto dim = empty.getDynamicSize(0).getDefiningOp<tensor::DimOp>();
-    return dim && dim.getConstantIndex() == 0 ? dim.getSource() : Value();
-  }
-  if (!op->hasTrait<OpTrait::Elementwise>() &&
-      !isa<MatmulOp, ActivationOp, ElementwiseOp, tensor::CastOp>(op))
-    return nullptr;
-  auto found = llvm::find_if(op->getOperands(), hasDynamicRows);
-  return found == op->getOperands().end() ? Value() : *found;
-}
-
-/// Like getRowSpace, but also looks through upstream ops.
-static std::optional<RowSpace> traceRowSpace(Value value) {
-  while (value && hasDynamicRows(value)) {
-    if (std::optional<RowSpace> space = getRowSpace(value))
-      return space;
-    auto result = dyn_cast<OpResult>(value);
-    value = result ? getSourceOfRows(result) : Value();
-  }
-  return std::nullopt;
-}
-
-static LogicalResult verifyResultRows(func::FuncOp function,
-                                      bool allowUnknown) {
-  Operation *terminator = function.front().getTerminator();
-  for (auto [index, result] : llvm::enumerate(terminator->getOperands())) {
-    if (!hasDynamicRows(result))
-      continue;
-    std::optional<RowSpace> space = traceRowSpace(result);
-    if (space ? space->isTokens() : allowUnknown)
-      continue;
-    InFlightDiagnostic error = emitError(terminator->getLoc());
-    error << "result " << index
-          << (space ? " holds expert rows" : " has an unknown number of rows")
-          << ", but a layer returns one row for each token";
-    error.attachNote(result.getLoc()) << "it is computed here";
-    return error;
-  }
-  return success();
-}
-
-LogicalResult moe::verifyResultsHoldTokens(func::FuncOp function) {
-  return verifyResultRows(function, /*allowUnknown=*/false);
-}
-
 //===----------------------------------------------------------------------===//
 // The signature
 //===----------------------------------------------------------------------===//
+
+/// Upstream cannot bufferize such a region, nor always canonicalize it.
+static WalkResult refuseBranches(scf::ExecuteRegionOp op) {
+  if (op.getRegion().hasOneBlock() &&
+      isa<scf::YieldOp>(op.getRegion().front().back()))
+    return WalkResult::advance();
+  return op.emitOpError() << "in a layer must be one block that yields";
+}
 
 FailureOr<func::FuncOp> moe::getLayerFunction(ModuleOp module) {
   auto functions = llvm::filter_to_vector(
@@ -120,6 +59,8 @@ FailureOr<func::FuncOp> moe::getLayerFunction(ModuleOp module) {
     return emitError(last.getLoc())
            << "a layer's function ends in 'func.return', but this one in '"
            << last.getName() << "'";
+  if (module.walk(refuseBranches).wasInterrupted())
+    return failure();
   return function;
 }
 
@@ -256,7 +197,7 @@ FailureOr<LayerSignature> LayerSignature::get(ModuleOp module) {
               "token count, is dynamic";
   if (signature.getTensors(MoeRole::Output).empty())
     return emitError(function->getLoc()) << "a layer needs a result";
-  if (failed(verifyResultRows(*function, /*allowUnknown=*/true)))
+  if (failed(RowCounts(*function).verifyResults(/*allowUnknown=*/true)))
     return failure();
 
   if (auto layer =

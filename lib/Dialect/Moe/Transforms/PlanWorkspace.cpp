@@ -126,6 +126,11 @@ static LogicalResult verifyPlaceable(memref::AllocOp alloc) {
     return emitError(alloc.getLoc())
            << "the workspace holds dense buffers in the default memory space, "
            << "not " << type;
+  // The data layout aborts on a type that it does not know.
+  if (!isa<ComplexType, FloatType, IndexType, IntegerType, VectorType>(
+          type.getElementType()))
+    return emitError(alloc.getLoc())
+           << "the workspace holds buffers of numbers, not " << type;
   for (Operation *parent = alloc->getParentOp(); !isa<func::FuncOp>(parent);
        parent = parent->getParentOp()) {
     if (!isa<scf::IfOp, scf::IndexSwitchOp, scf::ForOp>(parent))
@@ -302,6 +307,13 @@ struct PlanWorkspacePass : moe::impl::PlanWorkspacePassBase<PlanWorkspacePass> {
     FailureOr<func::FuncOp> function = getForwardFunction(getOperation());
     if (failed(function))
       return signalPassFailure();
+    // Lives go by the order of the text, which a branch need not follow.
+    if (!function->getBody().hasOneBlock()) {
+      function->emitOpError()
+          << "must have 1 block for its workspace to be "
+          << "planned, but has " << function->getBlocks().size();
+      return signalPassFailure();
+    }
     resolveDims(*function);
     Planner planner(*function);
     if (failed(planner.collectBuffers()))

@@ -15,6 +15,7 @@
 #include "mlir/Interfaces/DataLayoutInterfaces.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/MathExtras.h"
 
 using namespace mlir;
 
@@ -36,12 +37,16 @@ public:
     known[tokenCount] = {getConstant(0).low, limit};
   }
 
-  Interval get(Value value) {
-    if (Interval interval = known.lookup(value))
-      return interval;
-    Interval interval = compute(value);
-    known[value] = interval;
-    return interval;
+  /// Has a stack of its own, since a sum over all ranks is a long chain.
+  Interval find(Value size) {
+    for (pending = {size}; !pending.empty();) {
+      Value value = pending.back();
+      size_t before = pending.size();
+      Interval interval = known.contains(value) ? known[value] : compute(value);
+      if (pending.size() == before)
+        known[pending.pop_back_val()] = interval;
+    }
+    return known[size];
   }
 
   Interval getConstant(int64_t constant) {
@@ -67,6 +72,13 @@ public:
   }
 
 private:
+  /// For a value that is yet to be found, this has `find` try again after it.
+  Interval get(Value value) {
+    if (!known.contains(value))
+      pending.push_back(value);
+    return known.lookup(value);
+  }
+
   template <typename Op>
   Value apply(Value a, Value b) {
     return builder.createOrFold<Op>(a, b);
@@ -126,6 +138,7 @@ private:
   /// The most tokens that any rank has.
   Value rankLimit;
   DenseMap<Value, Interval> known;
+  SmallVector<Value> pending;
 };
 
 } // namespace
@@ -272,6 +285,18 @@ static std::optional<int64_t> getTokenCap(Region *region, Value tokenCount) {
   return constant >= 0 ? std::optional(constant) : std::nullopt;
 }
 
+/// Returns the bytes that `alloc` takes if its dynamic sizes are 1.
+static uint64_t getStaticBytes(memref::AllocOp alloc) {
+  Type element = alloc.getType().getElementType();
+  DataLayout layout = DataLayout::closest(alloc);
+  uint64_t bytes = llvm::alignTo(layout.getTypeSize(element),
+                                 layout.getTypeABIAlignment(element));
+  for (int64_t size : alloc.getType().getShape())
+    if (ShapedType::isStatic(size))
+      bytes = llvm::SaturatingMultiply<uint64_t>(bytes, size);
+  return bytes;
+}
+
 FailureOr<Value> moe::buildMaxBytes(ImplicitLocOpBuilder &builder,
                                     memref::AllocOp alloc, Value tokenCount,
                                     Value limit) {
@@ -283,19 +308,20 @@ FailureOr<Value> moe::buildMaxBytes(ImplicitLocOpBuilder &builder,
           limit, arith::ConstantIndexOp::create(builder, *cap));
   }
 
-  IntervalBuilder intervals(builder, tokenCount, limit, rankLimit);
   MemRefType type = alloc.getType();
-  DataLayout layout = DataLayout::closest(alloc);
-  Interval bytes = intervals.getConstant(
-      llvm::alignTo(layout.getTypeSize(type.getElementType()),
-                    layout.getTypeABIAlignment(type.getElementType())));
-  for (int64_t size : type.getShape()) {
-    if (ShapedType::isStatic(size))
-      bytes = intervals.multiply(bytes, intervals.getConstant(size));
-  }
+  uint64_t staticBytes = getStaticBytes(alloc);
+  // Within these, sizes add up without overflow at any token count.
+  uint64_t maxBytes = uint64_t{1} << (type.hasStaticShape() ? 50 : 30);
+  if (staticBytes > maxBytes)
+    return emitError(alloc.getLoc())
+           << "this " << type << " takes more than " << maxBytes << " bytes"
+           << (type.hasStaticShape() ? "" : " a row");
+
+  IntervalBuilder intervals(builder, tokenCount, limit, rankLimit);
+  Interval bytes = intervals.getConstant(static_cast<int64_t>(staticBytes));
   for (Value size : alloc.getDynamicSizes()) {
     bytes =
-        intervals.multiply(intervals.clampAtZero(intervals.get(size)), bytes);
+        intervals.multiply(intervals.clampAtZero(intervals.find(size)), bytes);
     if (bytes)
       continue;
     InFlightDiagnostic error = emitError(alloc.getLoc());

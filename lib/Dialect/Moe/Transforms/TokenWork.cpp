@@ -18,8 +18,8 @@ using namespace mlir::moe;
 //===----------------------------------------------------------------------===//
 
 bool moe::hasRows(Value value) {
-  auto type = dyn_cast<TensorType>(value.getType());
-  return type && !type.hasStaticShape();
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  return type && type.getNumDynamicDims() == 1 && type.isDynamicDim(0);
 }
 
 namespace {
@@ -98,15 +98,48 @@ static InFlightDiagnostic emitCannotSplit(Operation *op) {
                          << op->getName() << "' ";
 }
 
-/// Returns true for a linalg op that maps each row to the same row, and for the
-/// ops that make its empty result.
+/// Returns true if `op` is one that micro-batching has cut rows with.
+static bool isSliceOfPart(Operation *op) {
+  return isa<tensor::ExtractSliceOp, tensor::InsertSliceOp>(op) &&
+         op->getParentOfType<func::FuncOp>()->hasAttr(
+             MoeDialect::kMicroBatchesAttr);
+}
+
+/// Sharding and micro-batching leave arithmetic on sizes behind.
+static bool isInCutLayer(Operation *op) {
+  auto layer = op->getParentOfType<func::FuncOp>();
+  return MeshAttr::lookup(layer) ||
+         layer->hasAttr(MoeDialect::kMicroBatchesAttr);
+}
+
+/// A part has another row count than the whole, so no element may depend on it.
+/// Returns true if `count` only gives sizes to rows and to collectives.
+static bool onlyGivesSizes(Value count) {
+  SetVector<Value> sizes;
+  sizes.insert(count);
+  for (size_t next = 0; next < sizes.size(); ++next) {
+    for (OpOperand &use : sizes[next].getUses()) {
+      Operation *user = use.getOwner();
+      if (isa<AllGatherOp, AllToAllOp, CommunicateOp, ReduceScatterOp>(user) ||
+          isSliceOfPart(user) ||
+          (isa<tensor::EmptyOp>(user) && hasRows(user->getResult(0))))
+        continue;
+      if (!isInCutLayer(user))
+        return false;
+      if (isa<scf::YieldOp>(user) && isa<scf::IfOp>(user->getParentOp()))
+        sizes.insert(user->getParentOp()->getResult(use.getOperandNumber()));
+      else if (isa<arith::AddIOp, arith::DivUIOp, arith::MinSIOp,
+                   arith::SelectOp, arith::ShRUIOp>(user))
+        sizes.insert(user->getResult(0));
+      else
+        return false;
+    }
+  }
+  return true;
+}
+
+/// Returns true for a linalg op that maps each row to the same row.
 static bool isRowMap(Operation *op) {
-  if (auto dim = dyn_cast<tensor::DimOp>(op))
-    return dim.getConstantIndex() == 0 &&
-           llvm::all_of(dim->getUsers(), llvm::IsaPred<tensor::EmptyOp>);
-  if (auto empty = dyn_cast<tensor::EmptyOp>(op))
-    return empty.getNumOperands() == 1 && empty.getType().isDynamicDim(0) &&
-           empty.getOperand(0).getDefiningOp<tensor::DimOp>();
   auto map = dyn_cast<linalg::LinalgOp>(op);
   if (!map || map.hasIndexSemantics() || map.getNumReductionLoops() > 0 ||
       !llvm::all_of(op->getResults(), hasRows))
@@ -121,22 +154,37 @@ static bool isRowMap(Operation *op) {
 static bool keepsTokensApart(Operation *op) {
   if (isa_and_present<MoeDialect>(op->getDialect()) || !touchesTokens(op) ||
       op->hasTrait<OpTrait::Elementwise>() || isRowMap(op) ||
-      isa<scf::IfOp, scf::YieldOp, tensor::CastOp>(op))
+      isa<scf::IfOp, scf::YieldOp>(op) || isSliceOfPart(op))
     return true;
-  // Sharding and micro-batching leave these behind.
-  auto layer = op->getParentOfType<func::FuncOp>();
-  return (MeshAttr::lookup(layer) ||
-          layer->hasAttr(MoeDialect::kMicroBatchesAttr)) &&
-         isa<tensor::DimOp, tensor::EmptyOp, tensor::ExtractSliceOp,
-             tensor::InsertSliceOp>(op);
+  if (auto cast = dyn_cast<tensor::CastOp>(op))
+    return hasRows(cast.getSource()) && hasRows(cast);
+  if (auto dim = dyn_cast<tensor::DimOp>(op))
+    return dim.getConstantIndex() == 0 && onlyGivesSizes(dim);
+  return isa<tensor::EmptyOp>(op) &&
+         (op->getOperand(0).getDefiningOp<tensor::DimOp>() || isInCutLayer(op));
+}
+
+/// Returns true if the work uses `counts` for anything but to size a
+/// collective. In a part, it would see that part's counts.
+static bool dependsOnCounts(ExpertCountsOp counts,
+                            const DenseSet<Operation *> &work) {
+  auto isForSizes = llvm::IsaPred<AllToAllOp, CommunicateOp, ReadCountsOp>;
+  return llvm::any_of(counts->getUsers(), [&](Operation *user) {
+    return (!work.contains(counts) || work.contains(user)) &&
+           !(MeshAttr::lookup(user) && isForSizes(user));
+  });
 }
 
 static LogicalResult verifyWork(const TokenWork &work) {
   DenseSet<Operation *> ops(llvm::from_range, work.ops);
   for (Operation *op : work.ops) {
-    WalkResult result = op->walk([](Operation *inner) -> WalkResult {
+    WalkResult result = op->walk([&](Operation *inner) -> WalkResult {
       if (!keepsTokensApart(inner))
         return emitCannotSplit(inner) << "may mix the rows of several tokens";
+      if (auto counts = dyn_cast<ExpertCountsOp>(inner);
+          counts && dependsOnCounts(counts, ops))
+        return emitCannotSplit(inner)
+               << "counts all tokens, and they depend on it";
       return WalkResult::advance();
     });
     if (result.wasInterrupted())
@@ -146,12 +194,6 @@ static LogicalResult verifyWork(const TokenWork &work) {
           !llvm::is_contained(work.inputs, value))
         return emitCannotSplit(op) << "takes rows that come from no input";
     }
-    // In a part, only the host may see that part's counts.
-    if (auto counts = dyn_cast<ExpertCountsOp>(op);
-        counts && !MeshAttr::lookup(op) &&
-        llvm::any_of(counts->getUsers(),
-                     [&](Operation *user) { return ops.contains(user); }))
-      return emitCannotSplit(op) << "counts all tokens, and they depend on it";
   }
   for (Value output : work.outputs) {
     if (!hasRows(output) && !output.getDefiningOp<ExpertCountsOp>())

@@ -1,4 +1,5 @@
 moe_add_library(MoeGPUDialect
+  KernelOperands.cpp
   MoeGPUDialect.cpp
   MoeGPUOps.cpp
   SharedLayout.cpp

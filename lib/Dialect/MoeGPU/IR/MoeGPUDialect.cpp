@@ -45,25 +45,16 @@ void MoeGPUDialect::initialize() {
   addInterfaces<MoeGPUAsmInterface>();
 }
 
-LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                   int rows, int step, int slab, int depth,
-                                   int stages, int consumers, bool alternate,
-                                   bool paired, bool twin, int blocks, int band,
-                                   bool, bool upright) {
-  struct Range {
-    StringRef name;
-    int value, unit, least, most;
-  };
-  for (auto [name, value, unit, least, most] :
-       {Range{"step", step, kMinTileRows, kMinTileRows,
-              upright ? kMmaWeightRows : 2 * kMinTileRows},
-        Range{"rows", rows, step, step, kMmaMaxRows},
-        Range{"slab", slab, kMmaWeightRows, kMmaWeightRows, 2 * kMmaWeightRows},
-        Range{"depth", depth, kLineElements, kLineElements, 8 * kLineElements},
-        Range{"stages", stages, 1, 2, 32},
-        Range{"consumers", consumers, 1, alternate ? 2 : 1, 2},
-        Range{"blocks", blocks, 1, 1, consumers == 1 ? 4 : 2},
-        Range{"band", band, 1, 1, 256}}) {
+namespace {
+struct Bounded {
+  StringRef name;
+  int value, unit, least, most;
+};
+} // namespace
+
+static LogicalResult verifyBounds(function_ref<InFlightDiagnostic()> emitError,
+                                  ArrayRef<Bounded> values) {
+  for (auto [name, value, unit, least, most] : values) {
     if (value < least || value > most)
       return emitError() << name << " is " << value << ", but must be from "
                          << least << " to " << most;
@@ -71,6 +62,27 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
       return emitError() << name << " is " << value
                          << ", but must be a multiple of " << unit;
   }
+  return success();
+}
+
+LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                   int rows, int step, int slab, int depth,
+                                   int stages, int consumers, bool alternate,
+                                   bool paired, bool twin, int blocks, int band,
+                                   bool, bool upright) {
+  if (failed(verifyBounds(
+          emitError, {Bounded{"step", step, kMinTileRows, kMinTileRows,
+                              upright ? kMmaWeightRows : 2 * kMinTileRows},
+                      Bounded{"rows", rows, step, step, kMmaMaxRows},
+                      Bounded{"slab", slab, kMmaWeightRows, kMmaWeightRows,
+                              2 * kMmaWeightRows},
+                      Bounded{"depth", depth, kLineElements, kLineElements,
+                              8 * kLineElements},
+                      Bounded{"stages", stages, 1, 2, 32},
+                      Bounded{"consumers", consumers, 1, alternate ? 2 : 1, 2},
+                      Bounded{"blocks", blocks, 1, 1, consumers == 1 ? 4 : 2},
+                      Bounded{"band", band, 1, 1, 256}})))
+    return failure();
   if (upright && (rows != 2 * kMmaWeightRows || slab != rows ||
                   consumers != 2 || alternate))
     return emitError() << "an upright tile has 128 rows, and a slab of 128 for "
@@ -96,6 +108,32 @@ QuantizationAttr::verify(function_ref<InFlightDiagnostic()> emitError,
     return emitError() << "a group has " << group
                        << " values, not 32, 64 or 128";
   return success();
+}
+
+LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> emitError,
+                               Type element, ScheduleAttr, bool,
+                               int stagedColumns, int team,
+                               moe::FormatAttr format, bool, int slabScales) {
+  bool isScaled = format && format.quantizesInput();
+  if (isScaled ? !isa<Float8E4M3FNType>(element)
+               : !element.isBF16() && !element.isF16())
+    return emitError() << "cannot multiply " << element << " by these weights";
+  if (format && format.getBlockColumns() < moe::FormatAttr::kMinBlockColumns)
+    return emitError() << "a block of " << format << " has too few columns";
+  return verifyBounds(
+      emitError,
+      {Bounded{"staged_columns", stagedColumns, kFragmentSize, 0, kMmaMaxRows},
+       Bounded{"team", team, 1, 1, 2},
+       Bounded{"slab_scales", slabScales, 1, 0, kMmaMaxRows}});
+}
+
+LogicalResult
+AccumulatorType::verify(function_ref<InFlightDiagnostic()> emitError, int slab,
+                        int rows) {
+  return verifyBounds(emitError, {Bounded{"slab", slab, kMmaWeightRows,
+                                          kMmaWeightRows, 2 * kMmaWeightRows},
+                                  Bounded{"rows", rows, kFragmentSize,
+                                          kFragmentSize, kMmaMaxRows}});
 }
 
 int RingType::getGroup() const {

@@ -1,5 +1,6 @@
 //===- MoeGPUOps.cpp - Effects and verifiers of the moe_gpu ops -----------===//
 
+#include "KernelOperands.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
@@ -60,6 +61,8 @@ static LogicalResult verifyQuantized(Operation *op, Value output,
 }
 
 LogicalResult QuantizeOp::verify() {
+  if (failed(verifyOperands(*this)))
+    return failure();
   if (moe::getWidth(getInput()) != getQuantization().getWidth())
     return emitOpError() << "takes " << getInput().getType()
                          << ", but quantises " << getQuantization();
@@ -88,6 +91,8 @@ int64_t MatmulOp::getColumns() {
 }
 
 LogicalResult MatmulOp::verify() {
+  if (failed(verifyOperands(*this)))
+    return failure();
   for (Value operand : {getInput(), getWeights()}) {
     int bits = getElementTypeOrSelf(operand).getIntOrFloatBitWidth();
     if (int unit = kVectorBytes * 8 / bits; moe::getWidth(operand) % unit != 0)
@@ -104,9 +109,12 @@ LogicalResult MatmulOp::verify() {
   if (!getFormat() != !getScales() ||
       (getSharedWeights() && !getFormat() != !getSharedScales()))
     return emitOpError() << "needs a format and scales, or neither";
-  if (getFormat() && !llvm::isPowerOf2_64(getFormat()->getBlockColumns()))
+  if (getFormat() &&
+      (!llvm::isPowerOf2_64(getFormat()->getBlockColumns()) ||
+       getFormat()->getBlockColumns() < moe::FormatAttr::kMinBlockColumns))
     return emitOpError() << "needs a power of two for the columns of "
-                         << *getFormat();
+                         << *getFormat() << ", from "
+                         << moe::FormatAttr::kMinBlockColumns << " up";
   if (getSharedWeights() && (!getTiles() || getBias()))
     return emitOpError() << "takes a shared expert only with tiles and no bias";
   if (getQuantization() &&

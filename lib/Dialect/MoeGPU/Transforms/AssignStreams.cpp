@@ -222,7 +222,8 @@ struct AssignStreamsPass
   }
 
   void runOnOperation() override {
-    if (getOperation()->hasAttr(moe::MoeDialect::kForwardAttr))
+    if (getOperation()->hasAttr(moe::MoeDialect::kForwardAttr) &&
+        getOperation().getBody().hasOneBlock())
       assignStreams(getOperation().front());
   }
 };

@@ -23,8 +23,15 @@ static bool padsWeight(CopyOp copy, func::FuncOp forward) {
   auto weight = dyn_cast<BlockArgument>(copy.getInput());
   return weight && weight.getOwner() == &forward.front() &&
          cast<ShapedType>(weight.getType()).hasStaticShape() &&
-         !copy.getSources() &&
+         !copy.getSources() && copy.getOutput().getType().hasStaticShape() &&
          copy.getOutput().getDefiningOp<memref::AllocOp>();
+}
+
+/// Returns true for a forward function whose prepared weights are still empty.
+static bool awaitsPreparedWeights(func::FuncOp function) {
+  ArrayRef<Type> types = function.getArgumentTypes();
+  return function->hasAttr(MoeDialect::kForwardAttr) && types.size() >= 2 &&
+         types.end()[-2] == MemRefType::get(0, Builder(function).getI8Type());
 }
 
 /// Erases `copy` in favour of an equal one, as each micro-batch brings its own.
@@ -93,7 +100,7 @@ struct HoistPaddingPass : moegpu::impl::HoistPaddingPassBase<HoistPaddingPass> {
   void runOnOperation() override {
     for (auto forward :
          llvm::make_early_inc_range(getOperation().getOps<func::FuncOp>())) {
-      if (!forward->hasAttr(MoeDialect::kForwardAttr))
+      if (!awaitsPreparedWeights(forward))
         continue;
       SmallVector<CopyOp> copies;
       forward.walk([&](CopyOp copy) {

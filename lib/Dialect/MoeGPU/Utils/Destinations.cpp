@@ -12,7 +12,8 @@ Value moegpu::getRowCount(ImplicitLocOpBuilder &b, Value tensor) {
   // Ask the destination rather than the result, which fusion may remove.
   if (auto kernel = tensor.getDefiningOp<DestinationStyleOpInterface>())
     tensor = kernel.getTiedOpOperand(cast<OpResult>(tensor))->get();
-  if (auto empty = tensor.getDefiningOp<tensor::EmptyOp>())
+  if (auto empty = tensor.getDefiningOp<tensor::EmptyOp>();
+      empty && empty.getType().isDynamicDim(0))
     return empty.getDynamicSize(0);
   return tensor::DimOp::create(b, tensor, 0);
 }

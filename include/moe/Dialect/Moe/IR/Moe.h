@@ -30,6 +30,15 @@ inline int64_t getWidth(Value value) {
 /// `arith` and `math` ops.
 LogicalResult verifyScalarBody(Region &body, unsigned numArguments);
 
+/// Marks an op whose region is such a body.
+template <typename OpT>
+struct HasScalarBody : OpTrait::TraitBase<OpT, HasScalarBody> {};
+
+/// Checks that the first and last of `op`'s segments have one operand each. The
+/// generic form can leave one out, and the generated verifier does not notice.
+LogicalResult verifyRequiredOperands(Operation *op, size_t first,
+                                     size_t last = 0);
+
 } // namespace mlir::moe
 
 #include "moe/Dialect/Moe/IR/MoeDialect.h.inc"

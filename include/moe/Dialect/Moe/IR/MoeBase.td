@@ -118,6 +118,10 @@ class Moe_WeightsOf<int rank, list<Type> elements = [Moe_Float]>
 
 def Moe_Rows : Moe_RowsOf<[Moe_Float]>;
 
+def Moe_HasScalarBody : NativeOpTrait<"HasScalarBody"> {
+  let cppNamespace = "::mlir::moe";
+}
+
 //===----------------------------------------------------------------------===//
 // Attributes
 //===----------------------------------------------------------------------===//
@@ -147,6 +151,11 @@ def Moe_GroupsAttr : AttrDef<Moe_Dialect, "Groups"> {
   let parameters = (ins "int64_t":$keep, "int64_t":$count, "int64_t":$top);
   let assemblyFormat = "`<` `keep` $keep `of` $count `by` `top` $top `>`";
   let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    /// Emits an error at `op` unless it can route so among that many experts.
+    ::llvm::LogicalResult verifyFor(::mlir::Operation *op, int64_t experts,
+                                    int64_t topK) const;
+  }];
 }
 
 def Moe_Encoding : I32EnumAttr<"Encoding", "how a weight is stored", [

@@ -269,7 +269,7 @@ def Moe_ExpertMatmulOp
 //===----------------------------------------------------------------------===//
 
 class Moe_ScalarBodyOp<string mnemonic> : Moe_Op<mnemonic, [
-    IsolatedFromAbove,
+    IsolatedFromAbove, Moe_HasScalarBody,
     DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmBlockArgumentNames"]>]> {
   let results = (outs Moe_Rows:$result);
   let regions = (region SizedRegion<1>:$body);
@@ -335,7 +335,6 @@ def Moe_YieldOp : Moe_Op<"yield", [ReturnLike, Terminator]> {
   let summary = "Ends an elementwise body with its value";
   let arguments = (ins F32:$value);
   let assemblyFormat = "$value attr-dict";
-  let hasVerifier = 0;
 }
 
 #endif // MOE_DIALECT_MOE_IR_MOEOPS_TD

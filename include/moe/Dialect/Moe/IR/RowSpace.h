@@ -19,7 +19,8 @@ struct RowSpace {
 };
 
 /// Follows `value` back to where its rows come from. A function's arguments
-/// hold tokens. Gives nothing for a value that comes from another dialect.
+/// hold tokens. Gives nothing for a value that comes from another dialect, or
+/// by way of very many ops.
 std::optional<RowSpace> getRowSpace(Value value);
 
 /// Emits an error at `op` if its operand `name` is known not to be in the

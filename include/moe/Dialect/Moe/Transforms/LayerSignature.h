@@ -62,9 +62,9 @@ struct LayerSignature {
 /// Returns the one public function of `module`, or emits an error.
 FailureOr<func::FuncOp> getLayerFunction(ModuleOp module);
 
-/// Emits an error unless each result of dynamic size can be shown to have one
-/// row for each token, which is all that the caller's buffer has room for.
-LogicalResult verifyResultsHoldTokens(func::FuncOp function);
+/// Emits an error unless `module` is a layer that a target can be given, as
+/// moe-verify-layer describes.
+LogicalResult verifyLayer(ModuleOp module);
 
 //===----------------------------------------------------------------------===//
 // After moe-expose-buffers

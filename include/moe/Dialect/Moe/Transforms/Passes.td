@@ -17,8 +17,9 @@ def MoeExpandMath : Pass<"moe-expand-math"> {
     powers. A subnormal result may be flushed to zero.
 
     An `arith` or `math` op that would still need a library is an error:
-    `arith.remf`, `math.ipowi`, transcendental functions in `f64`, and types
-    that are not native, such as `i128`, `f80` and the 8-bit floats.
+    `arith.remf`, `math.ipowi`, transcendental functions in `f64`, rounding
+    other than to the nearest even, and types that are not native, such as
+    `i128`, `f80` and the 8-bit floats.
   }];
   let options = [
     Option<"keepExp", "keep-exp", "bool", "false",
@@ -28,6 +29,17 @@ def MoeExpandMath : Pass<"moe-expand-math"> {
     "::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
     "::mlir::vector::VectorDialect"
   ];
+}
+
+def VerifyLayerPass : Pass<"moe-verify-layer", "::mlir::ModuleOp"> {
+  let summary = "Refuses a module that no target can be given";
+  let description = [{
+    Both targets' pipelines begin with this. The module must have a layer's
+    signature, keep to the limits on sizes, and call no function that has no
+    body or takes tensors. It must be evident that the operands of each op have
+    the row counts that it needs, and that each result of dynamic size has one
+    row for each token.
+  }];
 }
 
 def DivideScalePass : Pass<"moe-divide-scale", "::mlir::ModuleOp"> {

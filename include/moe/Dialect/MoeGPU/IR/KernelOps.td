@@ -15,6 +15,7 @@ class MoeGPU_KernelOp<string mnemonic, int numOutputs, list<Trait> traits = []>
     : Op<MoeGPU_Dialect, mnemonic,
          traits # [DestinationStyleOpInterface, MemoryEffectsOpInterface]> {
   let results = (outs Variadic<AnyRankedTensor>:$results);
+  let hasVerifier = 1;
   code extraKernelDeclaration = "";
   let extraClassDeclaration = extraKernelDeclaration # [{
     static constexpr unsigned kNumOutputs = }] # numOutputs # [{;
@@ -123,11 +124,11 @@ def MoeGPU_QuantizeOp : MoeGPU_KernelOp<"quantize", 1> {
     $quantization $input (`by` $scale^)? `into` $output
     attr-dict `:` functional-type(operands, results)
   }];
-  let hasVerifier = 1;
 }
 
 class MoeGPU_BodyKernelOp<string mnemonic, list<Trait> traits = []>
-    : MoeGPU_KernelOp<mnemonic, 1, traits # [IsolatedFromAbove]> {
+    : MoeGPU_KernelOp<mnemonic, 1, traits # [
+        IsolatedFromAbove, Moe_HasScalarBody]> {
   let regions = (region SizedRegion<1>:$body);
   let hasRegionVerifier = 1;
 }
@@ -201,7 +202,6 @@ def MoeGPU_MatmulOp
     /// N: the rows of one expert's weights.
     int64_t getWeightRows() { return getColumns() * (getGating() ? 2 : 1); }
   }];
-  let hasVerifier = 1;
 }
 
 #endif // MOE_DIALECT_MOEGPU_IR_KERNELOPS_TD

@@ -130,6 +130,7 @@ def MoeGPU_RingType : TypeDef<MoeGPU_Dialect, "Ring"> {
     DefaultValuedParameter<"int", "0", "the `e4m3` weight scales of a slab and "
         "group: one, one for gate and one for up, or one a row">:$slab_scales);
   let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     /// Whether rows and weights are `e4m3`, and a stage holds their scales.
     bool isScaled() const { return getFormat() && getFormat().quantizesInput(); }
@@ -155,6 +156,7 @@ def MoeGPU_AccumulatorType : TypeDef<MoeGPU_Dialect, "Accumulator"> {
     AttrParameter<"int", "weight rows">:$slab,
     AttrParameter<"int", "activation rows">:$rows);
   let assemblyFormat = "`<` $slab `,` $rows `>`";
+  let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     /// One wgmma makes a *block* of 64 weight rows. A thread has two of each.
     int getBlocks() const { return getSlab() / kMmaWeightRows; }

@@ -280,8 +280,8 @@ def MoeGPU_WidenOp : MoeGPU_Op<"widen", [Pure]> {
   let hasVerifier = 1;
 }
 
-def MoeGPU_StoreOp
-    : MoeGPU_Op<"store", [AttrSizedOperandSegments, IsolatedFromAbove]> {
+def MoeGPU_StoreOp : MoeGPU_Op<"store", [
+    AttrSizedOperandSegments, IsolatedFromAbove, Moe_HasScalarBody]> {
   let summary = "Maps the sums through a body and stores `count` rows";
   let description = [{
     A body with two arguments gates: the slab then alternates between 8 gate

@@ -20,7 +20,7 @@ namespace {
 /// A linear function of reduced values, which nothing else uses.
 struct LinearSum {
   /// Adds `op` and what feeds it, or changes nothing if it is no such function.
-  LogicalResult add(Operation *op);
+  LogicalResult add(Operation *op, int depth = 0);
 
   SmallVector<Operation *> reductions;
   /// The elementwise ops from the reductions on.
@@ -53,7 +53,9 @@ static bool projectsAllReduce(Operation *op) {
          !function.getArgAttr(weights.getArgNumber(), MoeDialect::kShardAttr);
 }
 
-LogicalResult LinearSum::add(Operation *op) {
+LogicalResult LinearSum::add(Operation *op, int depth) {
+  // Each op of a chain is tried as a root, and this recurses along the chain.
+  constexpr int kMaxDepth = 32;
   if (isa<AllReduceOp, ReduceScatterOp>(op)) {
     if (!isRowsType(op->getResult(0).getType()) ||
         (!reductions.empty() && !areAlike(reductions.front(), op)))
@@ -63,7 +65,7 @@ LogicalResult LinearSum::add(Operation *op) {
   }
   if (projectsAllReduce(op))
     return add(op->getOperand(0).getDefiningOp());
-  if (!isa<ActivationOp, ElementwiseOp>(op))
+  if (!isa<ActivationOp, ElementwiseOp>(op) || depth == kMaxDepth)
     return failure();
 
   LinearSum extended = *this;
@@ -72,7 +74,7 @@ LogicalResult LinearSum::add(Operation *op) {
     Operation *producer = input.get().getDefiningOp();
     isTerm.push_back(producer && input.get().hasOneUse() &&
                      producer->getBlock() == op->getBlock() &&
-                     succeeded(extended.add(producer)));
+                     succeeded(extended.add(producer, depth + 1)));
     if (!isTerm.back())
       extended.factors.push_back(&input);
   }

@@ -2,6 +2,8 @@
 
 #include "TokenGatherer.h"
 
+#include "llvm/ADT/SetVector.h"
+
 using namespace mlir;
 using namespace mlir::moe;
 
@@ -29,29 +31,51 @@ void TokenGatherer::reuse(AllGatherOp op) {
     gathered.map(op.getInput(), op.getResult());
 }
 
-bool TokenGatherer::isAtHand(Value value) const {
-  if (!isRowsType(value.getType()) || gathered.contains(value))
-    return true;
-  Operation *op = getRowwiseProducer(value);
-  return op && llvm::all_of(op->getOperands(),
-                            [&](Value operand) { return isAtHand(operand); });
+bool TokenGatherer::isMissing(Value value) const {
+  return isRowsType(value.getType()) && !gathered.contains(value);
 }
 
-Value TokenGatherer::get(Value value) {
-  if (!isRowsType(value.getType()) || gathered.contains(value))
-    return gathered.lookupOrDefault(value);
+bool TokenGatherer::isAtHand(Value value) const {
+  SetVector<Value> needed;
+  needed.insert(value);
+  for (size_t next = 0; next < needed.size(); ++next) {
+    if (!isMissing(needed[next]))
+      continue;
+    Operation *op = getRowwiseProducer(needed[next]);
+    if (!op)
+      return false;
+    needed.insert_range(op->getOperands());
+  }
+  return true;
+}
 
+void TokenGatherer::add(Value value) {
   if (Operation *op = getRowwiseProducer(value)) {
-    SmallVector<Value> needed = llvm::map_to_vector(
-        op->getOperands(), [&](Value operand) { return get(operand); });
-    needed.push_back(value);
+    SmallVector<Value> needed = {value};
+    for (Value operand : op->getOperands())
+      needed.push_back(gathered.lookupOrDefault(operand));
     getBuilderAfter(op->getBlock(), needed).clone(*op, gathered);
-    return gathered.lookup(value);
+    return;
   }
   OpBuilder b =
       getBuilderAfter(value.getParentBlock(), {value, counts.front()});
-  Value result = AllGatherOp::create(b, value.getLoc(), value.getType(), axis,
-                                     value, counts);
-  gathered.map(value, result);
-  return result;
+  gathered.map(value, AllGatherOp::create(b, value.getLoc(), value.getType(),
+                                          axis, value, counts));
+}
+
+Value TokenGatherer::get(Value value) {
+  // Operands first, with a stack of its own, as a chain may be very long.
+  for (SmallVector<Value> stack = {value}; !stack.empty();) {
+    Operation *op = getRowwiseProducer(stack.back());
+    ValueRange operands = op ? ValueRange(op->getOperands()) : ValueRange();
+    auto missing =
+        llvm::find_if(operands, [&](Value input) { return isMissing(input); });
+    if (!isMissing(stack.back()))
+      stack.pop_back();
+    else if (missing != operands.end())
+      stack.push_back(*missing);
+    else
+      add(stack.back());
+  }
+  return gathered.lookupOrDefault(value);
 }

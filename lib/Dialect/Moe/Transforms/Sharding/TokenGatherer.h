@@ -24,6 +24,10 @@ public:
   Value get(Value value);
 
 private:
+  bool isMissing(Value value) const;
+  /// Gathers `value`, or computes it again from operands that are gathered.
+  void add(Value value);
+
   Axis axis;
   SmallVector<Value> counts;
   IRMapping gathered;

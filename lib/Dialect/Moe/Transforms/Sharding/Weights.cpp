@@ -192,9 +192,10 @@ static void cutDepth(MatmulOpInterface op, const Cut &cut, int64_t ranks) {
 //===----------------------------------------------------------------------===//
 
 LogicalResult HiddenLayer::add(Value value, int64_t parts) {
-  auto [entry, isNew] = values.insert({value, parts});
-  if (!isNew)
-    return success(entry->second == parts);
+  return success(values.insert({value, parts}).first->second == parts);
+}
+
+LogicalResult HiddenLayer::addSources(Value value, int64_t parts) {
   if (!isRowsType(value.getType()))
     return success(isOwnWeight(value));
 
@@ -221,6 +222,11 @@ std::optional<HiddenLayer> HiddenLayer::find(MatmulOpInterface down) {
   HiddenLayer layer(down);
   if (!ownsWeights(down) || failed(layer.add(down.getInput(), /*parts=*/1)))
     return std::nullopt;
+  for (size_t next = 0; next < layer.values.size(); ++next) {
+    auto [value, parts] = layer.values.begin()[next];
+    if (failed(layer.addSources(value, parts)))
+      return std::nullopt;
+  }
   for (Value value : llvm::make_first_range(layer.values)) {
     for (OpOperand &use : value.getUses()) {
       Operation *user = use.getOwner();

@@ -41,6 +41,7 @@ public:
 private:
   explicit HiddenLayer(MatmulOpInterface down) : down(down) {}
   LogicalResult add(Value value, int64_t parts);
+  LogicalResult addSources(Value value, int64_t parts);
 
   MatmulOpInterface down;
   /// Rows and per-column weights, with the number of runs in their columns.

@@ -1,0 +1,256 @@
+//===- KernelOperands.cpp - The types that kernels take -------------------===//
+
+#include "KernelOperands.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::moegpu;
+
+namespace {
+/// In an expected shape: any size, and any that is static and positive.
+constexpr int64_t kRows = ShapedType::kDynamic;
+constexpr int64_t kAny = -1;
+
+/// Kernels index a row with 32 bits.
+constexpr int64_t kMaxSize = int64_t{1} << 30;
+
+using Shape = SmallVector<int64_t, 3>;
+using Elements = SmallVector<Type, 8>;
+
+/// Checks one operand after another, and reports only the first that is wrong.
+class Checker {
+public:
+  /// `op` has `required` operands ahead of its optional ones.
+  template <typename OpT>
+  Checker(OpT op, size_t required) : op(op), b(op) {
+    if (op->template hasTrait<OpTrait::AttrSizedOperandSegments>())
+      status = moe::verifyRequiredOperands(op, required, OpT::kNumOutputs);
+  }
+
+  bool hasFailed() const { return failed(status); }
+  LogicalResult finish() const { return status; }
+
+  /// Checks `operand` unless it is null. Returns its last size, or `kAny`.
+  int64_t expect(StringRef name, Value operand, const Shape &shape,
+                 const Elements &elements);
+
+  void expectAtMost(StringRef what, int64_t value, int64_t limit) {
+    if (!hasFailed() && value > limit)
+      status = op->emitOpError()
+               << what << " is " << value << ", but can be at most " << limit;
+  }
+
+  /// Checks the values that a body takes for each element of `width` columns.
+  void expectBroadcast(ValueRange inputs, int64_t width);
+
+private:
+  Operation *op;
+  Builder b;
+  LogicalResult status = success();
+
+public:
+  const Type i32 = b.getI32Type();
+  const Type f32 = b.getF32Type();
+  const Type e4m3 = b.getType<Float8E4M3FNType>();
+  const Type e8m0 = b.getType<Float8E8M0FNUType>();
+  const Type byte = b.getI8Type();
+  const Elements ids = {i32, b.getI64Type()};
+  const Elements halves = {b.getBF16Type(), b.getF16Type()};
+  const Elements floats = {halves[0], halves[1], f32};
+};
+} // namespace
+
+int64_t Checker::expect(StringRef name, Value operand, const Shape &shape,
+                        const Elements &elements) {
+  if (hasFailed() || !operand)
+    return kAny;
+  auto type = cast<ShapedType>(operand.getType());
+  auto fits = [](int64_t size, int64_t expected) {
+    if (expected == kAny)
+      return size > 0 && size <= kMaxSize;
+    return expected == kRows || size == expected;
+  };
+  if (llvm::is_contained(elements, type.getElementType()) &&
+      llvm::equal(type.getShape(), shape, fits))
+    return type.getShape().back();
+
+  InFlightDiagnostic error = op->emitOpError();
+  error << "'" << name << "' is " << type << ", but must have the shape ";
+  llvm::interleave(
+      shape,
+      [&](int64_t size) {
+        error << (size == kRows  ? "?"
+                  : size == kAny ? "N"
+                                 : std::to_string(size));
+      },
+      [&] { error << "x"; });
+  error << " and hold one of " << ArrayRef(elements);
+  status = error;
+  return kAny;
+}
+
+void Checker::expectBroadcast(ValueRange inputs, int64_t width) {
+  for (Value input : inputs) {
+    ArrayRef<int64_t> shape = cast<ShapedType>(input.getType()).getShape();
+    bool isColumn = shape.size() == 2 && shape.back() == 1;
+    expect("inputs", input,
+           shape.size() == 1 ? Shape{width}
+                             : Shape{kRows, isColumn ? 1 : width},
+           floats);
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Routing and ordering
+//===----------------------------------------------------------------------===//
+
+template <typename OpT>
+static LogicalResult verifyRouting(OpT op) {
+  Checker is(op, 1);
+  if (is.hasFailed())
+    return failure();
+  int64_t experts =
+      is.expect("logits", op.getLogits(), {kRows, kAny}, is.floats);
+  int64_t topK = is.expect("ids", op.getIds(), {kRows, kAny}, is.ids);
+  is.expect("bias", op.getBias(), {experts}, is.floats);
+  is.expect("given", op.getGiven(), {kRows, topK}, is.ids);
+  is.expect("weights", op.getWeights(), {kRows, topK}, {is.f32});
+  is.expectAtMost("the expert count", experts, kMaxExperts);
+  is.expectAtMost("top-k", topK, experts);
+  moe::GroupsAttr groups = op.getRouting().getGroups();
+  return groups && !is.hasFailed() ? groups.verifyFor(op, experts, topK)
+                                   : is.finish();
+}
+
+template <typename OpT>
+static LogicalResult verifyPlan(OpT op) {
+  Checker is(op, 1);
+  int64_t topK = is.expect("ids", op.getIds(), {kRows, kAny}, is.ids);
+  int64_t experts = is.expect("counts", op.getCounts(), {kAny}, {is.i32});
+  is.expect("positions", op.getPositions(), {kRows, topK}, {is.i32});
+  is.expect("sources", op.getSources(), {kRows}, {is.i32});
+  is.expect("tiles", op.getTiles(), {kRows, kTileWidth}, {is.i32});
+  is.expect("scratch", op.getScratch(), {kAny, kAny}, {is.i32});
+  is.expectAtMost("the expert count", experts, kMaxExperts);
+  return is.finish();
+}
+
+LogicalResult RouteOp::verify() { return verifyRouting(*this); }
+
+LogicalResult OrderOp::verify() { return verifyPlan(*this); }
+
+LogicalResult RouteAndOrderOp::verify() {
+  return failure(failed(verifyRouting(*this)) || failed(verifyPlan(*this)));
+}
+
+//===----------------------------------------------------------------------===//
+// Computing rows
+//===----------------------------------------------------------------------===//
+
+LogicalResult CopyOp::verify() {
+  Checker is(*this, 1);
+  Elements elements = {is.e4m3, is.e8m0, is.byte};
+  llvm::append_range(elements, llvm::concat<const Type>(is.floats, is.ids));
+  Shape shape = {kRows, kAny};
+  if (getInput().getType().getRank() == 3 && !getSources())
+    shape = {kAny, kAny, kAny};
+  int64_t width = is.expect("input", getInput(), shape, elements);
+  int64_t padded = is.expect("output", getOutput(), shape,
+                             {getElementTypeOrSelf(getInput())});
+  is.expect("sources", getSources(), {kRows}, {is.i32});
+  is.expectAtMost("the input's width", width, padded);
+  return is.finish();
+}
+
+LogicalResult ScatterOp::verify() {
+  Checker is(*this, 3);
+  int64_t width = is.expect("input", getInput(), {kRows, kAny}, is.floats);
+  int64_t topK =
+      is.expect("positions", getPositions(), {kRows, kAny}, {is.i32});
+  is.expect("weights", getWeights(), {kRows, topK}, is.floats);
+  is.expect("output", getOutput(), {kRows, width}, is.floats);
+  return is.finish();
+}
+
+LogicalResult moegpu::verifyOperands(QuantizeOp op) {
+  Checker is(op, 1);
+  is.expect("input", op.getInput(), {kRows, kAny},
+            {op.getQuantization().getElement()});
+  is.expect("scale", op.getScale(), {1}, {is.f32});
+  is.expect("output", op.getOutput(), {kRows, kAny},
+            {getElementTypeOrSelf(op.getOutput())});
+  return is.finish();
+}
+
+LogicalResult MapOp::verify() {
+  if (getInputs().empty() || (getGating() && getInputs().size() > 1))
+    return emitOpError() << "has " << getInputs().size()
+                         << " inputs, but needs 1, or more without gating";
+  Checker is(*this, 0);
+  int64_t width = is.expect("output", getOutput(), {kRows, kAny}, is.floats);
+  if (getGating())
+    is.expect("inputs", getInputs().front(), {kRows, 2 * width}, is.floats);
+  else
+    is.expectBroadcast(getInputs(), width);
+  return is.finish();
+}
+
+LogicalResult CombineOp::verify() {
+  Checker is(*this, 2);
+  if (is.hasFailed())
+    return failure();
+  int64_t width = is.expect("rows", getRows(), {kRows, kAny}, is.floats);
+  int64_t topK =
+      is.expect("positions", getPositions(), {kRows, kAny}, {is.i32});
+  is.expect("weights", getWeights(), {kRows, topK}, is.floats);
+  is.expect("output", getOutput(), {kRows, width}, is.floats);
+  is.expectBroadcast(getInputs(), width);
+  return is.finish();
+}
+
+LogicalResult moegpu::verifyOperands(MatmulOp op) {
+  Checker is(op, 2);
+  if (is.hasFailed())
+    return failure();
+  Elements input = is.halves, weights = {getElementTypeOrSelf(op.getInput())};
+  Elements scales = weights;
+  moe::FormatAttr format = op.getFormatAttr();
+  if (format && format.quantizesInput()) {
+    input = {is.e4m3};
+    scales = {is.f32};
+  } else if (format) {
+    weights = {is.byte};
+    if (format.getEncoding() == moe::Encoding::E2M1)
+      scales = {is.e8m0};
+  }
+  int64_t depth = is.expect("input", op.getInput(), {kRows, kAny}, input);
+  is.expect("output", op.getOutput(), {kRows, kAny},
+            op.getQuantization()
+                ? Elements{getElementTypeOrSelf(op.getOutput())}
+                : is.floats);
+  is.expect("tiles", op.getTiles(), {kRows, kTileWidth}, {is.i32});
+  is.expect("sources", op.getSources(), {kRows}, {is.i32});
+  is.expect("output_scale", op.getOutputScale(), {1}, {is.f32});
+  if (is.hasFailed())
+    return failure();
+
+  // Padding leaves the other sizes open.
+  Shape matrix = {op.getWeightRows(), format ? kAny : depth};
+  if (op.getTransposed())
+    matrix = {kAny, kAny};
+  auto perExpert = [&](Shape shape) {
+    if (op.getTiles())
+      shape.insert(shape.begin(), kAny);
+    return shape;
+  };
+  is.expect("weights", op.getWeights(), perExpert(matrix), weights);
+  is.expect("shared_weights", op.getSharedWeights(), matrix, weights);
+  is.expect("bias", op.getBias(), perExpert({op.getWeightRows()}), is.floats);
+  if (format) {
+    is.expect("scales", op.getScales(), perExpert({kAny, kAny}), scales);
+    is.expect("shared_scales", op.getSharedScales(), {kAny, kAny}, scales);
+  }
+  is.expectAtMost("the counter", op.getCounter().value_or(0), kTileWidth - 1);
+  return is.finish();
+}
