@@ -43,8 +43,8 @@ static Replacement lowerRing(TileBuilder &b, RingOp op,
   int writers = 2 + (ring.type.isScaled() ? kWarpSize : 0);
   if (ring.type.getGathers())
     writers = 1 + kWarpgroupSize;
-  int readers =
-      kWarpsPerGroup * schedule.getSlabsPerTile() * schedule.getCluster();
+  int readers = (ring.type.isScaled() ? kWarpgroupSize : kWarpsPerGroup) *
+                schedule.getSlabsPerTile() * schedule.getCluster();
   auto initialize = [&](Value barrier, int arrivals) {
     NVVM::MBarrierInitOp::create(b, barrier, b.i32(arrivals),
                                  /*predicate=*/Value());
@@ -149,16 +149,22 @@ static Replacement lowerRelease(TileBuilder &b, ReleaseOp op,
                                 Operands<ReleaseOp> operands) {
   Ring ring = getRing(b, op, operands);
   Value barrier = ring.emptyBarrier(b(operands.getIndex().front()));
-  Int lane = b.laneId();
-  // Quantised stages are read by each lane, and not only by the warp's mma.
-  if (ring.type.getFormat())
+  int cluster = ring.schedule.getCluster();
+  auto tell = [&](Int rank) {
+    arrive(b, cluster > 1 ? inBlock(b, barrier, rank) : barrier);
+  };
+  // Each lane reads scales that a plain copy will overwrite, and racecheck
+  // credits only a lane's own arrival.
+  if (ring.type.isScaled()) {
+    for (int rank = 0; rank < cluster; ++rank)
+      tell(b.i32(rank));
+    return {};
+  }
+  // Packed weights are read by each lane, and not only by the warp's mma.
+  if (ring.type.isPacked())
     NVVM::SyncWarpOp::create(b, b.i32(-1));
-  // Lane n tells block n of the cluster.
-  b.when(lane < ring.schedule.getCluster(), [&] {
-    if (ring.schedule.getCluster() > 1)
-      barrier = inBlock(b, barrier, lane);
-    arrive(b, barrier);
-  });
+  Int lane = b.laneId();
+  b.when(lane < cluster, [&] { tell(lane); });
   return {};
 }
 
@@ -215,7 +221,12 @@ static Replacement lowerNextTile(TileBuilder &b, NextTileOp op,
         Int isStale = (entry / kOrdinalUnit).toI32() != ordinal;
         scf::ConditionOp::create(b, isStale, Value(entry.toI32()));
       },
-      [&](OpBuilder &, Location, ValueRange) { scf::YieldOp::create(b); });
+      [&](OpBuilder &, Location, ValueRange) {
+        // Polling competes with the tensor cores for shared memory.
+        constexpr int kPauseNanoseconds = 100;
+        NVVM::NanosleepOp::create(b, b.i32(kPauseNanoseconds));
+        scf::YieldOp::create(b);
+      });
   return {loop.getResult(0)};
 }
 
