@@ -271,8 +271,12 @@ void OrderKernels::build() {
   // without tokens, one block has counts to write.
   int64_t tokensPerBlock =
       routing ? threads / kWarpSize : llvm::divideCeilSigned(threads, topK);
+  // Once it takes two launches anyway, thinly filled blocks are sooner done.
+  Int tokens = b.rowCount(ids);
   Int blocks =
-      b.rowCount(ids).ceilDiv(tokensPerBlock).max(1).min(kMaxOrderBlocks);
+      (tokens > tokensPerBlock)
+          .select(tokens.ceilDiv(llvm::divideCeilSigned(tokensPerBlock, 4)), 1)
+          .min(kMaxOrderBlocks);
   int sharedBytes = (2 * buckets + kWarpSums) * kCounterBytes;
 
   emitLaunch(

@@ -8,6 +8,7 @@
 #include "Kernels.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -28,7 +29,7 @@ struct Piece {
 };
 } // namespace
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 128;
 
 static int64_t getPieceLength(Value buffer) {
   return std::gcd(getWidth(buffer), int64_t{kVectorElements});
@@ -225,14 +226,37 @@ void moegpu::buildTableKernel(KernelBuilder &b, linalg::GenericOp op) {
 // Combine
 //===----------------------------------------------------------------------===//
 
-/// Adds `count` slots, from `first` on, to `sum`. All their loads are issued
-/// before any is used.
+/// Loads a piece of each row, or zeros for a slot that has none.
+static Values loadRows(KernelBuilder &b, CombineOp op, const Piece &piece,
+                       ArrayRef<Value> positions, Int hasAll) {
+  Value noRow =
+      b.zero(VectorType::get(piece.length, getElementTypeOrSelf(op.getRows())));
+  auto loadAll = [&](bool guarded) {
+    return [&, guarded](OpBuilder &, Location) {
+      Values rows = llvm::map_to_vector(positions, [&](Value position) {
+        auto load = [&] {
+          return b.loadVector(piece.length, op.getRows(),
+                              {b(position), piece.column});
+        };
+        return guarded ? b.whenOr(b(position) != -1, load, noRow) : load();
+      });
+      scf::YieldOp::create(b, rows);
+    };
+  };
+  // Only without guards does ptxas issue all the loads before it uses any.
+  return scf::IfOp::create(b, hasAll, loadAll(false), loadAll(true))
+      .getResults();
+}
+
+/// Adds `count` slots, from `first` on, to `sum`.
 static Value addSlots(KernelBuilder &b, CombineOp op, const Piece &piece,
                       Int first, int64_t count, Value sum) {
   Type f32 = b.getF32Type();
-  Values positions, weights, rows;
+  Values positions, weights;
+  Int highest = b.i32(0);
   for (int64_t i = 0; i < count; ++i) {
     positions.push_back(b.load(op.getPositions(), {piece.row, first + i}));
+    highest = highest.max(b(positions.back()));
     weights.push_back(op.getWeights()
                           ? b.load(op.getWeights(), {piece.row, first + i})
                           : arith::ConstantOp::create(b, b.getF32FloatAttr(1)));
@@ -240,16 +264,7 @@ static Value addSlots(KernelBuilder &b, CombineOp op, const Piece &piece,
   if (op.getEarly())
     AwaitInputsOp::create(b);
 
-  Value noRow =
-      b.zero(VectorType::get(piece.length, getElementTypeOrSelf(op.getRows())));
-  for (Value position : positions)
-    rows.push_back(b.whenOr(
-        b(position) != -1,
-        [&] {
-          return b.loadVector(piece.length, op.getRows(),
-                              {b(position), piece.column});
-        },
-        noRow));
+  Values rows = loadRows(b, op, piece, positions, highest != -1);
   for (auto [position, weight, row] : llvm::zip(positions, weights, rows)) {
     Value factor = arith::SelectOp::create(
         b, b(position) != -1, moe::convertFloat(b, weight, f32), b.zero(f32));
