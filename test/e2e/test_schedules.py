@@ -15,16 +15,19 @@ def without_range(entry):
     return {key: value for key, value in entry.items() if key not in ("max_tokens", "stages")}
 
 
-# What sweeps on an H100 found fastest, at each of TOKEN_COUNTS. Gate and up gather their rows, so
-# their "twins" are pairs after a copy.
+# What sweeps on an H100 found fastest to within 1%, at each of TOKEN_COUNTS. Gate and up gather
+# their rows, so their "twins" are pairs after a copy.
 FASTEST = {
-    "qwen3": ("few few few some paired paired", "few few few some twins twins"),
+    "qwen3": ("few more_long more_long some paired paired", "few more more some paired paired"),
     "mixtral": (
         "few_long few_long some twins twins twins",
         "few_long few_long some paired paired paired",
     ),
-    "dsv3": ("few_long few_long few_long some paired paired", "few few few some twins twins"),
-    "olmoe": ("few few some some paired paired", "few few some some twins twins"),
+    "dsv3": (
+        "few_long few_long more_long some paired paired",
+        "few few more_long some twins twins",
+    ),
+    "olmoe": ("few more_long more_long some paired paired",) * 2,
 }
 
 
@@ -40,10 +43,10 @@ def test_the_cost_model_picks_what_was_fastest(shape, tmp_path):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_a_matmul_has_at_most_three_of_the_tested_schedules(model, tmp_path):
+def test_a_matmul_has_at_most_four_of_the_tested_schedules(model, tmp_path):
     chosen = Layer(MODELS[model], kind="whole").recipe().chosen_schedules(tmp_path)
     for matmul, ranges in chosen.items():
-        assert 1 <= len(ranges) <= 3
+        assert 1 <= len(ranges) <= 4
         for entry in ranges:
             assert without_range(entry) in [as_drafted(name, matmul) for name in CANDIDATES]
 
@@ -51,11 +54,11 @@ def test_a_matmul_has_at_most_three_of_the_tested_schedules(model, tmp_path):
 def test_a_rank_changes_schedule_where_its_experts_fill_up(tmp_path):
     """A quarter of the experts get a quarter of the slots, and so as many rows each."""
 
-    def first_change(*flags):
+    def last_change(*flags):
         recipe = Layer(MODELS["qwen3"]).recipe(*flags)
-        return recipe.chosen_schedules(tmp_path)["down"][0]["max_tokens"]
+        return recipe.chosen_schedules(tmp_path)["down"][-2]["max_tokens"]
 
-    assert first_change("--ep=4") == pytest.approx(first_change(), rel=0.25)
+    assert last_change("--ep=4") == pytest.approx(last_change(), rel=0.25)
 
 
 @pytest.mark.targets(GPU)

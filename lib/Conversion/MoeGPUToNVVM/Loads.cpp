@@ -120,6 +120,16 @@ static Replacement lowerLoadWeights(TileBuilder &b, LoadWeightsOp op,
   return {};
 }
 
+static Replacement lowerPrefetchWeights(TileBuilder &b, PrefetchWeightsOp op,
+                                        Operands<PrefetchWeightsOp> operands) {
+  NVVM::CpAsyncBulkTensorPrefetchOp::create(
+      b, operands.getMap().front(),
+      llvm::to_vector_of<Value>(llvm::reverse(op.getCoordinates())),
+      /*im2colOffsets=*/ValueRange(), NVVM::TMALoadMode::TILE,
+      /*l2CacheHint=*/Value());
+  return {};
+}
+
 static Replacement lowerLoadRows(TileBuilder &b, LoadRowsOp op,
                                  Operands<LoadRowsOp> operands) {
   Ring ring = getRing(b, op, operands);
@@ -263,6 +273,7 @@ static Replacement lowerLoadWeightScale(TileBuilder &b, LoadWeightScaleOp op,
 void moegpu::populateLoadPatterns(RewritePatternSet &patterns,
                                   const TypeConverter &converter) {
   addLowering(patterns, converter, lowerLoadWeights);
+  addLowering(patterns, converter, lowerPrefetchWeights);
   addLowering(patterns, converter, lowerLoadRows);
   addLowering(patterns, converter, lowerLookupRows);
   addLowering(patterns, converter, lowerGatherRows);

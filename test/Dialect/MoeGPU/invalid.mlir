@@ -83,3 +83,17 @@ func.func @widen(%acc: !moe_gpu.acc<64, 32>) {
   %0 = moe_gpu.widen %acc : !moe_gpu.acc<64, 32> to !moe_gpu.acc<64, 16>
   return
 }
+
+// -----
+
+!x = memref<?x8xf16>
+
+func.func @forecast(%x: !x, %w: memref<4x8x8xf16>, %tiles: memref<?x4xi32>,
+                    %ids: memref<?x2xi32>, %y: !x) {
+  // expected-error @below {{has clues that do not suit #moe_gpu.forecast<topK = 3>}}
+  moe_gpu.matmul %x, %w by %tiles clues %ids into %y {forecast = #moe_gpu.forecast<topK = 3>}
+      : (!x, memref<4x8x8xf16>, memref<?x4xi32>, memref<?x2xi32>, !x) -> () {
+  ^bb0(%a: f32): moe.yield %a
+  }
+  return
+}

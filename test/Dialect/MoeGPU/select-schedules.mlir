@@ -12,13 +12,13 @@
 // CHECK-COUNT-3: arith.cmpi ule, %{{.*}}, %[[FEW:c[0-9]+]] :
 // CHECK: moe_gpu.order {{.*}} tile_rows(
 // CHECK: arith.cmpi ule, %{{.*}}, %[[FEW]]
-// CHECK: moe_gpu.matmul %arg0 gather {{.*}} {schedule = {{.*}}<rows = 16,
+// CHECK: moe_gpu.matmul %arg0 gather {{.*}} {schedule = {{.*}}<rows = 32,
 // CHECK: arith.cmpi ule, %{{.*}}, %[[SOME]]
 // CHECK: moe_gpu.matmul %arg0 gather {{.*}}counter = 1 {{.*}}<rows = 192,
-// CHECK: moe_gpu.matmul %arg0 gather {{.*}}counter = 1 {{.*}}<rows = 160, {{.*}}paired = true
-// CHECK: moe_gpu.matmul {{.*}} {schedule = {{.*}}<rows = 16,
+// CHECK: moe_gpu.matmul %arg0 gather {{.*}}counter = 1 {{.*}}<rows = 176, {{.*}}paired = true
+// CHECK: moe_gpu.matmul {{.*}} {schedule = {{.*}}<rows = 32,
 // CHECK: moe_gpu.matmul {{.*}}counter = 2 {{.*}}<rows = 192,
-// CHECK: moe_gpu.matmul {{.*}}counter = 2 {{.*}}<rows = 160, {{.*}}alternate = true, twin = true
+// CHECK: moe_gpu.matmul {{.*}}counter = 2 {{.*}}<rows = 176, {{.*}}alternate = true, twin = true
 func.func @plan(%x: !x, %w: memref<4x512x512xbf16>, %hidden: !x, %y: !x, %ids: !ids,
                 %positions: !ids, %sources: memref<?xi32>, %tiles: !tiles,
                 %counts: memref<4xi32>, %scratch: memref<128x5xi32>) {
@@ -37,13 +37,13 @@ func.func @plan(%x: !x, %w: memref<4x512x512xbf16>, %hidden: !x, %y: !x, %ids: !
 // CHECK: %[[ROWS:.*]] = memref.alloc
 // CHECK: moe_gpu.copy %arg0 gather %{{.*}} into %[[ROWS]]
 // CHECK: moe_gpu.matmul %[[ROWS]], %arg1 by
-func.func @wide(%x: !x, %w: memref<4x16384x512xbf16>, %y: memref<?x16384xbf16>, %ids: !ids,
+func.func @wide(%x: !x, %w: memref<4x32768x512xbf16>, %y: memref<?x32768xbf16>, %ids: !ids,
                 %positions: !ids, %sources: memref<?xi32>, %tiles: !tiles,
                 %counts: memref<4xi32>, %scratch: memref<128x5xi32>) {
   moe_gpu.order %ids into %positions, %sources, %tiles, %counts, %scratch
       : (!ids, !ids, memref<?xi32>, !tiles, memref<4xi32>, memref<128x5xi32>) -> ()
   moe_gpu.matmul %x gather %sources, %w by %tiles into %y
-      : (!x, memref<4x16384x512xbf16>, !tiles, memref<?xi32>, memref<?x16384xbf16>) -> () {
+      : (!x, memref<4x32768x512xbf16>, !tiles, memref<?xi32>, memref<?x32768xbf16>) -> () {
   ^bb0(%sum: f32): moe.yield %sum
   }
   return

@@ -20,7 +20,7 @@ func.func @wide_tiles(%x: !x, %w: !w, %scale: !scale, %y: !rows) {
 // Few tokens get narrow tiles.
 // CHECK-LABEL: func @narrow_tiles
 // CHECK: %[[PLAIN:.*]] = memref.alloc({{.*}}) : memref<?x128xbf16>
-// CHECK-NEXT: moe_gpu.matmul stacked %arg0, %arg1 into %[[PLAIN]] {schedule = {{.*}}<rows = 16, {{.*}}slab = 64
+// CHECK-NEXT: moe_gpu.matmul stacked %arg0, %arg1 into %[[PLAIN]] {schedule = {{.*}}slab = 64
 // CHECK: moe_gpu.quantize <element = bf16, width = 128, group = 128> %[[PLAIN]] by %arg2 into %arg3
 func.func @narrow_tiles(%x: !x, %w: !w, %scale: !scale, %y: !rows) {
   moe_gpu.matmul stacked %x, %w output_scale %scale into %y {quantization = #quantization}

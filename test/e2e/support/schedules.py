@@ -4,10 +4,12 @@ from support.blocks import Block, Router
 from support.formats import Format
 from support.layers import with_schedules
 
-_MANY = {"rows": 160, "slab": 128, "consumers": 2, "band": 8}
+_MANY = {"rows": 176, "slab": 128, "consumers": 2, "band": 8}
 CANDIDATES = {
     "few": {"rows": 16, "depth": 128, "blocks": 2},
     "few_long": {"rows": 16, "depth": 256},
+    "more": {"rows": 32, "depth": 128, "blocks": 2},
+    "more_long": {"rows": 32, "depth": 256},
     "some": {"rows": 192, "step": 32, "consumers": 2, "band": 4},
     "paired": _MANY | {"paired": True},
     "twins": _MANY | {"alternate": True, "twin": True},
@@ -19,10 +21,10 @@ def as_drafted(name, matmul):
     """A candidate as the compiler makes it for this matmul."""
     schedule = dict(CANDIDATES[name])
     is_grouped, gathers = matmul in ("gate_up", "down"), matmul == "gate_up"
-    if (is_grouped and schedule["rows"] == 16) or (gathers and name == "some"):
+    if (is_grouped and schedule["rows"] <= 32) or (gathers and name == "some"):
         schedule["streaming"] = True
-    if not is_grouped and schedule["rows"] == 160:
-        schedule["step"] = 32
+    if not is_grouped and schedule["rows"] == _MANY["rows"]:
+        schedule |= {"rows": 160, "step": 32}
     if gathers and "alternate" in schedule:
         return CANDIDATES["paired"] | {"copy_rows": True}
     return schedule
@@ -42,7 +44,7 @@ PACKED_CANDIDATES = {
     "few_wide": _FEW | {"consumers": 2},
     "some": _FEW | {"rows": 32},
     "some_wide": _FEW | {"consumers": 2, "rows": 32},
-    "many": _MANY | {"step": 32},
+    "many": _MANY | {"rows": 160, "step": 32},
 }
 
 # The i-th candidate runs at each base + i tokens: with empty experts, and with many tiles each.

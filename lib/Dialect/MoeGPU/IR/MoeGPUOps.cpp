@@ -72,7 +72,7 @@ LogicalResult QuantizeOp::verify() {
 void MatmulOp::build(OpBuilder &b, OperationState &state, Value input,
                      Value weights, Value output) {
   build(b, state, output.getType(), input, weights, {}, {}, {}, {}, {}, {}, {},
-        output, {}, {}, UnitAttr(), {}, {}, UnitAttr(), {});
+        {}, output, {}, {}, UnitAttr(), {}, {}, UnitAttr(), {}, {});
 }
 
 int64_t MatmulOp::getNumExperts() {
@@ -88,6 +88,32 @@ int64_t MatmulOp::getDepth() {
 int64_t MatmulOp::getColumns() {
   return getQuantization() ? getQuantization()->getWidth()
                            : moe::getWidth(getOutput());
+}
+
+static LogicalResult verifyForecast(MatmulOp op) {
+  ForecastAttr forecast = op.getForecastAttr();
+  if (!forecast && op.getClues().empty())
+    return success();
+  if (!forecast || !op.getTiles() || op.getTransposed())
+    return op.emitOpError() << "takes clues only with a forecast, tiles and "
+                               "weights that are not transposed";
+
+  TypeRange clues = op.getClues().getTypes();
+  auto isClue = [&](size_t index, int64_t rank) {
+    auto type = cast<ShapedType>(clues[index]);
+    if (type.getRank() != rank)
+      return false;
+    if (!forecast.getRouting())
+      return type.getShape().back() == forecast.getTopK() &&
+             type.getElementType().isSignlessInteger();
+    return type.getShape().back() == op.getNumExperts() &&
+           type.getElementType().isFloat();
+  };
+  bool hasBias = forecast.getRouting() && clues.size() == 2 && isClue(1, 1);
+  if (forecast.getTopK() < 1 || clues.size() != (hasBias ? 2 : 1) ||
+      !isClue(0, 2))
+    return op.emitOpError() << "has clues that do not suit " << forecast;
+  return success();
 }
 
 LogicalResult MatmulOp::verify() {
@@ -119,6 +145,8 @@ LogicalResult MatmulOp::verify() {
     return emitOpError() << "takes a shared expert only with tiles and no bias";
   if (getQuantization() &&
       failed(verifyQuantized(*this, getOutput(), *getQuantization())))
+    return failure();
+  if (failed(verifyForecast(*this)))
     return failure();
 
   ScheduleAttr schedule = getScheduleAttr();

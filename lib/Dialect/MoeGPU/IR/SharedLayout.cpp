@@ -124,7 +124,7 @@ SharedLayout::SharedLayout(RingType ring) {
   queueLength = schedule.getStages() + 4;
 
   // More staged rows mean fewer barriers, but are not worth a stage.
-  for (int rows : {32, 16}) {
+  for (int rows : {32, 16, kFragmentSize}) {
     stagedRows = std::gcd(rows, schedule.getRows());
     fullOffset = stagingOffset + teams * 2 * stagedRows * stagingPitch;
     emptyOffset = fullOffset + schedule.getStages() * kBarrierBytes;

@@ -7,6 +7,7 @@ moe_add_library(MoeGPUTransforms
   Fuse.cpp
   HoistPadding.cpp
   Kernels/Counts.cpp
+  Kernels/Forecast.cpp
   Kernels/Matmul.cpp
   Kernels/Order.cpp
   Kernels/Route.cpp

@@ -2,7 +2,8 @@
 //
 // A matmul waits for memory, or for the multiprocessors to get through their
 // tiles. A tile in turn waits for the tensor cores, for L2, or for its ring.
-// The constants are fitted to benchmarks/results/h100.csv.
+// The constants are fitted together, to the times of all candidates on the
+// benchmark's shapes, so none is a measurement of its own.
 //
 //===----------------------------------------------------------------------===//
 
@@ -13,18 +14,19 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 
+#include <algorithm>
 #include <cmath>
 
 using namespace mlir;
 using namespace mlir::moegpu;
 
-constexpr double kLaunchSeconds = 1.9e-6;
+constexpr double kLaunchSeconds = 1.5e-6;
 /// From a stage's release to its being full again, while memory is busy.
-constexpr double kRefillSeconds = 2.2e-6;
-/// What a lone block's loads pause for between tiles.
-constexpr double kTileChangeSeconds = 85e-9;
+constexpr double kRefillSeconds = 1.5e-6;
+/// What it costs that lone blocks leave no room for the next kernel's to start.
+constexpr double kNoRoomSeconds = 0.33e-6;
 /// For a multiprocessor to take one sum through the body and store it.
-constexpr double kStoreSeconds = 62e-12;
+constexpr double kStoreSeconds = 46e-12;
 /// The tensor cores' sustained rate on e4m3, over that on 16 bits.
 constexpr double kScaledSpeedup = 1.8;
 /// For a multiprocessor to unpack one 4-bit weight, and what a lone consumer
@@ -33,17 +35,21 @@ constexpr double kUnpackSeconds = 21e-12;
 constexpr double kUnpackStallSeconds = 20e-12;
 /// What it adds to the tensor cores' time when each thread reads the scales of
 /// many rows.
-constexpr double kRowScalesOverhead = 0.25;
+constexpr double kRowScalesOverhead = 0.48;
 /// What gathering adds to the tensor cores' time.
-constexpr double kGatherOverhead = 0.08;
+constexpr double kGatherOverhead = 0.05;
 /// What two blocks that share their loads wait for each other, in each tile.
-constexpr double kClusterSeconds = 0.3e-6;
+constexpr double kClusterSeconds = 0.55e-6;
 /// What each contiguous piece of weights costs memory, beyond its own bytes.
 constexpr double kPieceOverheadBytes = 3;
 /// The share of streamed weights that have left L2 when they are read again.
-constexpr double kStreamingMisses = 0.8;
+constexpr double kStreamingMisses = 0.4;
+/// What weights that are not streamed push out of L2, for each of their bytes.
+constexpr double kCrowdingMisses = 0.008;
 /// The share of a tile's time for which the last ones leave the GPU idle.
-constexpr double kTailTiles = 0.15;
+constexpr double kTailTiles = 0.07;
+/// What it adds to memory's time if a few tiles are left for a second round.
+constexpr double kSecondRoundOverhead = 0.12;
 
 //===----------------------------------------------------------------------===//
 // The device
@@ -193,17 +199,17 @@ static RowTiles cutRows(const MatmulProblem &problem, double tokens,
   return result;
 }
 
-/// The time of two things that overlap: the longer one's, and up to 15% more
+/// The time of two things that overlap: the longer one's, and up to 19% more
 /// where they are alike, as each then stalls the other at times.
 static double overlap(double a, double b) {
-  constexpr double kSharpness = 5;
+  constexpr double kSharpness = 4;
   return std::pow(std::pow(a, kSharpness) + std::pow(b, kSharpness),
                   1 / kSharpness);
 }
 
 /// The time for which the mean tile occupies a multiprocessor.
 static double estimateTile(const MatmulProblem &problem, const RowTiles &cut,
-                           Choice choice, const Device &device) {
+                           Choice choice, double waves, const Device &device) {
   ScheduleAttr schedule = choice.schedule;
   double rows = cut.rows / cut.tiles, padded = cut.paddedRows / cut.tiles;
   double weightRows = schedule.getWeightRows(), depth = problem.depth;
@@ -223,13 +229,14 @@ static double estimateTile(const MatmulProblem &problem, const RowTiles &cut,
                            (kUnpackSeconds + kUnpackStallSeconds / consumers));
   }
 
+  // What a cluster shares must still enter each multiprocessor.
   double bytesPerColumn =
-      weightRows * problem.weightBytes / schedule.getRowTilesPerCluster() +
-      rows * problem.inputBytes / schedule.getColumnTilesPerCluster();
+      weightRows * problem.weightBytes + rows * problem.inputBytes;
   double load =
       bytesPerColumn * depth * device.multiprocessors / device.l2Bandwidth;
+  double blocks = std::clamp<double>(waves, 1, schedule.getBlocks());
   double refill = std::ceil(depth / schedule.getDepth()) * kRefillSeconds /
-                  (schedule.getStages() * schedule.getBlocks());
+                  (schedule.getStages() * blocks);
   double loop = overlap(multiply, overlap(load, refill));
   if (schedule.getCluster() > 1)
     loop += kClusterSeconds;
@@ -251,12 +258,14 @@ double MatmulProblem::estimateSeconds(int64_t tokens, Choice choice,
   // Equal tiles leave a last wave partly idle, whereas unequal ones even out.
   if (!grouped && waves > 1)
     waves = std::ceil(waves);
-  double tile = estimateTile(*this, cut, choice, device);
+  double tile = estimateTile(*this, cut, choice, waves, device);
 
   double reads = cut.experts;
   if (schedule.getStreaming())
     reads += kStreamingMisses *
              (cut.tiles / schedule.getRowTilesPerCluster() - cut.experts);
+  else
+    reads *= 1 + kCrowdingMisses;
   double weightRowBytes =
       depth * (weightBytes + kPieceOverheadBytes / schedule.getDepth());
   double inputRowBytes = depth * inputBytes;
@@ -266,12 +275,15 @@ double MatmulProblem::estimateSeconds(int64_t tokens, Choice choice,
   double bytes = reads * weightRows * weightRowBytes +
                  inputRows * inputRowBytes + cut.rows * outputRowBytes;
 
-  double seconds =
-      kLaunchSeconds +
-      overlap(bytes / device.bandwidth, std::max(1.0, waves) * tile) +
-      kTailTiles * std::min(1.0, waves) * tile;
-  if (schedule.getBlocks() == 1)
-    seconds += std::max(1.0, waves) * kTileChangeSeconds;
+  double memory = bytes / device.bandwidth;
+  if (double rounds = waves / schedule.getBlocks(); rounds > 1 && rounds < 2)
+    memory *= 1 + kSecondRoundOverhead * (2 - rounds) / rounds;
+
+  double seconds = kLaunchSeconds +
+                   overlap(memory, std::max(1.0, waves) * tile) +
+                   kTailTiles * std::min(1.0, waves) * tile;
+  if (schedule.getBlocks() == 1 && waves > 1)
+    seconds += kNoRoomSeconds;
   // A copy reads and writes each row, and leaves none of them in L2.
   if (choice.copiesRows)
     seconds += kLaunchSeconds +

@@ -23,6 +23,51 @@ static Operation *getPreviousEffect(Operation *op) {
   return op;
 }
 
+/// Scores rise with their logits, so unless they are added to something, a
+/// forecast can do without them.
+static RoutingAttr simplifyRouting(RouteAndOrderOp plan) {
+  RoutingAttr routing = plan.getRouting();
+  bool byLogits =
+      routing.getByLogits() || (!plan.getBias() && !routing.getGroups());
+  return RoutingAttr::get(plan.getContext(), routing.getScore(),
+                          routing.getGroups(), /*renormalize=*/nullptr,
+                          /*clamp=*/false, byLogits);
+}
+
+/// Gives `op` clues to its experts, if its plan has only just been made. What
+/// that was made from is final by the time that `op` starts.
+static void addForecast(MatmulOp op) {
+  // Beyond this, routing needs more registers than a matmul can spare.
+  constexpr int64_t kMaxRoutedExperts = 512;
+  if (!op.getTiles() || op.getTransposed())
+    return;
+  auto forecast = [&](auto plan, SmallVector<Value> clues,
+                      RoutingAttr routing = nullptr) {
+    if (plan.getTiles() != op.getTiles())
+      return;
+    llvm::erase(clues, Value());
+    op.getCluesMutable().assign(clues);
+    op.setForecastAttr(ForecastAttr::get(
+        op.getContext(), moe::getWidth(plan.getIds()), routing));
+  };
+
+  Operation *previous = getPreviousEffect(op);
+  bool isPlanFinal = isa_and_present<QuantizeOp>(previous);
+  if (isPlanFinal)
+    previous = getPreviousEffect(previous);
+  if (auto plan = dyn_cast_if_present<OrderOp>(previous))
+    return forecast(plan, {plan.getIds()});
+  auto plan = dyn_cast_if_present<RouteAndOrderOp>(previous);
+  if (!plan)
+    return;
+  if (isPlanFinal)
+    forecast(plan, {plan.getIds()});
+  else if (plan.getGiven())
+    forecast(plan, {plan.getGiven()});
+  else if (op.getNumExperts() <= kMaxRoutedExperts)
+    forecast(plan, {plan.getLogits(), plan.getBias()}, simplifyRouting(plan));
+}
+
 namespace {
 struct OverlapLaunchesPass
     : moegpu::impl::OverlapLaunchesPassBase<OverlapLaunchesPass> {
@@ -44,6 +89,7 @@ struct OverlapLaunchesPass
       op.setEarly(areReady(op, {op.getTiles(), op.getWeights(), op.getScales(),
                                 op.getBias(), op.getSharedWeights(),
                                 op.getSharedScales(), op.getOutputScale()}));
+      addForecast(op);
     });
     getOperation().walk([&](CombineOp op) {
       op.setEarly(areReady(op, {op.getPositions(), op.getWeights()}));

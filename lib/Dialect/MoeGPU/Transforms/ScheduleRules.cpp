@@ -15,8 +15,11 @@
 using namespace mlir;
 using namespace mlir::moegpu;
 
-/// Each regime costs a kernel for each matmul, and so compile time.
-constexpr size_t kMaxRegimes = 3;
+/// Each regime costs a kernel for each matmul, and so compile time. Only
+/// experts of 16 bits have candidates that repay a fourth.
+static size_t getMaxRegimes(const MatmulProblem &problem) {
+  return problem.grouped && !problem.format ? 4 : 3;
+}
 
 //===----------------------------------------------------------------------===//
 // Candidates
@@ -25,15 +28,17 @@ constexpr size_t kMaxRegimes = 3;
 /// The narrowest tiles spread even one token's weights over the whole GPU.
 static void draftFewRows(const MatmulProblem &problem,
                          SmallVectorImpl<Draft> &drafts) {
-  Draft draft{/*rows=*/16, /*step=*/16, /*slab=*/64};
-  draft.streaming = problem.grouped;
-  // Long rows stream best in long pieces.
-  draft.depth = 256;
-  drafts.push_back(draft);
-  // A second block keeps loading while the first goes from tile to tile.
-  draft.depth = 128;
-  draft.blocks = 2;
-  drafts.push_back(draft);
+  for (int rows : {16, 32}) {
+    Draft draft{rows, /*step=*/16, /*slab=*/64};
+    draft.streaming = problem.grouped;
+    // Long rows stream best in long pieces.
+    draft.depth = 256;
+    drafts.push_back(draft);
+    // A second block keeps loading while the first goes from tile to tile.
+    draft.depth = 128;
+    draft.blocks = 2;
+    drafts.push_back(draft);
+  }
 }
 
 /// One tile holds all of an expert's rows, so each weight is loaded once.
@@ -50,7 +55,10 @@ static void draftSomeRows(const MatmulProblem &problem,
 /// The largest tiles that leave four stages, shared between two blocks.
 static void draftManyRows(const MatmulProblem &problem,
                           SmallVectorImpl<Draft> &drafts) {
-  Draft draft{/*rows=*/160, /*step=*/problem.grouped ? 16 : 32, /*slab=*/128};
+  Draft draft{/*rows=*/176, /*step=*/16, /*slab=*/128};
+  // A dense matmul has one ragged tile, so fewer shapes do, and compile sooner.
+  if (!problem.grouped)
+    std::tie(draft.rows, draft.step) = std::pair(160, 32);
   // A gate is too narrow to repay the time that these take to compile.
   if (!problem.grouped && problem.weightRows <= draft.slab)
     return;
@@ -158,12 +166,14 @@ private:
 };
 } // namespace
 
+static int64_t getNextSample(int64_t tokens) { return tokens + 1 + tokens / 4; }
+
 Selector::Selector(ArrayRef<MatmulOp> matmuls, const Device &device)
     : matmuls(matmuls), device(device),
       problems(matmuls.begin(), matmuls.end()) {
   // Nothing changes once the experts have many tiles each and fill the GPU.
   double last = std::max(65536.0, 1024 / problems.front().chance);
-  for (int64_t tokens = 1; tokens <= last; tokens += 1 + tokens / 4)
+  for (int64_t tokens = 1; tokens <= last; tokens = getNextSample(tokens))
     samples.push_back(tokens);
 }
 
@@ -242,7 +252,7 @@ int64_t Selector::findCrossover(const Regime &before,
 /// samples, by dynamic programming.
 SmallVector<Regime> Selector::choose() const {
   // A further regime must gain this much, summed over its samples.
-  constexpr double kLeastGain = 0.01;
+  constexpr double kLeastGain = 0.003;
   struct Path {
     double cost = INFINITY;
     SmallVector<Regime, 0> regimes;
@@ -256,12 +266,13 @@ SmallVector<Regime> Selector::choose() const {
   SmallVector<Lineup> lineups = findLineups();
   if (lineups.empty())
     return {};
-  SmallVector<SmallVector<Path, 0>> paths(kMaxRegimes,
+  size_t most = getMaxRegimes(problems.front());
+  SmallVector<SmallVector<Path, 0>> paths(most,
                                           SmallVector<Path, 0>(lineups.size()));
   for (auto [path, lineup] : llvm::zip_equal(paths.front(), lineups))
     path = {0, {Regime{0, lineup}}};
   for (int64_t tokens : samples) {
-    for (size_t changes = kMaxRegimes - 1; changes > 0; --changes) {
+    for (size_t changes = most - 1; changes > 0; --changes) {
       Path before = cheapest(paths[changes - 1]);
       before.cost += kLeastGain;
       for (auto [path, lineup] : llvm::zip_equal(paths[changes], lineups)) {
@@ -271,8 +282,10 @@ SmallVector<Regime> Selector::choose() const {
         path.regimes.push_back({0, lineup});
       }
     }
+    // A sample stands for the counts up to the next, on a logarithmic scale.
+    double weight = std::log(getNextSample(tokens)) - std::log(tokens);
     for (auto [index, lineup] : llvm::enumerate(lineups)) {
-      double cost = std::log(estimate(lineup, tokens));
+      double cost = weight * std::log(estimate(lineup, tokens));
       for (MutableArrayRef<Path> row : paths) {
         row[index].cost += cost;
         if (!row[index].regimes.empty())

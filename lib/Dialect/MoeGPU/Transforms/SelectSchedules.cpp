@@ -45,6 +45,11 @@ static void quantizeAfterwards(MatmulOp op) {
   op.removeQuantizationAttr();
 }
 
+/// Such tiles wait for their weights, and for nothing else.
+static bool hasFewRows(ScheduleAttr schedule) {
+  return schedule.getRows() <= 2 * kMinTileRows;
+}
+
 /// Small tiles of few rows all take as long, so claiming them evens nothing
 /// out. It comes so often that blocks would queue for the counter.
 static bool isWorthClaiming(MatmulOp op) {
@@ -52,7 +57,7 @@ static bool isWorthClaiming(MatmulOp op) {
   ScheduleAttr schedule = op.getScheduleAttr();
   MatmulProblem problem(op);
   double bytes = problem.weightBytes * problem.depth * schedule.getWeightRows();
-  return schedule.getRows() > kMinTileRows || bytes > kSmallTileBytes;
+  return !hasFewRows(schedule) || bytes > kSmallTileBytes;
 }
 
 /// Returns the regimes of the `index`-th matmul alone, equal neighbours joined.
@@ -76,6 +81,10 @@ static void emitVersions(KernelBuilder &b, MatmulOp op,
     version.setScheduleAttr(choice.schedule);
     if (!isWorthClaiming(version))
       version.removeCounterAttr();
+    if (!hasFewRows(choice.schedule)) {
+      version.removeForecastAttr();
+      version.getCluesMutable().clear();
+    }
     if (choice.copiesRows)
       copyRowsFirst(version);
     if (version.getQuantization() && !canQuantize(version, choice.schedule))

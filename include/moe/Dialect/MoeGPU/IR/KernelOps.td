@@ -173,24 +173,29 @@ def MoeGPU_MatmulOp
     With `early`, `tiles` and all that is static may be read while the kernel
     before is still running. With `counter`, blocks claim their tiles from that
     one of the plan's counters, which must be zero.
+
+    Memory idles while a plan is made. With a `forecast`, the matmul meanwhile
+    finds the first token's experts from its `clues`, and brings some of their
+    weights into L2. No result depends on that.
   }];
   let arguments = (ins
     MoeGPU_Data:$input, MoeGPU_Data:$weights, Optional<MoeGPU_Data>:$tiles,
     Optional<MoeGPU_Data>:$sources, Optional<MoeGPU_Data>:$scales,
     Optional<MoeGPU_Data>:$bias, Optional<MoeGPU_Data>:$shared_weights,
     Optional<MoeGPU_Data>:$shared_scales, Optional<MoeGPU_Data>:$output_scale,
-    MoeGPU_Data:$output,
+    Variadic<MoeGPU_Data>:$clues, MoeGPU_Data:$output,
     OptionalAttr<Moe_Gating>:$gating, OptionalAttr<Moe_FormatAttr>:$format,
     UnitAttr:$transposed, OptionalAttr<MoeGPU_QuantizationAttr>:$quantization,
     OptionalAttr<MoeGPU_ScheduleAttr>:$schedule, UnitAttr:$early,
-    OptionalAttr<I32Attr>:$counter);
+    OptionalAttr<I32Attr>:$counter, OptionalAttr<MoeGPU_ForecastAttr>:$forecast);
   let builders = [OpBuilder<(ins "::mlir::Value":$input,
       "::mlir::Value":$weights, "::mlir::Value":$output)>];
   let assemblyFormat = [{
     ($gating^)? $input (`gather` $sources^)? `,` $weights (`by` $tiles^)?
     (`scales` $scales^)? (`bias` $bias^)? (`shared` $shared_weights^)?
     (`shared_scales` $shared_scales^)? (`output_scale` $output_scale^)?
-    `into` $output attr-dict `:` functional-type(operands, results) $body
+    (`clues` $clues^)? `into` $output
+    attr-dict `:` functional-type(operands, results) $body
   }];
   let extraKernelDeclaration = [{
     /// The experts of `weights`; a dense matmul has one.

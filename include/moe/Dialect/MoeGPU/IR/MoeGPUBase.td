@@ -38,6 +38,19 @@ def MoeGPU_RoutingAttr : AttrDef<MoeGPU_Dialect, "Routing"> {
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
+def MoeGPU_ForecastAttr : AttrDef<MoeGPU_Dialect, "Forecast"> {
+  let mnemonic = "forecast";
+  let summary = "how a matmul finds a token's experts before it has a plan";
+  let description = [{
+    With `routing`, the matmul's `clues` are the logits and any bias. Without,
+    they are the ids.
+  }];
+  let parameters = (ins
+    AttrParameter<"int", "the slots of a token">:$topK,
+    OptionalParameter<"RoutingAttr">:$routing);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 def MoeGPU_QuantizationAttr : AttrDef<MoeGPU_Dialect, "Quantization"> {
   let mnemonic = "quantization";
   let summary = "how rows become the input of an `e4m3` matmul";

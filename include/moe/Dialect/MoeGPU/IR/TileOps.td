@@ -127,6 +127,12 @@ def MoeGPU_LoadWeightsOp : MoeGPU_Op<"load_weights", [AttrSizedOperandSegments]>
   }];
 }
 
+def MoeGPU_PrefetchWeightsOp : MoeGPU_Op<"prefetch_weights"> {
+  let summary = "Starts to bring a box of weights into L2";
+  let arguments = (ins MoeGPU_TensorMapType:$map, Variadic<I32>:$coordinates);
+  let assemblyFormat = "$map `[` $coordinates `]` attr-dict";
+}
+
 def MoeGPU_LoadRowsOp : MoeGPU_Op<"load_rows"> {
   let summary = "Starts to copy a stage's activation rows by TMA";
   let arguments = (ins

@@ -45,6 +45,8 @@ struct Routing {
   explicit Routing(OpT op)
       : options(op.getRouting()), logits(op.getLogits()), bias(op.getBias()),
         given(op.getGiven()), ids(op.getIds()), weights(op.getWeights()) {}
+  Routing(RoutingAttr options, Value logits, Value bias)
+      : options(options), logits(logits), bias(bias) {}
 
   RoutingAttr options;
   Value logits, bias, given, ids, weights;
@@ -52,6 +54,10 @@ struct Routing {
 
 /// Makes the calling warp route one token.
 void emitRouteToken(KernelBuilder &b, const Routing &routing, Int token);
+
+/// Makes the calling warp find the expert of one slot, and store nothing.
+Int emitChooseExpert(KernelBuilder &b, const Routing &routing, Int token,
+                     Int slot);
 
 } // namespace mlir::moegpu
 

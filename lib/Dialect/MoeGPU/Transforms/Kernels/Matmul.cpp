@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Forecast.h"
 #include "Kernels.h"
 #include "TileWalk.h"
 #include "Weights.h"
@@ -244,6 +245,8 @@ void MatmulKernel::multiplyAndStore(const Tile &tile, Int slab) {
 }
 
 void MatmulKernel::emitConsumer(Int consumer) {
+  if (op.getForecast())
+    b.when(b.warpId() == kWarpsPerGroup, [&] { emitForecast(b, op, weights); });
   // An early consumer still stores nothing before the awaited rows arrive.
   if (!op.getEarly())
     AwaitInputsOp::create(b);

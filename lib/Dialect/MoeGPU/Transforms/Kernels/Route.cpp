@@ -28,10 +28,10 @@ class TokenRouter {
 public:
   TokenRouter(KernelBuilder &b, const Routing &routing, Int token)
       : b(b), routing(routing), token(token),
-        experts(moe::getWidth(routing.logits)),
-        topK(moe::getWidth(routing.ids)) {}
+        experts(moe::getWidth(routing.logits)) {}
 
   void build();
+  Int chooseExpert(Int slot);
 
 private:
   // Spread lists.
@@ -49,15 +49,16 @@ private:
   Value score(Value logits);
   Int scoreGroups(Int ranks, Int groupOfExpert, moe::GroupsAttr groups);
   Int rejectGroups(Int ranks, Int indices, moe::GroupsAttr groups);
-  Int chooseExperts(Int ranks, Int indices, Int slots);
-  Int choose(Value logits, Value bias, Int slots);
+  Int rankExperts(Value logits);
+  Int chooseExperts(Int ranks, Int slots);
+  int64_t getTopK() const { return moe::getWidth(routing.ids); }
   Int loadGivenIds(Int slots);
   void storeSlots(Value values, Value buffer);
 
   KernelBuilder &b;
   const Routing &routing;
   Int token;
-  int64_t experts, topK;
+  int64_t experts;
   Value maxLogit, softmaxSum;
 };
 } // namespace
@@ -201,10 +202,29 @@ Int TokenRouter::rejectGroups(Int ranks, Int indices, moe::GroupsAttr groups) {
   return b(state[0]);
 }
 
+/// Returns the spread ranks of all experts, from their spread logits.
+Int TokenRouter::rankExperts(Value logits) {
+  Int indices = spreadIndices(experts);
+  // Loaded ahead of the softmax, whose reductions then hide the wait.
+  Value bias = routing.bias ? spreadLoad(routing.bias, {}, indices) : nullptr;
+  Value keys = logits;
+  if (!routing.options.getByLogits()) {
+    prepareSoftmax(logits, indices < experts);
+    keys = score(logits);
+  }
+  if (bias)
+    keys = arith::AddFOp::create(b, keys, bias);
+  Int ranks = (indices < experts).select(b(moe::createRank(b, keys)), 0);
+  if (moe::GroupsAttr groups = routing.options.getGroups())
+    ranks = rejectGroups(ranks, indices, groups);
+  return ranks;
+}
+
 /// Returns the spread ids of the slots.
-Int TokenRouter::chooseExperts(Int ranks, Int indices, Int slots) {
+Int TokenRouter::chooseExperts(Int ranks, Int slots) {
+  Int indices = spreadIndices(experts);
   Values state = {b.zero(Value(slots).getType()), ranks};
-  state = b.fold(b.i32(0), topK, 1, state, [&](Int slot, ValueRange last) {
+  state = b.fold(b.i32(0), getTopK(), 1, state, [&](Int slot, ValueRange last) {
     Int expert = findBest(b(last[1]), indices).index;
     return Values{(slots != slot).select(b(last[0]), expert),
                   without(b(last[1]), indices, expert)};
@@ -212,21 +232,19 @@ Int TokenRouter::chooseExperts(Int ranks, Int indices, Int slots) {
   return b(state[0]);
 }
 
-/// Returns the spread ids of the slots, from the spread logits of all experts.
-Int TokenRouter::choose(Value logits, Value bias, Int slots) {
-  Value keys = routing.options.getByLogits() ? logits : score(logits);
-  if (bias)
-    keys = arith::AddFOp::create(b, keys, bias);
+Int TokenRouter::chooseExpert(Int slot) {
   Int indices = spreadIndices(experts);
-  Int ranks = (indices < experts).select(b(moe::createRank(b, keys)), 0);
-  if (moe::GroupsAttr groups = routing.options.getGroups())
-    ranks = rejectGroups(ranks, indices, groups);
-  return chooseExperts(ranks, indices, slots);
+  Int ranks = rankExperts(spreadLoad(routing.logits, token, indices));
+  Values rest = b.fold(b.i32(0), slot, 1, {ranks}, [&](Int, ValueRange last) {
+    Int expert = findBest(b(last[0]), indices).index;
+    return Values{without(b(last[0]), indices, expert)};
+  });
+  return findBest(b(rest[0]), indices).index;
 }
 
 /// Returns the spread ids of the slots, with -1 for those of no expert.
 Int TokenRouter::loadGivenIds(Int slots) {
-  Value clamped = slots.min(topK - 1);
+  Value clamped = slots.min(getTopK() - 1);
   Values ids;
   for (int64_t i = 0; i < getLength(slots); ++i) {
     Int slot = b(vector::ExtractOp::create(b, clamped, i));
@@ -239,7 +257,7 @@ Int TokenRouter::loadGivenIds(Int slots) {
 void TokenRouter::storeSlots(Value values, Value buffer) {
   for (int64_t i = 0; i < getLength(values); ++i) {
     Int slot = b.laneId() + i * kWarpSize;
-    b.when(slot < topK, [&] {
+    b.when(slot < getTopK(), [&] {
       Value value = vector::ExtractOp::create(b, values, i);
       if (getElementTypeOrSelf(buffer).isInteger(64))
         value = arith::ExtSIOp::create(b, b.getI64Type(), value);
@@ -250,13 +268,13 @@ void TokenRouter::storeSlots(Value values, Value buffer) {
 
 void TokenRouter::build() {
   RoutingAttr options = routing.options;
+  int64_t topK = getTopK();
   Int indices = spreadIndices(experts), slots = spreadIndices(topK);
   Value logits = spreadLoad(routing.logits, token, indices);
-  // Loaded ahead of the softmax, whose reductions then hide the wait.
-  Value bias = routing.bias ? spreadLoad(routing.bias, {}, indices) : nullptr;
-  if (!options.getByLogits())
+  if (routing.given && !options.getByLogits())
     prepareSoftmax(logits, indices < experts);
-  Int ids = routing.given ? loadGivenIds(slots) : choose(logits, bias, slots);
+  Int ids = routing.given ? loadGivenIds(slots)
+                          : chooseExperts(rankExperts(logits), slots);
   storeSlots(ids, routing.ids);
 
   // Scoring the chosen logits again is cheaper than fetching other lanes'.
@@ -277,6 +295,11 @@ void TokenRouter::build() {
 void moegpu::emitRouteToken(KernelBuilder &b, const Routing &routing,
                             Int token) {
   TokenRouter(b, routing, token).build();
+}
+
+Int moegpu::emitChooseExpert(KernelBuilder &b, const Routing &routing,
+                             Int token, Int slot) {
+  return TokenRouter(b, routing, token).chooseExpert(slot);
 }
 
 void moegpu::buildKernel(KernelBuilder &b, RouteOp op) {

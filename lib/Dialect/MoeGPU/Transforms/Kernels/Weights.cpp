@@ -68,17 +68,42 @@ void Weights::forOwner(const Tile &tile, function_ref<void(bool, Int)> body) {
       [&] { body(true, b.i32(0)); });
 }
 
+Values Weights::getCoordinates(Int expert, Int column, Int k) {
+  if (op.getGating())
+    return {expert, column / kFragmentSize, b.i32(0), b.i32(0), k};
+  return {expert, column, k};
+}
+
 void Weights::load(const Tile &tile, Value stages, Int position, Int k) {
   Int column = tile.column;
   if (schedule.getPaired())
     column = column + b.blockId() % 2 * (getTileColumns(op, schedule) / 2);
   forOwner(tile, [&](bool isShared, Int expert) {
     const Maps &maps = isShared ? shared : routed;
-    Values coordinates{expert, column, k};
-    if (op.getGating())
-      coordinates = {expert, column / kFragmentSize, b.i32(0), b.i32(0), k};
     LoadWeightsOp::create(b, stages, position, maps.values, maps.scales,
-                          coordinates);
+                          getCoordinates(expert, column, k));
+  });
+}
+
+void Weights::prefetch(Int expert, int64_t bytes, Int part, Int parts) {
+  // Memory serves rows best in long pieces, so lanes take neighbouring boxes.
+  constexpr int64_t kPieceBytes = 512;
+  int64_t lineBytes = SharedLayout(ring).weightLineBytes;
+  int64_t line = lineBytes / (ring.isPacked() ? 1 : ring.getElementBytes());
+  int64_t boxes = kPieceBytes / lineBytes;
+  int64_t width = moe::getWidth(op.getWeights());
+  int64_t tileColumns = getTileColumns(op, schedule);
+  int64_t piecesPerTile = llvm::divideCeilSigned(width, boxes * line);
+  int64_t pieces = std::min(
+      llvm::divideCeilSigned(bytes, kPieceBytes * schedule.getWeightRows()),
+      llvm::divideCeilSigned(op.getColumns(), tileColumns) * piecesPerTile);
+  b.forEach(part, pieces, parts, [&](Int piece) {
+    Int column = piece / piecesPerTile * tileColumns;
+    Int k = (piece % piecesPerTile * boxes + b.laneId()) * line;
+    b.when((b.laneId() < boxes) & (k < width), [&] {
+      PrefetchWeightsOp::create(b, routed.values,
+                                getCoordinates(expert, column, k));
+    });
   });
 }
 

@@ -24,6 +24,10 @@ public:
   void loadScales(const Tile &tile, Value ring, Int position, Int k,
                   int threads);
 
+  /// In a warp: brings an expert's first tiles into L2, up to `bytes` in all.
+  /// The warp does the `part`-th of `parts` shares of that.
+  void prefetch(Int expert, int64_t bytes, Int part, Int parts);
+
   /// In a consumer whose slab starts at the result's `column`: returns the bias
   /// of each of this thread's weight rows, or nothing.
   Values loadBias(const Tile &tile, Int column);
@@ -35,6 +39,7 @@ private:
 
   Value map(Value buffer, int lineBytes);
   Maps map(Value values, Value scales);
+  Values getCoordinates(Int expert, Int column, Int k);
   Int findRow(Int column, Int n);
   void forOwner(const Tile &tile, function_ref<void(bool, Int)> body);
 
