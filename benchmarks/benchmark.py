@@ -189,7 +189,7 @@ class Run:
             self.is_complete &= all(times[name] for name in libraries)
             host = None
             if tokens <= HOST_TOKENS and times[OURS]:
-                host = 1e6 * libraries[OURS].host_seconds(work.steps[0])
+                host = 1e6 * libraries[OURS].host_seconds(work.steps)
             floor = 1e6 * work.floor_seconds(self.ceilings)
             yield Result(layer, routing, tokens, floor, host, times)
         for library in libraries.values():

@@ -15,27 +15,27 @@ BURST, BURSTS = 10, 51
 
 
 @functools.cache
-def _load_loop() -> Callable[[object, object, object, int], float]:
+def _load_loop() -> Callable[[object, object, object, object, int], float]:
     source = Path(__file__).with_suffix(".c")
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "host_time.so")
         compiler = shlex.split(os.environ.get("CC", "cc"))
         subprocess.run([*compiler, "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
         loop = ctypes.CDLL(str(library)).time_calls
-    loop.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_int]
+    loop.argtypes = [ctypes.c_void_p] * 4 + [ctypes.c_int]
     loop.restype = ctypes.c_double
     return loop
 
 
 def median_seconds(
-    forward: object, context: object, args: object, wait: Callable[[], None]
+    forward: object, context: object, even: object, odd: object, wait: Callable[[], None]
 ) -> float:
-    """Takes what `Library.describe_forward` gives, and calls `wait` after each burst."""
+    """Takes what `Library.describe_forward` gives, for two calls. Waits after each burst."""
     loop = _load_loop()
     wait()
     times = []
     for _ in range(BURSTS):
-        times.append(loop(forward, context, args, BURST))
+        times.append(loop(forward, context, even, odd, BURST))
         wait()
     if min(times) < 0:
         raise RuntimeError("forward failed while its host time was measured")

@@ -161,8 +161,11 @@ class EmittedLayer:
         self.library.forward(arguments, _stream_of(step.x))
         return output
 
-    def host_seconds(self, step: Step) -> float:
-        arguments, _buffers = self.allocate(step)
-        call = self.library.describe_forward(arguments, _stream_of(step.x))
+    def host_seconds(self, steps: list[Step]) -> float:
+        allocated = [self.allocate(step) for step in steps[:2]]
+        (forward, context, even), (_, _, odd) = (
+            self.library.describe_forward(arguments, _stream_of(steps[0].x))
+            for arguments, _ in allocated
+        )
         # This wait spins. After one that sleeps, a burst would start on a cold core.
-        return host_time.median_seconds(*call, wait=torch.cuda.synchronize)
+        return host_time.median_seconds(forward, context, even, odd, wait=torch.cuda.synchronize)

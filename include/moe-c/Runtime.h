@@ -147,8 +147,8 @@ typedef struct MoeLibrary {
   MoeStatus (*prepare_weights)(MoeContext *context, const MoePrepareArgs *args);
 
   /**
-   * Runs the layer and allocates nothing. On the GPU it only queues work on the
-   * stream, and can be captured in a CUDA graph.
+   * Runs the layer and allocates no buffer. On the GPU it only queues work on
+   * the stream, and can be captured in a CUDA graph.
    */
   MoeStatus (*forward)(MoeContext *context, const MoeForwardArgs *args);
 } MoeLibrary;

@@ -61,7 +61,7 @@ def test_the_host_loop_calls_forward_and_notices_a_failure():
         calls.append((context, args))
         return args == 13
 
-    assert host_time.median_seconds(forward, 5, 7, wait=lambda: None) > 0
-    assert calls == [(5, 7)] * (host_time.BURST * host_time.BURSTS)
+    assert host_time.median_seconds(forward, 5, 7, 8, wait=lambda: None) > 0
+    assert calls == [(5, 7), (5, 8)] * (host_time.BURST // 2 * host_time.BURSTS)
     with pytest.raises(RuntimeError, match="forward failed"):
-        host_time.median_seconds(forward, 5, 13, wait=lambda: None)
+        host_time.median_seconds(forward, 5, 7, 13, wait=lambda: None)

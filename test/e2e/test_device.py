@@ -15,11 +15,6 @@ from support.tools import require, run
 pytestmark = pytest.mark.targets(GPU)
 
 
-def hold_stream(memory):
-    """Keeps the device busy for some milliseconds, so that what follows runs back to back."""
-    memory.torch.cuda._sleep(20_000_000)
-
-
 @on(layers.WIDE_SHARED)
 def test_wide_dense_matmuls_give_the_same_bits_in_any_batch(subject):
     # An odd number of row tiles leaves the last pair of blocks an empty one.
@@ -49,7 +44,7 @@ def test_sees_what_the_kernel_before_wrote(subject, memory, num_tokens):
         tensor = buffer.tensor()
         negated = -tensor
         tensor.zero_()
-        hold_stream(memory)
+        memory.hold_stream()
         memory.torch.neg(negated, out=tensor)
         call.launch()
         assert_same_bits(call.results(), expected)
@@ -75,7 +70,7 @@ def test_sees_what_the_call_before_wrote(subject, memory, num_tokens, operand):
     assert np.isfinite(expected["output"]).all()
 
     between.tensor().fill_(float("nan"))
-    hold_stream(memory)
+    memory.hold_stream()
     produce()
     consumer.launch()
     assert_same_bits(consumer.results(), expected)

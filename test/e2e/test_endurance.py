@@ -3,7 +3,6 @@
 import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ import pytest
 from harness.build import GPU
 from support import layers
 from support.layers import on
+from support.memory import resident_bytes
 from support.schedules import BASES, EVERY_SCHEDULE
 from support.subject import assert_same_bits
 
@@ -40,10 +40,6 @@ def test_threads_with_their_own_streams_and_workspaces(subject, memory, target):
 
     with ThreadPoolExecutor(len(calls)) as pool:
         list(pool.map(repeat, calls, expected))
-
-
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 @pytest.mark.targets(GPU)

@@ -22,6 +22,8 @@ using CUevent = struct CUevent_st *;
 using CUfunction = struct CUfunc_st *;
 using CUgraph = struct CUgraph_st *;
 using CUgraphExec = struct CUgraphExec_st *;
+using CUgraphNode = struct CUgraphNode_st *;
+using CUkernel = struct CUkern_st *;
 using CUmodule = struct CUmod_st *;
 using CUstream = struct CUstream_st *;
 
@@ -44,7 +46,10 @@ enum CUevent_flags : unsigned {
   CU_EVENT_DISABLE_TIMING = 2
 };
 enum CUstream_flags : unsigned { CU_STREAM_NON_BLOCKING = 1 };
-enum CUstreamCaptureMode : int { CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1 };
+enum CUstreamCaptureMode : int {
+  CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1,
+  CU_STREAM_CAPTURE_MODE_RELAXED = 2
+};
 enum CUstreamCaptureStatus : int { CU_STREAM_CAPTURE_STATUS_NONE = 0 };
 
 enum CUfunction_attribute : int {
@@ -76,6 +81,26 @@ struct CUlaunchConfig {
   CUlaunchAttribute *attrs;
   unsigned numAttrs;
 };
+
+// NOLINTBEGIN(readability-identifier-naming)
+struct CUDA_KERNEL_NODE_PARAMS {
+  CUfunction func;
+  unsigned gridDimX, gridDimY, gridDimZ;
+  unsigned blockDimX, blockDimY, blockDimZ;
+  unsigned sharedMemBytes;
+  void **kernelParams;
+  void **extra;
+  CUkernel kern;
+  CUcontext ctx;
+};
+
+enum : unsigned char { CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC = 1 };
+enum : unsigned char { CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC = 1 };
+
+struct CUgraphEdgeData {
+  unsigned char from_port, to_port, type, reserved[5];
+};
+// NOLINTEND(readability-identifier-naming)
 
 struct alignas(128) CUtensorMap {
   uint64_t opaque[16];
@@ -128,6 +153,17 @@ enum CUtensorMapFloatOOBfill : int { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 };
   X(cuStreamEndCapture, "", CUstream stream, CUgraph *graph)                   \
   X(cuStreamIsCapturing, "", CUstream stream, CUstreamCaptureStatus *status)   \
   X(cuStreamSynchronize, "", CUstream stream)                                  \
+  X(cuStreamGetId, "", CUstream stream, unsigned long long *id)                \
+  X(cuStreamGetCtx, "", CUstream stream, CUcontext *context)                   \
+  X(cuThreadExchangeStreamCaptureMode, "", CUstreamCaptureMode *mode)          \
+  X(cuGraphCreate, "", CUgraph *graph, unsigned flags)                         \
+  X(cuGraphAddKernelNode, "_v2", CUgraphNode *node, CUgraph graph,             \
+    const CUgraphNode *dependencies, size_t numDependencies,                   \
+    const CUDA_KERNEL_NODE_PARAMS *kernel)                                     \
+  X(cuGraphAddDependencies, "_v2", CUgraph graph, const CUgraphNode *from,     \
+    const CUgraphNode *to, const CUgraphEdgeData *edges, size_t numEdges)      \
+  X(cuGraphExecKernelNodeSetParams, "_v2", CUgraphExec executable,             \
+    CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *kernel)                   \
   X(cuGraphInstantiateWithFlags, "", CUgraphExec *executable, CUgraph graph,   \
     unsigned long long flags)                                                  \
   X(cuGraphLaunch, "", CUgraphExec executable, CUstream stream)                \

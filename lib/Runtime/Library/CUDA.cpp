@@ -1,6 +1,8 @@
 //===- CUDA.cpp - Queues generated kernels through the driver -------------===//
 
 #include "Device.h"
+#include "LaunchGraphs.h"
+#include "Ranks.h"
 #include "SideStreams.h"
 #include "moe/Runtime/CudaDriver.h"
 #include "moe/Runtime/Generated.h"
@@ -21,7 +23,7 @@ constexpr int64_t kSparedMultiprocessors = 16;
 static int getMajor(int version) { return version / 1000; }
 static int getMinor(int version) { return version % 1000 / 10; }
 
-/// Only `sideStreams` changes between creation and destruction.
+/// Only `sideStreams` and `graphs` change between creation and destruction.
 struct moe::library::Device {
   MoeStatus check(CUresult result, const char *action,
                   const char *subject = "") const {
@@ -46,6 +48,8 @@ struct moe::library::Device {
   /// One for each of moeKernels.
   CUfunction *functions;
   SideStreams sideStreams;
+  bool usesGraphs;
+  LaunchGraphs graphs;
 };
 
 /// Runs `body` with the device's context current, and then restores the host's.
@@ -184,6 +188,9 @@ static MoeStatus initialize(Device &device, int ordinal) {
       device.driver.cuDevicePrimaryCtxRetain(&context, device.handle),
       "retain the device's primary context"));
   device.context = context;
+  const char *graphs = getenv("MOE_LAUNCH_GRAPHS");
+  device.usesGraphs = moeSideStreamCount == 0 && !isSharded() &&
+                      !(graphs && strcmp(graphs, "0") == 0);
   return withContext(device, [&] {
     MOE_RETURN_IF_FAILED(loadKernels(device));
     return createSideStreams(device);
@@ -210,6 +217,7 @@ void moe::library::destroyDevice(Device *device) {
   if (device->module &&
       driver.cuCtxPushCurrent(device->context) == CUDA_SUCCESS) {
     device->sideStreams.clear(driver);
+    device->graphs.clear(driver);
     driver.cuModuleUnload(device->module);
     CUcontext popped = nullptr;
     driver.cuCtxPopCurrent(&popped);
@@ -236,14 +244,71 @@ struct ActiveCall {
   int32_t streamNumber = 0;
   uint32_t waitingStreams = 0;
   bool isBesideCollective = false;
+  /// With either, nothing is queued: launches are only listed, or they are set
+  /// in a graph. A failure then means only that the call takes no graph.
+  LaunchSequence *listing = nullptr;
+  LaunchGraph *graph = nullptr;
 };
 } // namespace
 
 static thread_local ActiveCall *activeCall;
 
+/// Ends a listing or the filling of a graph. No caller sees it.
+constexpr MoeStatus kTakesNoGraph = MOE_DEVICE_ERROR;
+
+/// Generated code has no effect but through the runtime, so a call may run it
+/// several times.
+static MoeStatus runEntry(ActiveCall &active) {
+  activeCall = &active;
+  active.call.entry(active.call.numTokens, active.call.buffers);
+  activeCall = nullptr;
+  return active.status;
+}
+
+/// A graph's kernels run in our context, whereas a launch runs in its stream's,
+/// which may have only some of the multiprocessors.
+static bool takesGraphs(const Device &device, CUstream stream) {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUcontext context = nullptr;
+  return device.driver.cuStreamIsCapturing(stream, &capture) == CUDA_SUCCESS &&
+         capture == CU_STREAM_CAPTURE_STATUS_NONE &&
+         device.driver.cuStreamGetCtx(stream, &context) == CUDA_SUCCESS &&
+         context == device.context;
+}
+
+/// Queues the whole call as one graph, or else nothing.
+static bool launchAsGraph(Device &device, const Call &call) {
+  const Driver &driver = device.driver;
+  auto *stream = static_cast<CUstream>(call.stream);
+  LaunchSequence sequence = {};
+  ActiveCall listing = {device, call, stream};
+  listing.listing = &sequence;
+  if (runEntry(listing) != MOE_SUCCESS || sequence.count < kMinGraphLaunches ||
+      !takesGraphs(device, stream) ||
+      driver.cuStreamGetId(stream, &sequence.stream) != CUDA_SUCCESS)
+    return false;
+  ActiveCall filling = {device, call, stream};
+  filling.graph = device.graphs.borrow(sequence);
+
+  // What the driver allocates must not spoil a capture on another stream.
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  if (!filling.graph ||
+      driver.cuThreadExchangeStreamCaptureMode(&mode) != CUDA_SUCCESS)
+    return false;
+  bool isQueued = runEntry(filling) == MOE_SUCCESS &&
+                  filling.graph->launch(driver, stream) == CUDA_SUCCESS;
+  driver.cuThreadExchangeStreamCaptureMode(&mode);
+  if (isQueued)
+    filling.graph->giveBack();
+  return isQueued;
+}
+
 MoeStatus moe::library::runOnDevice(Device &device, const Call &call) {
   ActiveCall active = {device, call, static_cast<CUstream>(call.stream)};
   return withContext(device, [&] {
+    if (device.usesGraphs && call.entry == moeLayerForward &&
+        launchAsGraph(device, call))
+      return MOE_SUCCESS;
     if (moeSideStreamCount > 0) {
       CUresult result =
           device.sideStreams.borrow(device.driver, active.stream, active.side);
@@ -251,9 +316,7 @@ MoeStatus moe::library::runOnDevice(Device &device, const Call &call) {
       // The call before has ended in waits.
       active.waitingStreams = 1;
     }
-    activeCall = &active;
-    call.entry(call.numTokens, call.buffers);
-    activeCall = nullptr;
+    runEntry(active);
     if (active.side)
       active.side->giveBack();
     return active.status;
@@ -302,7 +365,7 @@ void moeEncodeTensorMap(void *map, void *base, int32_t elementBytes,
                         int32_t rank, const uint64_t *sizes,
                         const uint64_t *byteStrides, const uint32_t *box) {
   ActiveCall &call = *activeCall;
-  if (call.status != MOE_SUCCESS)
+  if (call.status != MOE_SUCCESS || call.listing)
     return;
   for (int32_t i = 0; i < rank; ++i) {
     if (sizes[i] == 0)
@@ -324,6 +387,27 @@ void moeEncodeTensorMap(void *map, void *base, int32_t elementBytes,
   memcpy(map, &aligned, sizeof(aligned));
 }
 
+static MoeStatus listLaunch(LaunchSequence &sequence, int32_t index) {
+  if (sequence.count == kMaxGraphLaunches)
+    return kTakesNoGraph;
+  sequence.kernels[sequence.count++] = index;
+  return MOE_SUCCESS;
+}
+
+static MoeStatus setInGraph(const ActiveCall &call, int32_t index,
+                            unsigned blocks, void **parameters) {
+  CUDA_KERNEL_NODE_PARAMS node = {};
+  node.func = call.device.functions[index];
+  node.gridDimX = blocks;
+  node.blockDimX = moeKernels[index].threads;
+  node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1;
+  node.sharedMemBytes = moeKernels[index].sharedBytes;
+  node.kernelParams = parameters;
+  return call.graph->setNext(call.device.driver, node) == CUDA_SUCCESS
+             ? MOE_SUCCESS
+             : kTakesNoGraph;
+}
+
 void moeLaunch(int32_t index, int64_t blocks, void **parameters) {
   ActiveCall &call = *activeCall;
   if (call.status != MOE_SUCCESS || blocks == 0)
@@ -334,6 +418,11 @@ void moeLaunch(int32_t index, int64_t blocks, void **parameters) {
         fail(MOE_DEVICE_ERROR,
              "cannot launch %s: it has %" PRId64 " blocks, but the limit is %d",
              kernel.name, blocks, INT32_MAX);
+    return;
+  }
+  if (call.listing || call.graph) {
+    call.status = call.listing ? listLaunch(*call.listing, index)
+                               : setInGraph(call, index, blocks, parameters);
     return;
   }
 
@@ -361,6 +450,10 @@ void moeCopy(void *target, const void *source, int64_t bytes) {
   ActiveCall &call = *activeCall;
   if (call.status != MOE_SUCCESS || bytes == 0)
     return;
+  if (call.listing) {
+    call.status = kTakesNoGraph;
+    return;
+  }
   CUresult result = call.device.driver.cuMemcpyDtoDAsync(
       reinterpret_cast<CUdeviceptr>(target),
       reinterpret_cast<CUdeviceptr>(source), bytes, call.stream);
@@ -392,7 +485,8 @@ void moeCopyToHost(void *target, const void *source, int64_t bytes) {
   if (bytes == 0)
     return;
   if (call.status == MOE_SUCCESS)
-    call.status = copyToHost(call, target, source, bytes);
+    call.status =
+        call.listing ? kTakesNoGraph : copyToHost(call, target, source, bytes);
   if (call.status != MOE_SUCCESS)
     memset(target, 0, bytes);
 }

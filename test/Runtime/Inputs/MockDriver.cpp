@@ -3,7 +3,8 @@
 // MOCK_FAIL names a function that fails. MOCK_VERSION and MOCK_MAJOR describe
 // the driver and the device. With MOCK_CURRENT, the context starts current.
 // MOCK_CAPTURED names a stream that a graph is being captured from. With
-// MOCK_QUERIES, it also prints the calls that change nothing.
+// MOCK_QUERIES, it also prints the calls that change nothing. With
+// MOCK_FOREIGN, streams belong to another context.
 //
 //===----------------------------------------------------------------------===//
 
@@ -35,6 +36,11 @@ static CUresult finish(const char *function, bool needsContext = false) {
 static void noteQuery(const char *function) {
   if (getenv("MOCK_QUERIES"))
     printf("query %s\n", function);
+}
+
+static CUstreamCaptureStatus getCaptureStatus(CUstream stream) {
+  return static_cast<CUstreamCaptureStatus>(
+      reinterpret_cast<intptr_t>(stream) == getSetting("MOCK_CAPTURED", -1));
 }
 
 /// Side streams are numbered from 0x100, and events from 0x200.
@@ -179,8 +185,7 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status,
                                 uint64_t *id, CUgraph *, void **, void **,
                                 size_t *) {
   noteQuery(__func__);
-  *status = static_cast<CUstreamCaptureStatus>(
-      reinterpret_cast<intptr_t>(stream) == getSetting("MOCK_CAPTURED", -1));
+  *status = getCaptureStatus(stream);
   *id = 9;
   return finish(__func__, /*needsContext=*/true);
 }
@@ -195,6 +200,93 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   printf("await %p on %p\n", static_cast<void *>(event),
          static_cast<void *>(stream));
   return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  noteQuery(__func__);
+  *status = getCaptureStatus(stream);
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
+  noteQuery(__func__);
+  *id = reinterpret_cast<uintptr_t>(stream);
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuStreamGetCtx(CUstream, CUcontext *context) {
+  noteQuery(__func__);
+  *context = getenv("MOCK_FOREIGN") ? nullptr : current;
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+  static CUstreamCaptureMode threadMode;
+  CUstreamCaptureMode old = threadMode;
+  threadMode = *mode;
+  *mode = old;
+  printf("mode %d\n", threadMode);
+  return CUDA_SUCCESS;
+}
+
+/// Graphs are numbered from 0x300, like their executables, and nodes from
+/// 0x400.
+CUresult cuGraphCreate(CUgraph *graph, unsigned) {
+  static uintptr_t next = 0x300;
+  return createHandle(graph, next);
+}
+
+static void printNode(const char *action, CUgraphNode node,
+                      const CUDA_KERNEL_NODE_PARAMS &kernel) {
+  printf("%s %p %s grid=%u,%u,%u block=%u,%u,%u shared=%u\n", action,
+         static_cast<void *>(node), reinterpret_cast<char *>(kernel.func),
+         kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ, kernel.blockDimX,
+         kernel.blockDimY, kernel.blockDimZ, kernel.sharedMemBytes);
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph, const CUgraphNode *,
+                              size_t, const CUDA_KERNEL_NODE_PARAMS *kernel) {
+  static uintptr_t next = 0x400;
+  createHandle(node, next);
+  printNode("add", *node, *kernel);
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode *from,
+                                const CUgraphNode *to,
+                                const CUgraphEdgeData *edge, size_t) {
+  printf("edge %p to %p ports=%d,%d type=%d\n", static_cast<void *>(*from),
+         static_cast<void *>(*to), edge->from_port, edge->to_port, edge->type);
+  return finish(__func__);
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
+                                     unsigned long long) {
+  printf("instantiate %p\n", static_cast<void *>(graph));
+  *executable = reinterpret_cast<CUgraphExec>(graph);
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS *kernel) {
+  printNode("update", node, *kernel);
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  printf("graph %p on %p\n", static_cast<void *>(executable),
+         static_cast<void *>(stream));
+  return finish(__func__, /*needsContext=*/true);
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  printf("destroy executable %p\n", static_cast<void *>(executable));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  printf("destroy graph %p\n", static_cast<void *>(graph));
+  return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,

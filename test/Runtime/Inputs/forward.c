@@ -1,4 +1,5 @@
-/* One call of any layer, with made-up addresses that do for the mock. */
+/* Calls any layer once for each pair of arguments: a token count and a stream.
+ * Made-up addresses and streams do for the mock. */
 
 #include "layer.h"
 
@@ -15,7 +16,7 @@ static void *reserve(void) {
 
 int main(int argc, char **argv) {
   MoeContext *context;
-  if (argc != 2 || layer_create(NULL, &context))
+  if (argc % 2 != 1 || layer_create(NULL, &context))
     return 1;
 
   const void *inputs[LAYER_NUM_INPUTS], *weights[LAYER_NUM_WEIGHTS];
@@ -27,17 +28,22 @@ int main(int argc, char **argv) {
   for (int i = 0; i < LAYER_NUM_OUTPUTS; ++i)
     outputs[i] = reserve();
   MoeForwardArgs args = {.struct_size = sizeof args,
-                         .num_tokens = strtol(argv[1], NULL, 10),
                          .inputs = inputs,
                          .weights = weights,
                          .outputs = outputs};
   args.prepared = reserve();
   args.workspace = reserve();
-  layer_workspace_size(args.num_tokens, &args.workspace_size);
 
-  puts("begin");
-  MoeStatus status = layer_forward(context, &args);
-  puts("end");
+  MoeStatus status = MOE_SUCCESS;
+  for (int i = 1; i < argc && !status; i += 2) {
+    args.num_tokens = strtol(argv[i], NULL, 10);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is only ever printed. */
+    args.stream = (void *)strtol(argv[i + 1], NULL, 10);
+    layer_workspace_size(args.num_tokens, &args.workspace_size);
+    puts("begin");
+    status = layer_forward(context, &args);
+    puts(status ? layer_last_error() : "end");
+  }
   layer_destroy(context);
   return status;
 }

@@ -1,6 +1,8 @@
 """Buffers that start as NaN and have a guard at both ends."""
 
 import math
+import os
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -76,6 +78,10 @@ class DeviceMemory:
     def stream(self):
         return self.torch.cuda.current_stream().cuda_stream
 
+    def hold_stream(self, milliseconds=10):
+        """Keeps the stream busy for about that long, so that what follows runs back to back."""
+        self.torch.cuda._sleep(2_000_000 * milliseconds)
+
     def synchronize(self):
         try:
             gpu.synchronize()
@@ -116,3 +122,7 @@ class Buffer:
             changed = self.memory.download(self._storage[begin:end]) != poison
             offsets += (positions[changed] - self._start).tolist()
         return offsets
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
