@@ -14,7 +14,8 @@ import torch
 
 from harness import benchmark_cases, gpu
 from harness.benchmark_cases import Layer
-from harness.build import GPU
+from harness.build import GPU, CompileError, NotPackedError
+from moe_mlir.runtime import LibraryError
 from weights import draw_weights
 from workload import EmittedLayer, Workload
 
@@ -80,7 +81,10 @@ def main() -> None:
     if not gpu.has_hopper():
         sys.exit("needs a GPU of compute capability 9.0")
     for layer in benchmark_cases.select(options):
-        compare(layer, options.tokens)
+        try:
+            compare(layer, options.tokens)
+        except (CompileError, LibraryError, NotPackedError, ValueError) as error:
+            sys.exit(f"eager: {error}")
 
 
 if __name__ == "__main__":
