@@ -39,11 +39,11 @@ constexpr double kRowScalesOverhead = 0.48;
 /// What gathering adds to the tensor cores' time.
 constexpr double kGatherOverhead = 0.05;
 /// What two blocks that share their loads wait for each other, in each tile.
-constexpr double kClusterSeconds = 0.55e-6;
+constexpr double kClusterSeconds = 0.65e-6;
 /// What each contiguous piece of weights costs memory, beyond its own bytes.
 constexpr double kPieceOverheadBytes = 3;
 /// The share of streamed weights that have left L2 when they are read again.
-constexpr double kStreamingMisses = 0.4;
+constexpr double kStreamingMisses = 0.75;
 /// What weights that are not streamed push out of L2, for each of their bytes.
 constexpr double kCrowdingMisses = 0.008;
 /// The share of a tile's time for which the last ones leave the GPU idle.
