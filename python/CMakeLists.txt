@@ -18,7 +18,8 @@ moe_add_renamed_tool(moe-compile runCompile)
 moe_add_renamed_tool(moe-import runImport)
 add_library(MoeToolsMain OBJECT EXCLUDE_FROM_ALL native/Tools.cpp)
 moe_use_mlir(MoeToolsMain)
-moe_add_static_tool(moe-tools MoeToolsMain moe-compile-renamed moe-import-renamed)
+moe_add_static_tool(moe-tools MoeToolsMain MoeOptDriver
+  moe-compile-renamed moe-import-renamed)
 
 add_library(MoeLoader MODULE EXCLUDE_FROM_ALL native/Loader.cpp)
 target_link_libraries(MoeLoader PRIVATE

@@ -3,9 +3,11 @@
 #ifndef MOE_TOOLS_TOOL_H
 #define MOE_TOOLS_TOOL_H
 
+#include "moe/Version.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/Signals.h"
 #include "llvm/Support/raw_ostream.h"
 
@@ -17,10 +19,15 @@
 namespace mlir::moe {
 
 /// Makes running out of memory or into a limit on files' sizes an error, where
-/// LLVM would report a crash.
+/// LLVM would report a crash, and puts this project's name beside LLVM's.
 class InitTool : llvm::InitLLVM {
 public:
   InitTool(const char *name, int &argc, char **&argv) : InitLLVM(argc, argv) {
+    llvm::setBugReportMsg("This is a bug in moe-mlir " MOE_VERSION
+                          ". Please report it, with the lines below.\n");
+    llvm::cl::AddExtraVersionPrinter([](llvm::raw_ostream &stream) {
+      stream << "moe-mlir " MOE_VERSION "\n";
+    });
     std::signal(SIGXFSZ, SIG_IGN);
     llvm::install_bad_alloc_error_handler(exitWithoutMemory,
                                           const_cast<char *>(name));

@@ -23,7 +23,7 @@ std::string moe::joinPath(StringRef folder, StringRef name) {
 Expected<std::unique_ptr<MemoryBuffer>> moe::mapFile(StringRef path) {
   // A device such as /dev/zero would be read for ever.
   sys::fs::file_type type = sys::fs::get_file_type(path);
-  if (type == sys::fs::file_type::character_file ||
+  if ((type == sys::fs::file_type::character_file && path != "/dev/null") ||
       type == sys::fs::file_type::block_file)
     return makeFileError(path, "is a device, not a file");
   ErrorOr<std::unique_ptr<MemoryBuffer>> file = MemoryBuffer::getFileOrSTDIN(
@@ -53,8 +53,6 @@ Expected<std::string> moe::decodeText(StringRef bytes, StringRef origin) {
   }
   if (size_t zero = text.find('\0'); zero != std::string::npos)
     return makeFileError(origin, "is not UTF-8 text: byte {0} is zero", zero);
-  if (Error error = checkNesting(text, origin))
-    return error;
   return text;
 }
 
@@ -92,6 +90,8 @@ Expected<json::Object> moe::parseJsonObject(StringRef bytes, StringRef origin) {
   Expected<std::string> text = decodeText(bytes, origin);
   if (!text)
     return text.takeError();
+  if (Error error = checkNesting(*text, origin))
+    return error;
   Expected<json::Value> value = json::parse(toStrictJson(*text));
   if (!value)
     return makeFileError(origin, "is not valid JSON: {0}",

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "../../tools/moe-opt/Driver.h"
 #include "mlir/Transforms/Passes.h"
 #include "moe/Pipelines/Pipelines.h"
 #include "moe/Target/Compiler.h"
@@ -22,8 +22,7 @@ static int runOpt(int argc, char **argv) {
   mlir::moe::registerCompilerDialects(registry);
   mlir::moe::registerPasses();
   mlir::registerTransformsPasses();
-  return mlir::asMainReturnCode(mlir::MlirOptMain(
-      argc, argv, "Mixture-of-Experts optimizer\n", registry));
+  return mlir::moe::runOptDriver(argc, argv, registry);
 }
 
 int main(int argc, char **argv) {

@@ -10,7 +10,7 @@ import pytest
 from harness.build import COMPILER, CPU, GPU, RUNNER
 from harness.shapes import Shape
 from moe_mlir.runtime import Library
-from support import layers
+from support import conformance, layers
 from support.blocks import Block
 
 MEMORY = 512 * 2**20
@@ -91,6 +91,19 @@ def test_a_huge_file_is_refused_unread(name, tmp_path):
     assert status == 1
     assert name in messages
     assert f"has {size} bytes, but the limit is 100000000" in messages
+
+
+def test_an_input_that_does_not_fit_in_memory_is_refused(tmp_path):
+    layer = layers.FAMILIES["mixtral"]
+    file, size = tmp_path / "in.safetensors", 4 * MEMORY
+    entry = {"dtype": "BF16", "shape": [size // 128, 64], "data_offsets": [0, size]}
+    header = json.dumps({"hidden_states": entry}).encode()
+    file.write_bytes(len(header).to_bytes(8, "little") + header)
+    os.truncate(file, 8 + len(header) + size)
+    files = ["--weights", conformance.Case(layer.case).folder, "--input", file]
+    status, messages, _ = run_capped(RUNNER, layer.recipe.library(CPU), *files, "--benchmark")
+    assert status == 1
+    assert "layer.so: has no room for 'output'" in messages
 
 
 def test_brackets_in_comments_and_strings_do_not_nest(tmp_path):

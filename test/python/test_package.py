@@ -64,6 +64,18 @@ def test_tools_run_a_conformance_case(device, tmp_path):
         assert result.returncode == 0, result.stderr
 
 
+def test_a_tool_knows_the_version():
+    version = importlib.metadata.version("moe-mlir")
+    assert f"moe-mlir {version}\n" in run("moe-run", "--version").stdout
+
+
+def test_moe_opt_keeps_a_file_that_it_refuses(tmp_path):
+    file = tmp_path / "layer.mlir"
+    file.write_text("no IR")
+    assert run("moe-opt", file, "-o", file).returncode == 1
+    assert file.read_text() == "no IR"
+
+
 def test_a_tool_refuses_with_1():
     result = run("moe-import", "missing")
     assert result.returncode == 1

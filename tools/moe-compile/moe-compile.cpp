@@ -1,8 +1,8 @@
 //===- moe-compile.cpp - Compiles a layer into a library ------------------===//
 
+#include "../IRFile.h"
 #include "../ImportFlags.h"
 #include "../Tool.h"
-#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/Parser/Parser.h"
@@ -228,17 +228,10 @@ loadLayer(const Flags &flags, MLIRContext &context, llvm::SourceMgr &sources) {
     return makeFileError(flags.input, "is already a layer; --{0} is for models",
                          flag);
   llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> file =
-      mapFile(flags.input);
+      readIRFile(flags.input);
   if (!file)
     return file.takeError();
-  StringRef bytes = (*file)->getBuffer();
-  llvm::Expected<std::string> source =
-      isBytecode(**file) ? bytes.str() : decodeText(bytes, flags.input);
-  if (!source)
-    return source.takeError();
-  sources.AddNewSourceBuffer(
-      llvm::MemoryBuffer::getMemBufferCopy(*source, flags.input),
-      llvm::SMLoc());
+  sources.AddNewSourceBuffer(std::move(*file), llvm::SMLoc());
   return parseSourceFile<ModuleOp>(sources, &context);
 }
 

@@ -34,8 +34,8 @@ std::string joinPath(llvm::StringRef folder, llvm::StringRef name);
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>
 mapFile(llvm::StringRef path);
 
-/// Returns JSON or MLIR as UTF-8 without a byte-order mark, if it is within the
-/// limits. `origin` names the text in errors.
+/// Returns JSON or MLIR as UTF-8 without a byte-order mark, unless it is too
+/// long. `origin` names the text in errors.
 llvm::Expected<std::string> decodeText(llvm::StringRef bytes,
                                        llvm::StringRef origin);
 
