@@ -252,7 +252,8 @@ def detour(site):
     other = site.pick([each for each in site.earlier() if each.type == type_])
 
     def cast():
-        via = site.substitute(*(lambda shape: (shape[0], type_, shape[1]))(site.pick(SHAPES[:6])))
+        pattern, new = site.pick(SHAPES[:6])
+        via = site.substitute(pattern, type_, new)
         name = f"{type_[:6]}.cast"
         return site.add(name, [site.add(name, [value], via)], type_)
 
@@ -268,7 +269,9 @@ def detour(site):
     def call():
         body = Block(arguments=[inner], ops=[Op("func.return", [inner])])
         callee = site.define(body)
-        if site.random.random() < 0.3:
+        if site.random.random() < 0.1:
+            body.ops = [Op("llvm.unreachable")]
+        elif site.random.random() < 0.3:
             again = Op("func.call", [inner], [Value(type_)], f" <{{{callee}}}>")
             body.ops = [again, Op("func.return", again.results)]
         return site.add("func.call", [value], type_, callee)
@@ -362,13 +365,12 @@ def split_block(site):
 def change_function(site):
     function, top = site.function, site.module.blocks()[0].ops
 
-    def rename(op):
+    def rename():
         name = f'sym_name = "{site.pick(NAMES)}"'
-        op.properties = re.sub(r'sym_name = "[^"]*"', name, op.properties)
-        return op
+        function.properties = re.sub(r'sym_name = "[^"]*"', name, function.properties)
 
     def hide():
-        function.properties = function.properties.replace("}>  ", "").rstrip()[:-2]
+        function.properties = function.properties.rstrip().removesuffix("}>")
         function.properties += ', sym_visibility = "private"}>'
 
     def declare():
@@ -378,7 +380,7 @@ def change_function(site):
     def add_hidden_twin():
         top.append(copy.deepcopy(function))
         hide()
-        rename(function)
+        rename()
 
     def mark():
         others = function.attributes.strip()[1:-1]
@@ -395,7 +397,7 @@ def change_function(site):
         if site.random.random() < 0.7:
             rewire(site)
 
-    site.pick([lambda: rename(function), hide, declare, add_hidden_twin, mark, nest, dissolve])()
+    site.pick([rename, hide, declare, add_hidden_twin, mark, nest, dissolve])()
 
 
 def keep_one_kernel(text, random):

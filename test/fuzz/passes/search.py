@@ -19,13 +19,20 @@ from pathlib import Path
 from mutations import keep_one_kernel, mutate
 
 ROOT = Path(__file__).resolve().parents[3]
+STORED = ROOT / "test/Compatibility/Inputs/v1"
+# These are no layers, so a pipeline would refuse nearly every mutant.
+HOSTS = [ROOT / "examples/host.mlir", STORED / "ops.mlir"]
+MODELS = [
+    "deepseek_v4_table_fp4",
+    "gpt_oss_mxfp4",
+    "kimi_k25_int4",
+    "llama4_text",
+    "nemotron_h_latent",
+]
 LAYERS = [
-    *sorted(ROOT.glob("examples/*.mlir")),
-    *(
-        ROOT / f"test/Compatibility/Inputs/v1/{name}.mlir"
-        for name in ("plain", "quantized", "sharded", "ops")
-    ),
-    *sorted(ROOT.glob("test/e2e/Inputs/*.mlir")),
+    *sorted({*ROOT.glob("examples/*.mlir"), *ROOT.glob("test/e2e/Inputs/*.mlir")} - {*HOSTS}),
+    *(STORED / f"{name}.mlir" for name in ("plain", "quantized", "sharded")),
+    *(ROOT / "test/conformance" / name for name in MODELS),
 ]
 MARKER = "// -----\n"
 OPT = ["moe-opt", "--mlir-disable-threading", "--split-input-file"]
@@ -112,7 +119,8 @@ def list_stages(layer, passes):
 
 def draw_case(draw, kind):
     """Returns the IR to mutate, and the command to give it to."""
-    layer = draw.choice(LAYERS).read_text()
+    source = draw.choice(LAYERS + HOSTS * (kind == "layer"))
+    layer = run(["moe-import", source]).stdout if source.is_dir() else source.read_text()
     passes, flags = draw_layout(draw)
     if kind == "compile":
         target = draw.choice([["--target=cpu"], ["--target=sm_90a", "--ptxas=none"]])
