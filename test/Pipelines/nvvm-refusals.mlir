@@ -59,3 +59,19 @@ func.func @arithmetic(%x: tensor<?x8xf16>) -> tensor<?x8xf16> {
   %y = math.exp %x : tensor<?x8xf16>
   return %y : tensor<?x8xf16>
 }
+
+// -----
+
+!x = tensor<?x8xf16>
+!plan = !moe.plan<2 of 4>
+func.func @chosen_plan(%x: !x, %a: tensor<?x2xi32>, %b: tensor<?x2xi32>) -> tensor<4xi32> {
+  %c0 = arith.constant 0 : index
+  %n = tensor.dim %x, %c0 : !x
+  %none = arith.cmpi eq, %n, %c0 : index
+  %first:2 = moe.dispatch %x, %a : !x, tensor<?x2xi32> -> !x, !plan
+  %second:2 = moe.dispatch %x, %b : !x, tensor<?x2xi32> -> !x, !plan
+  // expected-error @below {{takes a plan, which on sm_90a can only go straight from moe.dispatch to moe ops}}
+  %plan = arith.select %none, %first#1, %second#1 : !plan
+  %counts = moe.expert_counts %plan : !plan -> tensor<4xi32>
+  return %counts : tensor<4xi32>
+}

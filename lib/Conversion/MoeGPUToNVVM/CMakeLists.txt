@@ -6,6 +6,7 @@ moe_add_library(MoeGPUToNVVM
   Mma.cpp
   MoeGPUToNVVM.cpp
   PackedMma.cpp
+  Preconditions.cpp
   Quantize.cpp
   ScaledMma.cpp
   Store.cpp

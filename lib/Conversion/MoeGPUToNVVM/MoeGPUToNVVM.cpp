@@ -1,6 +1,7 @@
 //===- MoeGPUToNVVM.cpp - From tile ops to nvvm ---------------------------===//
 
 #include "Lowering.h"
+#include "Preconditions.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -71,6 +72,11 @@ struct ConvertMoeGPUToNVVMPass
     : moe::impl::ConvertMoeGPUToNVVMPassBase<ConvertMoeGPUToNVVMPass> {
   void runOnOperation() override {
     gpu::GPUModuleOp module = getOperation();
+    auto verify = [](Operation *op) {
+      return WalkResult(verifyPreconditions(op));
+    };
+    if (module.walk(verify).wasInterrupted())
+      return signalPassFailure();
     if (!module.lookupSymbol(kSharedMemoryName))
       declareSharedMemory(module);
     module.walk(markKernel);

@@ -279,6 +279,12 @@ static LogicalResult verifySupported(Operation *op) {
     return op->emitOpError() << "multiplies f32, but sm_90a takes bf16 or f16; "
                                 "f32 layers run on the CPU, and a model "
                                 "takes --dtype=bf16";
+  for (Value operand : op->getOperands())
+    if (isa<moe::PlanType>(operand.getType()) &&
+        (!operand.getDefiningOp<moe::DispatchOp>() ||
+         !isa_and_present<moe::MoeDialect>(op->getDialect())))
+      return op->emitOpError() << "takes a plan, which on sm_90a can only go "
+                                  "straight from moe.dispatch to moe ops";
   int64_t experts = 0;
   if (auto route = dyn_cast<moe::RouteOp>(op))
     experts = route.getNumExperts();

@@ -632,3 +632,8 @@ func.func @missing_operand(%x: tensor<?x8xf32>, %bias: tensor<8xf32>) {
       : (tensor<?x8xf32>, tensor<8xf32>) -> tensor<?x8xf32>
   return
 }
+
+// -----
+
+// expected-error @+1 {{"moe.layer" must be a layer's index, but is 0 : i0}}
+func.func private @no_bits() attributes {moe.layer = 0 : i0}

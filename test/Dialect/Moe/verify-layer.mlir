@@ -116,9 +116,28 @@ func.func @recursive(%x: !x) -> !x {
 // -----
 
 func.func @no_way_out(%x: tensor<?x8xf32>) -> tensor<?x8xf32> {
-  // expected-error @below {{in a layer must be one block that yields}}
+  // expected-error @below {{in a layer must be one block that returns or yields}}
   %y = scf.execute_region -> tensor<?x8xf32> {
     llvm.unreachable
   }
   return %y : tensor<?x8xf32>
+}
+
+// -----
+
+// expected-error @below {{in a layer must be one block that returns or yields}}
+func.func private @endless() -> f32 {
+  llvm.unreachable
+}
+func.func @caller(%x: tensor<?x8xf32>) -> tensor<?x8xf32> {
+  %never = call @endless() : () -> f32
+  return %x : tensor<?x8xf32>
+}
+
+// -----
+
+func.func @splat(%x: tensor<?x8xf32>) -> tensor<?x8xf32> {
+  // expected-error @below {{a constant has at most 67108864 elements}}
+  %ones = arith.constant dense<1.0> : tensor<1048576x1048576xf32>
+  return %x : tensor<?x8xf32>
 }

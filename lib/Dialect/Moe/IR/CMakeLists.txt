@@ -1,9 +1,11 @@
 moe_add_library(MoeDialect
   Canonicalization.cpp
   Distribution.cpp
+  LayerAttributes.cpp
   Linearity.cpp
   MoeDialect.cpp
   MoeOps.cpp
   RowSpace.cpp
   ShardingOps.cpp
+  Version.cpp
   WeightSource.cpp)

@@ -5,6 +5,7 @@ moe_add_library(MoeTransforms
   EntryPoints.cpp
   ExpandMath.cpp
   ExposeBuffers.cpp
+  ForwardFunction.cpp
   HostLayers.cpp
   LayerSignature.cpp
   MathExpansions.cpp

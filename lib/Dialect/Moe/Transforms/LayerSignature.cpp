@@ -3,7 +3,6 @@
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 
 #include "RowCounts.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "llvm/Support/JSON.h"
@@ -26,16 +25,18 @@ int64_t LayerTensor::getBytes() const {
   return std::min<uint64_t>(bytes, INT64_MAX);
 }
 
-//===----------------------------------------------------------------------===//
-// The signature
-//===----------------------------------------------------------------------===//
-
-/// Upstream cannot bufferize such a region, nor always canonicalize it.
-static WalkResult refuseBranches(scf::ExecuteRegionOp op) {
-  if (op.getRegion().hasOneBlock() &&
-      isa<scf::YieldOp>(op.getRegion().front().back()))
+/// Upstream inlines a region of one block as if it had results to give, and
+/// cannot bufferize an `scf.execute_region` of several.
+static WalkResult verifyInlinable(Operation *op) {
+  if (!isa<func::FuncOp, scf::ExecuteRegionOp>(op))
     return WalkResult::advance();
-  return op.emitOpError() << "in a layer must be one block that yields";
+  Region &region = op->getRegion(0);
+  if (region.hasOneBlock()
+          ? isa<func::ReturnOp, scf::YieldOp>(region.front().back())
+          : isa<func::FuncOp>(op))
+    return WalkResult::advance();
+  return op->emitOpError()
+         << "in a layer must be one block that returns or yields";
 }
 
 FailureOr<func::FuncOp> moe::getLayerFunction(ModuleOp module) {
@@ -59,7 +60,7 @@ FailureOr<func::FuncOp> moe::getLayerFunction(ModuleOp module) {
     return emitError(last.getLoc())
            << "a layer's function ends in 'func.return', but this one in '"
            << last.getName() << "'";
-  if (module.walk(refuseBranches).wasInterrupted())
+  if (module.walk(verifyInlinable).wasInterrupted())
     return failure();
   return function;
 }
@@ -210,75 +211,4 @@ FailureOr<LayerSignature> LayerSignature::get(ModuleOp module) {
   if (signature.mesh && signature.mesh.splitsTokens())
     signature.maxTokens /= signature.mesh.getSize(Axis::All);
   return signature;
-}
-
-//===----------------------------------------------------------------------===//
-// After moe-expose-buffers
-//===----------------------------------------------------------------------===//
-
-static SmallVector<func::FuncOp> getMarkedFunctions(ModuleOp module,
-                                                    StringRef mark) {
-  return llvm::filter_to_vector(
-      module.getOps<func::FuncOp>(),
-      [&](func::FuncOp function) { return function->hasAttr(mark); });
-}
-
-static bool takesBuffers(func::FuncOp function) {
-  auto isBuffer = [](Type type) {
-    auto memref = dyn_cast<MemRefType>(type);
-    return memref && memref.getLayout().isIdentity() &&
-           memref.getNumDynamicDims() ==
-               (memref.getRank() > 0 && memref.isDynamicDim(0));
-  };
-  if (function.isExternal() || function.getNumResults() != 0 ||
-      function.getNumArguments() < 2 ||
-      !llvm::all_of(function.getArgumentTypes(), isBuffer))
-    return false;
-  Type byte = IntegerType::get(function.getContext(), 8);
-  auto prepared = cast<MemRefType>(getPreparedArgument(function).getType());
-  return prepared.hasStaticShape() && prepared.getElementType() == byte &&
-         getWorkspaceArgument(function).getType() ==
-             MemRefType::get({ShapedType::kDynamic}, byte) &&
-         !getTokenArguments(function).empty();
-}
-
-FailureOr<func::FuncOp> moe::getForwardFunction(ModuleOp module) {
-  SmallVector<func::FuncOp> functions =
-      getMarkedFunctions(module, MoeDialect::kForwardAttr);
-  if (functions.size() != 1)
-    return emitError(module.getLoc())
-           << "expected 1 function marked " << MoeDialect::kForwardAttr
-           << " by moe-expose-buffers, but found " << functions.size();
-  func::FuncOp function = functions.front();
-  if (!takesBuffers(function))
-    return emitError(function.getLoc())
-           << "expected the signature that moe-expose-buffers gives, but found "
-           << function.getFunctionType();
-  return function;
-}
-
-func::FuncOp moe::getPrepareFunction(ModuleOp module) {
-  SmallVector<func::FuncOp> functions =
-      getMarkedFunctions(module, MoeDialect::kPrepareAttr);
-  return functions.empty() ? func::FuncOp() : functions.front();
-}
-
-SmallVector<BlockArgument> moe::getTokenArguments(func::FuncOp function) {
-  return llvm::filter_to_vector(function.getArguments().drop_back(),
-                                hasDynamicRows);
-}
-
-Value moe::unifyTokenCount(func::FuncOp function) {
-  SmallVector<BlockArgument> arguments = getTokenArguments(function);
-  auto builder = OpBuilder::atBlockBegin(&function.front());
-  auto count =
-      memref::DimOp::create(builder, function.getLoc(), arguments.front(), 0);
-  function.walk([&](memref::DimOp dim) {
-    if (dim == count || dim.getConstantIndex() != 0 ||
-        !llvm::is_contained(arguments, dim.getSource()))
-      return;
-    dim.replaceAllUsesWith(count.getResult());
-    dim.erase();
-  });
-  return count;
 }

@@ -1,11 +1,13 @@
 //===- VerifyLayer.cpp - What both targets ask of a layer -----------------===//
 
 #include "RowCounts.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
 #include "moe/Support/Limits.h"
+#include "llvm/Support/MathExtras.h"
 
 namespace mlir::moe {
 #define GEN_PASS_DEF_VERIFYLAYERPASS
@@ -42,6 +44,23 @@ static LogicalResult verifyLimits(Operation *op) {
       std::max(getWidth(op->getOperand(0)), getWidth(op->getResult(0)));
   // Gate and up are one product.
   return success(check("a width of", width, 2 * kMaxWidth));
+}
+
+/// A splat is short as text, but a library holds each of its elements.
+static LogicalResult verifyConstant(arith::ConstantOp constant) {
+  constexpr uint64_t kMaxElements = 1 << 26;
+  auto type = dyn_cast<ShapedType>(constant.getType());
+  if (!type || !type.hasStaticShape())
+    return success();
+  uint64_t elements = 1;
+  for (uint64_t size : type.getShape())
+    elements = llvm::SaturatingMultiply(elements, size);
+  if (elements > kMaxElements)
+    return emitError(constant.getLoc())
+           << "a constant has at most " << kMaxElements
+           << " elements, but this "
+           << "one is " << type << "; make it an argument";
+  return success();
 }
 
 static LogicalResult verifyCall(func::CallOp call) {
@@ -102,6 +121,8 @@ LogicalResult moe::verifyLayer(ModuleOp module) {
   WalkResult result = module.walk([&](Operation *op) -> WalkResult {
     if (auto call = dyn_cast<func::CallOp>(op))
       return verifyCall(call);
+    if (auto constant = dyn_cast<arith::ConstantOp>(op))
+      return verifyConstant(constant);
     if (!isa_and_present<MoeDialect>(op->getDialect()))
       return WalkResult::advance();
     return success(succeeded(verifyLimits(op)) &&

@@ -176,7 +176,10 @@ LogicalResult TensorMapOp::verify() {
     return emitOpError() << "has " << rank << " sizes, " << getStrides().size()
                          << " strides and a box of rank " << getBox().size()
                          << ", but needs one rank from 2 to 5";
-  int64_t bits = getSource().getType().getElementTypeBitWidth();
+  MemRefType source = getSource().getType();
+  if (source.getRank() == 0 || !source.getElementType().isIntOrFloat())
+    return emitOpError() << "describes " << source << ", not rows of numbers";
+  int64_t bits = source.getElementTypeBitWidth();
   int64_t line = getBox().back() * bits / 8;
   if ((bits != 8 && bits != 16) || line < kVectorBytes ||
       kLineBytes % line != 0)

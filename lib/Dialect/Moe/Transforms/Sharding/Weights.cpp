@@ -3,6 +3,7 @@
 #include "Weights.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/OwningOpRef.h"
 #include "moe/Dialect/Moe/IR/Distribution.h"
 
 #include <numeric>
@@ -240,11 +241,59 @@ std::optional<HiddenLayer> HiddenLayer::find(MatmulOpInterface down) {
   return layer;
 }
 
-void HiddenLayer::split(MeshAttr mesh, Axis axis) {
-  int64_t width = getWidth(down.getInput());
-  int64_t share = mesh.getShare(width, axis);
+int64_t HiddenLayer::getShare(MeshAttr mesh, Axis axis) {
+  int64_t share = mesh.getShare(getWidth(down.getInput()), axis);
   if (down.getFormatAttr())
     share = llvm::alignTo(share, FormatAttr::kMinBlockColumns);
+  return share;
+}
+
+/// Folds a scalar body, given the constants that are `known`. Gives null where
+/// that fails.
+static Attribute evaluate(Block &body, DenseMap<Value, Attribute> &known) {
+  for (Operation &op : body.without_terminator()) {
+    auto operands = llvm::map_to_vector(
+        op.getOperands(), [&](Value operand) { return known.lookup(operand); });
+    // A fold may change its op.
+    OwningOpRef<Operation *> copy = op.clone();
+    SmallVector<OpFoldResult> folded;
+    if (failed(copy.get()->fold(operands, folded)))
+      continue;
+    for (auto [result, value] : llvm::zip(op.getResults(), folded)) {
+      Attribute constant = isa<Value>(value) ? known.lookup(cast<Value>(value))
+                                             : cast<Attribute>(value);
+      known[result] = constant;
+    }
+  }
+  return known.lookup(body.getTerminator()->getOperand(0));
+}
+
+bool HiddenLayer::spoilsPadding(MeshAttr mesh, Axis axis) {
+  if (getShare(mesh, axis) * mesh.getSize(axis) == getWidth(down.getInput()))
+    return false;
+  // What each value holds in a padded column.
+  DenseMap<Value, Attribute> known;
+  for (Value value : llvm::make_first_range(values))
+    known[value] = Builder(down).getF32FloatAttr(0);
+  for (Operation &op : *down->getBlock()) {
+    if (!isa<ActivationOp, ElementwiseOp>(op) ||
+        !values.contains(op.getResult(0)))
+      continue;
+    Block &body = op.getRegion(0).front();
+    for (auto [index, argument] : llvm::enumerate(body.getArguments())) {
+      Attribute input =
+          known.lookup(op.getOperand(isa<ActivationOp>(op) ? 0 : index));
+      known[argument] = input;
+    }
+    Attribute result = evaluate(body, known);
+    known[op.getResult(0)] = result;
+  }
+  auto padding = dyn_cast_if_present<FloatAttr>(known.lookup(down.getInput()));
+  return padding && !padding.getValue().isFinite();
+}
+
+void HiddenLayer::split(MeshAttr mesh, Axis axis) {
+  int64_t width = getWidth(down.getInput()), share = getShare(mesh, axis);
   cutDepth(down, {axis, width, share, /*parts=*/1}, mesh.getSize(axis));
 
   for (auto [value, parts] : values) {

@@ -1,0 +1,76 @@
+//===- ForwardFunction.cpp - A layer after moe-expose-buffers -------------===//
+
+#include "RowCounts.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "moe/Dialect/Moe/IR/Moe.h"
+#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
+
+using namespace mlir;
+using namespace mlir::moe;
+
+static SmallVector<func::FuncOp> getMarkedFunctions(ModuleOp module,
+                                                    StringRef mark) {
+  return llvm::filter_to_vector(
+      module.getOps<func::FuncOp>(),
+      [&](func::FuncOp function) { return function->hasAttr(mark); });
+}
+
+static bool takesBuffers(func::FuncOp function) {
+  auto isBuffer = [](Type type) {
+    auto memref = dyn_cast<MemRefType>(type);
+    return memref && memref.getLayout().isIdentity() &&
+           memref.getNumDynamicDims() ==
+               (memref.getRank() > 0 && memref.isDynamicDim(0));
+  };
+  if (function.isExternal() || function.getNumResults() != 0 ||
+      function.getNumArguments() < 2 ||
+      !llvm::all_of(function.getArgumentTypes(), isBuffer))
+    return false;
+  Type byte = IntegerType::get(function.getContext(), 8);
+  auto prepared = cast<MemRefType>(getPreparedArgument(function).getType());
+  return prepared.hasStaticShape() && prepared.getElementType() == byte &&
+         getWorkspaceArgument(function).getType() ==
+             MemRefType::get({ShapedType::kDynamic}, byte) &&
+         !getTokenArguments(function).empty();
+}
+
+FailureOr<func::FuncOp> moe::getForwardFunction(ModuleOp module) {
+  SmallVector<func::FuncOp> functions =
+      getMarkedFunctions(module, MoeDialect::kForwardAttr);
+  if (functions.size() != 1)
+    return emitError(module.getLoc())
+           << "expected 1 function marked " << MoeDialect::kForwardAttr
+           << " by moe-expose-buffers, but found " << functions.size();
+  func::FuncOp function = functions.front();
+  if (!takesBuffers(function))
+    return emitError(function.getLoc())
+           << "expected the signature that moe-expose-buffers gives, but found "
+           << function.getFunctionType();
+  return function;
+}
+
+func::FuncOp moe::getPrepareFunction(ModuleOp module) {
+  SmallVector<func::FuncOp> functions =
+      getMarkedFunctions(module, MoeDialect::kPrepareAttr);
+  return functions.empty() ? func::FuncOp() : functions.front();
+}
+
+SmallVector<BlockArgument> moe::getTokenArguments(func::FuncOp function) {
+  return llvm::filter_to_vector(function.getArguments().drop_back(),
+                                hasDynamicRows);
+}
+
+Value moe::unifyTokenCount(func::FuncOp function) {
+  SmallVector<BlockArgument> arguments = getTokenArguments(function);
+  auto builder = OpBuilder::atBlockBegin(&function.front());
+  auto count =
+      memref::DimOp::create(builder, function.getLoc(), arguments.front(), 0);
+  function.walk([&](memref::DimOp dim) {
+    if (dim == count || dim.getConstantIndex() != 0 ||
+        !llvm::is_contained(arguments, dim.getSource()))
+      return;
+    dim.replaceAllUsesWith(count.getResult());
+    dim.erase();
+  });
+  return count;
+}
