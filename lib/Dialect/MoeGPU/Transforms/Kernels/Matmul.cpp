@@ -231,12 +231,18 @@ void MatmulKernel::skip(const Tile &tile) {
 void MatmulKernel::multiplyAndStore(const Tile &tile, Int slab) {
   Int column =
       schedule.getUpright() ? tile.column : tiles.getSlabColumn(tile, slab);
-  SmallVector<Value> bias = weights.loadBias(tile, column);
+  // The multiplication hides the bias's latency, if it has registers to spare.
+  bool isCrowded = schedule.getSlab() > kMmaWeightRows;
+  SmallVector<Value> bias;
+  if (!isCrowded)
+    bias = weights.loadBias(tile, column);
   Value scale =
       op.getOutputScale() ? b.load(op.getOutputScale(), b.i32(0)) : Value();
   if (schedule.getAlternate())
     TakeTurnOp::create(b, ring, tile.ordinal);
   Value sums = multiplyRagged(tile, slab);
+  if (isCrowded)
+    bias = weights.loadBias(tile, column);
   auto store =
       StoreOp::create(b, ring, sums, op.getOutput(), tile.row, column,
                       tile.count, bias, scale, op.getQuantizationAttr());
