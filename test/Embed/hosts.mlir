@@ -21,7 +21,9 @@
 // RUN: moe-compile layers/layer0.mlir --target=cpu -o layer0.so
 // RUN: moe-compile layers/layer1.mlir --target=cpu -o layer1.so
 // RUN: moe-compile layers/layer2.mlir --target=cpu -o layer2.so
-// RUN: %{run},%t/layer0.so,%t/layer1.so,%t/layer2.so calls.mlir | diff - linalg.txt
+// The host destroys no context, so the runner must not unload the libraries under their threads.
+// RUN: env LD_PRELOAD=%t/layer0.so:%t/layer1.so:%t/layer2.so \
+// RUN:   %{run},%t/layer0.so,%t/layer1.so,%t/layer2.so calls.mlir | diff - linalg.txt
 
 // CHECK-COUNT-4: {{^-?[1-9][0-9]+$}}
 // The counts of 7 tokens with 2 slots.

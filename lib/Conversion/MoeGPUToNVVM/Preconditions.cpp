@@ -27,8 +27,6 @@ static LogicalResult verifyLoad(LoadWeightsOp op) {
 }
 
 static LogicalResult verifyStore(StoreOp op) {
-  if (failed(moe::verifyRequiredOperands(op, 6)))
-    return failure();
   RingType ring = op.getRing().getType();
   ScheduleAttr schedule = ring.getSchedule();
   AccumulatorType acc = op.getAcc().getType();

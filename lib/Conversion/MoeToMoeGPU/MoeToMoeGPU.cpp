@@ -279,6 +279,14 @@ static LogicalResult verifySupported(Operation *op) {
     return op->emitOpError() << "multiplies f32, but sm_90a takes bf16 or f16; "
                                 "f32 layers run on the CPU, and a model "
                                 "takes --dtype=bf16";
+  if (isa<moe::MatmulOpInterface>(op)) {
+    int64_t width = std::max(moe::getWidth(op->getOperand(0)),
+                             moe::getWidth(op->getResult(0)));
+    // Padding a width near 2^63 would overflow.
+    if (width > INT32_MAX)
+      return op->emitOpError() << "has a width of " << width
+                               << ", but sm_90a indexes a row with 32 bits";
+  }
   for (Value operand : op->getOperands())
     if (isa<moe::PlanType>(operand.getType()) &&
         (!operand.getDefiningOp<moe::DispatchOp>() ||

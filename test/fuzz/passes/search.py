@@ -34,6 +34,7 @@ LAYERS = [
     *(STORED / f"{name}.mlir" for name in ("plain", "quantized", "sharded")),
     *(ROOT / "test/conformance" / name for name in MODELS),
 ]
+TESTS = sorted([*ROOT.glob("test/Conversion/**/*.mlir"), *ROOT.glob("test/Dialect/**/*.mlir")])
 MARKER = "// -----\n"
 OPT = ["moe-opt", "--mlir-disable-threading", "--split-input-file"]
 GENERIC = ["--mlir-print-op-generic", "--mlir-print-local-scope"]
@@ -117,8 +118,21 @@ def list_stages(layer, passes):
         ]
 
 
+def draw_test(draw):
+    """Returns a part of a lit test, and its own passes or others."""
+    text = draw.choice(TESTS).read_text()
+    passes = [
+        name for name in dict.fromkeys(re.findall(r"--[\w-]+", text)) if name in list_passes()
+    ]
+    if not passes or draw.random() < 0.4:
+        passes = draw.choices(list_passes(), k=draw.choice([1, 2]))
+    return draw.choice(modules_of(text)), [*OPT, *passes]
+
+
 def draw_case(draw, kind):
     """Returns the IR to mutate, and the command to give it to."""
+    if kind == "test":
+        return draw_test(draw)
     source = draw.choice(LAYERS + HOSTS * (kind == "layer"))
     layer = run(["moe-import", source]).stdout if source.is_dir() else source.read_text()
     passes, flags = draw_layout(draw)
@@ -207,7 +221,7 @@ class Search:
 
 
 # How many mutants each of the three steps draws: fewer where a command takes longer.
-KINDS = {"layer": 24, "lower": 6, "compile": 2, "run": 3, "stage": 16}
+KINDS = {"layer": 24, "lower": 6, "compile": 2, "run": 3, "stage": 16, "test": 32}
 
 
 def main():

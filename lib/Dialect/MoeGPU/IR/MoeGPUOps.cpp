@@ -235,5 +235,7 @@ LogicalResult WidenOp::verify() {
 }
 
 LogicalResult StoreOp::verifyRegions() {
+  if (failed(moe::verifyRequiredOperands(*this, 6)))
+    return failure();
   return moe::verifyScalarBody(getBody(), isGated() ? 2 : 1);
 }

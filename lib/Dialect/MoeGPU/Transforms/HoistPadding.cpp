@@ -3,6 +3,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
 #include "moe/Dialect/MoeGPU/Transforms/ScheduleFile.h"
@@ -19,12 +20,21 @@ using moe::MoeDialect;
 /// Keeps each copy's rows on the cache lines that their width allows.
 constexpr int64_t kCopyAlignment = 256;
 
+/// Returns true if `copy` alone writes to its output, which is an allocation.
+static bool ownsOutput(CopyOp copy) {
+  Value output = copy.getOutput();
+  return output.getDefiningOp<memref::AllocOp>() &&
+         llvm::none_of(output.getUsers(), [&](Operation *user) {
+           return user != copy && hasEffect<MemoryEffects::Write>(user, output);
+         });
+}
+
 static bool padsWeight(CopyOp copy, func::FuncOp forward) {
   auto weight = dyn_cast<BlockArgument>(copy.getInput());
   return weight && weight.getOwner() == &forward.front() &&
          cast<ShapedType>(weight.getType()).hasStaticShape() &&
          !copy.getSources() && copy.getOutput().getType().hasStaticShape() &&
-         copy.getOutput().getDefiningOp<memref::AllocOp>();
+         ownsOutput(copy);
 }
 
 /// Returns true for a forward function whose prepared weights are still empty.
