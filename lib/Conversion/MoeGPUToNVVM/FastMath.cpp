@@ -20,11 +20,14 @@ using namespace mlir;
 static LogicalResult
 replaceElements(Operation *op, PatternRewriter &rewriter,
                 function_ref<Value(ImplicitLocOpBuilder &, ValueRange)> lower) {
+  // No thread has the registers for more.
+  constexpr int64_t kMaxElements = 256;
   Type type = op->getResult(0).getType();
   auto vectorType = dyn_cast<VectorType>(type);
   if (!getElementTypeOrSelf(type).isF32() ||
-      (vectorType && vectorType.getRank() != 1))
-    return rewriter.notifyMatchFailure(op, "not f32, or a row of them");
+      (vectorType && (vectorType.getRank() != 1 ||
+                      vectorType.getNumElements() > kMaxElements)))
+    return rewriter.notifyMatchFailure(op, "not f32, or a short row of them");
   ImplicitLocOpBuilder b(op->getLoc(), rewriter);
   if (!vectorType) {
     rewriter.replaceOp(op, lower(b, op->getOperands()));
