@@ -148,7 +148,8 @@ typedef struct MoeLibrary {
 
   /**
    * Runs the layer and allocates no buffer. On the GPU it only queues work on
-   * the stream, and can be captured in a CUDA graph.
+   * the stream, and can be captured in a CUDA graph, but for an exact-count
+   * all-to-all.
    */
   MoeStatus (*forward)(MoeContext *context, const MoeForwardArgs *args);
 } MoeLibrary;

@@ -39,5 +39,5 @@ add_dependencies(MoeEmbedded MoeRuntimeBitcode)
 set_property(SOURCE Embedded.cpp PROPERTY COMPILE_DEFINITIONS
   MOE_RUNTIME_HEADER="${header}" MOE_BITCODE_DIR="${bitcode}")
 set_property(SOURCE Embedded.cpp PROPERTY OBJECT_DEPENDS
-  ${header} ${bitcode}/CPU.bc ${bitcode}/CUDA.bc ${bitcode}/Library.bc
-  ${bitcode}/MPI.bc ${bitcode}/NCCL.bc ${bitcode}/Ranks.bc)
+  ${header} ${bitcode}/CPU.bc ${bitcode}/CUDACalls.bc ${bitcode}/CUDADevice.bc
+  ${bitcode}/Library.bc ${bitcode}/MPI.bc ${bitcode}/NCCL.bc ${bitcode}/Ranks.bc)

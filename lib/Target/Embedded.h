@@ -13,7 +13,8 @@ llvm::StringRef getRuntimeHeader();
 /// The parts of lib/Runtime/Library.
 llvm::StringRef getLibraryBitcode();
 llvm::StringRef getCPUBitcode();
-llvm::StringRef getCUDABitcode();
+llvm::StringRef getCUDACallsBitcode();
+llvm::StringRef getCUDADeviceBitcode();
 llvm::StringRef getRanksBitcode();
 llvm::StringRef getMPIBitcode();
 llvm::StringRef getNCCLBitcode();

@@ -92,10 +92,13 @@ static llvm::StringSet<> getUndefinedSymbols(const llvm::Module &module) {
 static FailureOr<llvm::StringSet<>> linkRuntime(Backend &backend,
                                                 Target target) {
   llvm::StringSet<> called = getUndefinedSymbols(backend.getModule());
-  bool isCPU = target == Target::CPU;
-  for (StringRef part : {getLibraryBitcode(), getRanksBitcode(),
-                         isCPU ? getCPUBitcode() : getCUDABitcode(),
-                         isCPU ? getMPIBitcode() : getNCCLBitcode()}) {
+  SmallVector<StringRef> parts = {getLibraryBitcode(), getRanksBitcode()};
+  if (target == Target::CPU)
+    parts.append({getCPUBitcode(), getMPIBitcode()});
+  else
+    parts.append(
+        {getCUDADeviceBitcode(), getCUDACallsBitcode(), getNCCLBitcode()});
+  for (StringRef part : parts) {
     if (failed(backend.linkBitcode(part)))
       return failure();
   }

@@ -17,7 +17,8 @@ extern "C" {
 //===----------------------------------------------------------------------===//
 
 /// `buffers` holds the layer function's arguments in order, then its results,
-/// the prepared weights and the workspace.
+/// the prepared weights and the workspace. On the GPU a call may run it several
+/// times to build a graph, so it must have no effect but through the runtime.
 void moeLayerForward(int64_t numTokens, void *const *buffers);
 
 /// Fills the prepared weights. Of `buffers`, it reads only the weights.
@@ -95,8 +96,8 @@ void moeEncodeTensorMap(void *map, void *base, int32_t elementBytes,
                         const uint64_t *byteStrides, const uint32_t *box);
 
 /// GPU: queues `moeKernels[kernel]` unless `blocks` is zero. It may start
-/// before the previous kernel ends, so it must begin with
-/// `griddepcontrol.wait`.
+/// before the previous kernel ends, so `griddepcontrol.wait` must come before
+/// it writes anything, or reads what that one writes.
 void moeLaunch(int32_t kernel, int64_t blocks, void **parameters);
 
 /// GPU: makes a stream the current one; 0 is the caller's. Beside a collective,

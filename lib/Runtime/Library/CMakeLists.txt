@@ -5,7 +5,8 @@ find_program(MOE_CLANG clang PATHS ${LLVM_TOOLS_BINARY_DIR}
   NO_DEFAULT_PATH REQUIRED)
 set(flags -std=c++17 -O2 -fPIC -nostdinc++ -fno-exceptions -fno-rtti
   -fno-builtin -Wall -Wextra)
-set(sources CPU.cpp CUDA.cpp Library.cpp MPI.cpp NCCL.cpp Ranks.cpp)
+set(sources CPU.cpp CUDACalls.cpp CUDADevice.cpp Library.cpp MPI.cpp NCCL.cpp
+  Ranks.cpp)
 
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)
