@@ -59,6 +59,9 @@ private:
   Value buildSum(Value tokens, Value routed, Value shared);
   Value buildProjection(const Projection &projection, Value input, Type element,
                         Value plan = nullptr);
+  /// Returns `input` within the bound of the projection's scheme, if it has
+  /// one.
+  Value buildBounded(const Projection &projection, Value input);
   Value buildActivation(StringRef name, Value gateUp);
   Value buildElementwise(const Twine &name, Type type, ValueRange inputs,
                          BodyFn build);
@@ -80,6 +83,8 @@ private:
   const LayerSpec &spec;
   Type dtype;
   Type f32;
+  /// What `buildBounded` gives for a value. A model has one bound.
+  DenseMap<Value, Value> bounded;
 };
 } // namespace
 
@@ -160,10 +165,15 @@ Choice LayerBuilder::buildChoice(Value tokens) {
 Value LayerBuilder::buildRoutedExperts(Value tokens, Choice choice,
                                        Type resultElement) {
   const RouterSpec &router = spec.router;
+  // Where rows are mere copies, bounding the tokens leaves the gather to fuse.
+  Value sent =
+      router.weightsInput ? tokens : buildBounded(spec.experts.in, tokens);
   auto dispatch = DispatchOp::create(
       b, getLoc("dispatch"), tokens.getType(),
-      b.getType<PlanType>(router.topK, spec.numExperts), tokens, choice.ids,
+      b.getType<PlanType>(router.topK, spec.numExperts), sent, choice.ids,
       router.weightsInput ? choice.weights : Value());
+  if (sent != tokens)
+    bounded[dispatch.getRows()] = dispatch.getRows();
   Value down =
       buildExpert(spec.experts, dispatch.getRows(), dispatch.getPlan());
   // Weights that come from the caller are final.
@@ -199,13 +209,7 @@ Value LayerBuilder::buildSum(Value tokens, Value routed, Value shared) {
 
 Value LayerBuilder::buildProjection(const Projection &projection, Value input,
                                     Type element, Value plan) {
-  // Saturating at a bounded scale is the same as clamping first.
-  if (projection.scheme && projection.scheme->inputBound)
-    input = buildElementwise(projection.name + "_input", input.getType(), input,
-                             [&](ImplicitLocOpBuilder &body, ValueRange in) {
-                               return buildClamp(
-                                   body, in[0], *projection.scheme->inputBound);
-                             });
+  input = buildBounded(projection, input);
   auto [weights, scales, inputScale, bias, format] =
       arguments.addProjection(projection, dtype);
   Location loc = getLoc(projection.name);
@@ -215,6 +219,20 @@ Value LayerBuilder::buildProjection(const Projection &projection, Value input,
                                   inputScale, bias, format);
   return MatmulOp::create(b, loc, type, input, weights, scales, inputScale,
                           bias, format);
+}
+
+Value LayerBuilder::buildBounded(const Projection &projection, Value input) {
+  if (!projection.scheme || !projection.scheme->inputBound)
+    return input;
+  // Saturating at a bounded scale is the same as clamping first.
+  auto clamp = [&](ImplicitLocOpBuilder &body, ValueRange in) {
+    return buildClamp(body, in[0], *projection.scheme->inputBound);
+  };
+  Value &result = bounded[input];
+  if (!result)
+    result = buildElementwise(projection.name + "_input", input.getType(),
+                              input, clamp);
+  return result;
 }
 
 Value LayerBuilder::buildActivation(StringRef name, Value gateUp) {

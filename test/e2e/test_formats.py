@@ -188,18 +188,24 @@ def bounded_experts(tensors, routing):
     def project(name, e, rows):
         return rows.clip(-BOUND, BOUND) @ (tensors[name][e] * tensors[f"{name}_scales"][e]).T
 
-    def expert(e, rows):
-        return project("down", e, reference.swiglu(project("gate_up", e, rows)))
+    def expert(e, rows, prefix=""):
+        return project(f"{prefix}down", e, reference.swiglu(project(f"{prefix}gate_up", e, rows)))
 
-    return {"output": reference.mix(tensors["hidden_states"], routing, 4, expert)}
+    x = tensors["hidden_states"]
+    shared = reference.sigmoid(x @ tensors["shared_gate"].T) * expert(..., x, "shared_")
+    return {"output": reference.mix(x, routing, 5, expert) + shared}
 
 
 BOUND = 0.5
-FBGEMM = {"quant_method": "fbgemm_fp8", "activation_scale_ub": BOUND}
-BOUNDED = imported("fbgemm", Shape(128, 128, 4, 2).config(quantization_config=FBGEMM))
+FBGEMM = Shape(128, 128, 5, 2).config(
+    model_type="qwen2_moe",
+    shared_expert_intermediate_size=128,
+    quantization_config={"quant_method": "fbgemm_fp8", "activation_scale_ub": BOUND},
+)
+BOUNDED = dataclasses.replace(imported("fbgemm", FBGEMM), compute=bounded_experts, tolerance=0.08)
 
 
-@on(dataclasses.replace(BOUNDED, compute=bounded_experts, tolerance=0.08))
+@on(BOUNDED)
 def test_inputs_saturate_at_the_configs_bound(subject):
     scales = subject.arrays["gate_up_scales"]
     subject.change_weights(gate_up_scales=np.full_like(scales, 4))

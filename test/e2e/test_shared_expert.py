@@ -3,9 +3,10 @@
 import numpy as np
 
 from harness.build import COMPILER, GPU
+from harness.shapes import Shape
 from support.blocks import Block
 from support.formats import Format
-from support.layers import on, take, with_schedules
+from support.layers import imported, on, take, with_schedules
 from support.sharding import Layout
 from support.subject import assert_same_bits
 from support.tools import run
@@ -29,12 +30,24 @@ def riding(name, format):
 RIDING = [riding("riding_bf16", None), riding("riding_fp8", Format("e4m3", 128, 128))]
 
 
-@on(*RIDING)
+# Both kinds of expert must read the same clamped tokens.
+BOUNDED = imported(
+    "riding_fbgemm",
+    Shape(128, 128, 4, 2).config(
+        model_type="qwen2_moe",
+        shared_expert_intermediate_size=128,
+        quantization_config={"quant_method": "fbgemm_fp8"},
+    ),
+)
+
+
+@on(*RIDING, BOUNDED)
 def test_the_shared_expert_has_no_matmul_of_its_own(layer, tmp_path):
     source = layer.recipe.source_file(tmp_path)
     chosen = run(COMPILER, source, f"--target={GPU}", *layer.recipe.flags, "--emit=schedule")
     assert '"down"' in chosen
-    assert "shared" not in chosen
+    assert "shared_gate_up" not in chosen
+    assert "shared_down" not in chosen
 
 
 @on(*RIDING)
