@@ -187,7 +187,8 @@ class Library:
 
     def close(self) -> None:
         self._functions.destroy(self._context)
-        self._context = c_void_p()
+        # In place, since bound calls hold this object.
+        self._context.value = None
 
     def workspace_size(self, num_tokens: int, peers: Peers | None = None) -> int:
         if peers and peers.rank_tokens:

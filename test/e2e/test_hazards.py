@@ -194,6 +194,16 @@ def test_the_callers_logits_are_the_only_routing(subject):
     assert_same_bits({name: buffer.read() for name, buffer in call.inputs.items()}, inputs)
 
 
+@on(layers.FAMILIES["deepseek_v3"])
+def test_a_bound_call_is_refused_once_its_library_is_closed(subject, library):
+    call = subject.bind(subject.draw_inputs(4))
+    launch = call.prepare_launch()
+    library.close()
+    with pytest.raises(LibraryError, match="the context is null"):
+        launch()
+    assert np.isnan(call.results()["output"]).all()
+
+
 @on(layers.FAMILIES["deepseek_v3"], layers.CHUNKED)
 def test_unusable_buffers_are_refused_before_any_work(subject):
     inputs = subject.draw_inputs(300)

@@ -55,6 +55,9 @@ class Call:
 
     def launch(self, **overrides):
         """Calls forward, with `overrides` for fields of `Arguments`."""
+        self.prepare_launch(**overrides)()
+
+    def prepare_launch(self, **overrides):
         arguments = Arguments(
             num_tokens=self.num_tokens,
             inputs=_addresses(self.inputs),
@@ -64,7 +67,7 @@ class Call:
             workspace=self.workspace.address,
             workspace_size=self.workspace.size,
         )
-        self.instance.library.forward(
+        return self.instance.library.bind_forward(
             dataclasses.replace(arguments, **overrides), self.instance.memory.stream()
         )
 
