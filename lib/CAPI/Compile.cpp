@@ -13,6 +13,7 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "moe-c/Compiler.h"
 #include "moe/Support/Files.h"
+#include "moe/Support/Outputs.h"
 #include "moe/Support/Scratch.h"
 #include "llvm/ADT/SmallString.h"
 #include "llvm/Support/FileSystem.h"

@@ -1,5 +1,7 @@
 //===- Outputs.cpp - Writing files whole or not at all --------------------===//
 
+#include "moe/Support/Outputs.h"
+
 #include "moe/Support/Files.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallString.h"
@@ -8,6 +10,7 @@
 #include "llvm/Support/Signals.h"
 #include "llvm/Support/raw_ostream.h"
 
+#include <filesystem>
 #include <vector>
 
 using namespace llvm;
@@ -33,11 +36,35 @@ static std::error_code writePieces(StringRef path, ArrayRef<StringRef> pieces,
   return error;
 }
 
+/// Returns the end of a chain of symbolic links, which need not exist yet.
+static ErrorOr<std::string> followLinks(StringRef path) {
+  constexpr int kMaxLinks = 40;
+  std::filesystem::path end = path.str();
+  for (int i = 0; i <= kMaxLinks; ++i) {
+    std::error_code isNoLink;
+    std::filesystem::path next = std::filesystem::read_symlink(end, isNoLink);
+    if (isNoLink)
+      return end.string();
+    end = end.parent_path() / next;
+  }
+  return std::errc::too_many_symbolic_link_levels;
+}
+
+/// Unlike a mapping, a copy outlasts a write to the file.
+static ErrorOr<std::unique_ptr<MemoryBuffer>> copyContents(StringRef path) {
+  return MemoryBuffer::getFile(path, /*IsText=*/false,
+                               /*RequiresNullTerminator=*/true,
+                               /*IsVolatile=*/true);
+}
+
 namespace {
 /// New contents, which lie beside their file until they are committed. LLVM's
 /// `TempFile` would take each `%` in the folder's name for a random digit.
 class StagedFile {
 public:
+  StagedFile() = default;
+  StagedFile(const StagedFile &) = delete;
+  StagedFile &operator=(const StagedFile &) = delete;
   ~StagedFile() {
     if (staged.empty())
       return;
@@ -46,9 +73,10 @@ public:
   }
 
   std::error_code write(StringRef path, ArrayRef<StringRef> pieces) {
-    // Replace what a symbolic link points to, and not the link.
-    if (sys::fs::real_path(path, target))
-      target = path;
+    ErrorOr<std::string> end = followLinks(path);
+    if (!end)
+      return end.getError();
+    target = *end;
     ErrorOr<sys::fs::perms> permissions = sys::fs::getPermissions(target);
     if (permissions)
       if (std::error_code error =
@@ -69,14 +97,21 @@ public:
 
   std::error_code commit() {
     std::error_code error = sys::fs::rename(staged, target);
-    // A file that is mounted into a container cannot be replaced.
-    if (error == std::errc::device_or_resource_busy)
-      return sys::fs::copy_file(staged, target);
+    if (error != std::errc::device_or_resource_busy)
+      return error;
+    // A file that is mounted into a container can only be overwritten.
+    ErrorOr<std::unique_ptr<MemoryBuffer>> old = copyContents(target);
+    error = sys::fs::copy_file(staged, target);
+    if (error && old)
+      (void)writePieces(target, {(*old)->getBuffer()},
+                        sys::fs::CD_CreateAlways);
     return error;
   }
 
+  StringRef getTarget() const { return target; }
+
 private:
-  SmallString<256> target;
+  std::string target;
   std::string staged;
 };
 } // namespace
@@ -89,8 +124,13 @@ static std::error_code writeAndRename(StringRef path,
 }
 
 static bool canReplace(StringRef path) {
-  return path != "-" &&
-         (!sys::fs::exists(path) || sys::fs::is_regular_file(path));
+  if (path == "-")
+    return false;
+  if (!sys::fs::exists(path))
+    return true;
+  // /dev/stdout may lead to a file that no longer has a name.
+  ErrorOr<std::string> end = followLinks(path);
+  return end && sys::fs::is_regular_file(*end);
 }
 
 Error moe::writeFile(StringRef path, ArrayRef<StringRef> pieces) {
@@ -111,18 +151,18 @@ Error moe::writeFiles(ArrayRef<FileContents> files) {
       return makeFileError(file.path, "cannot write: not a regular file");
     if (std::error_code error = stage.write(file.path, {file.bytes}))
       return makeFileError(file.path, "cannot write: {0}", error.message());
-    replaced.push_back(MemoryBuffer::getFile(file.path));
+    replaced.push_back(copyContents(file.path));
   }
 
   for (auto [index, stage] : enumerate(staged)) {
     std::error_code error = stage.commit();
     if (!error)
       continue;
-    for (auto [file, old] : zip(files.take_front(index), replaced)) {
+    for (auto [done, old] : zip(ArrayRef(staged).take_front(index), replaced)) {
       if (old)
-        (void)writeAndRename(file.path, {(*old)->getBuffer()});
+        (void)writeAndRename(done.getTarget(), {(*old)->getBuffer()});
       else if (old.getError() == std::errc::no_such_file_or_directory)
-        (void)sys::fs::remove(file.path);
+        (void)sys::fs::remove(done.getTarget());
     }
     return makeFileError(files[index].path, "cannot write: {0}",
                          error.message());

@@ -75,28 +75,30 @@ FailureOr<std::string> moe::extractKernelImage(ModuleOp module,
   GPUModule kernels = takeGPUModule(module);
   if (!kernels)
     return failure();
-  bool wantsPTX = options.output == OutputKind::PTX;
-  llvm::Expected<std::string> ptxas =
-      wantsPTX ? std::string() : findPtxas(options.ptxas);
-  if (!ptxas)
-    return emitError(loc, toString(ptxas.takeError()));
+  if (options.output == OutputKind::PTX)
+    return generatePTX(*kernels);
+  llvm::Expected<std::optional<std::string>> found = findPtxas(options.ptxas);
+  if (!found)
+    return emitError(loc, toString(found.takeError()));
+  std::optional<std::string> ptxas = std::move(*found);
+  if (!ptxas) {
+    // The driver takes one module.
+    FailureOr<std::string> ptx = generatePTX(*kernels);
+    if (succeeded(ptx))
+      emitRemark(loc, "no ptxas: embedding PTX, which a driver for CUDA 12.8 "
+                      "or later compiles when a context is created");
+    return ptx;
+  }
 
-  // The driver takes one module of PTX, and the kernels of another pipeline
-  // than ours may share their globals.
+  // The kernels of another pipeline than ours may share their globals.
   SmallVector<GPUModule> parts;
-  if (ptxas->empty() || !options.pipeline.empty())
-    parts.push_back(std::move(kernels));
-  else
+  if (options.pipeline.empty())
     parts = splitKernels(std::move(kernels));
+  else
+    parts.push_back(std::move(kernels));
   FailureOr<SmallVector<std::string>> ptx =
       generatePTX(module.getContext(), parts);
   if (failed(ptx))
     return failure();
-  if (!ptxas->empty())
-    return Ptxas{*ptxas, kHopper.processor, options.verbose}.assemble(loc,
-                                                                      *ptx);
-  if (!wantsPTX)
-    emitRemark(loc, "no ptxas: embedding PTX, which a driver for CUDA 12.8 or "
-                    "later compiles when a context is created");
-  return std::move(ptx->front());
+  return Ptxas{*ptxas, kHopper.processor, options.verbose}.assemble(loc, *ptx);
 }

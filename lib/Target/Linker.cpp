@@ -5,6 +5,7 @@
 #include "Backend.h"
 #include "lld/Common/Driver.h"
 #include "mlir/IR/Diagnostics.h"
+#include "moe/Support/Outputs.h"
 #include "moe/Support/Scratch.h"
 #include "llvm/BinaryFormat/ELF.h"
 #include "llvm/InterfaceStub/ELFObjHandler.h"

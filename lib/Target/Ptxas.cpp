@@ -3,6 +3,7 @@
 #include "Ptxas.h"
 
 #include "mlir/IR/Diagnostics.h"
+#include "moe/Support/Outputs.h"
 #include "moe/Support/Scratch.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Process.h"
@@ -14,12 +15,12 @@ using namespace mlir::moe;
 /// A layer has about this many large kernels.
 constexpr StringLiteral kThreads = "8";
 
-llvm::Expected<std::string> moe::findPtxas(StringRef option) {
+llvm::Expected<std::optional<std::string>> moe::findPtxas(StringRef option) {
   using llvm::sys::Process;
   std::string named =
       option.empty() ? Process::GetEnv("MOE_PTXAS").value_or("") : option.str();
   if (named == "none")
-    return "";
+    return std::nullopt;
   if (!named.empty()) {
     llvm::ErrorOr<std::string> path = llvm::sys::findProgramByName(named);
     if (!path || !llvm::sys::fs::can_execute(*path))
@@ -38,7 +39,9 @@ llvm::Expected<std::string> moe::findPtxas(StringRef option) {
   auto *found = llvm::find_if(candidates, [](const std::string &path) {
     return llvm::sys::fs::can_execute(path);
   });
-  return found == candidates.end() ? "" : *found;
+  if (found == candidates.end())
+    return std::nullopt;
+  return *found;
 }
 
 namespace {
@@ -71,14 +74,16 @@ run(const Ptxas &ptxas, ArrayRef<std::string> modules, StringRef folder) {
       ptxas.path, arguments,
       /*Env=*/std::nullopt, {StringRef(), StringRef(log), StringRef(log)},
       /*SecondsToWait=*/0, /*MemoryLimit=*/0, &problem);
+  if (status < 0)
+    return makeFileError(ptxas.path, "did not run to its end: {0}", problem);
   llvm::Expected<std::string> report = readFile(log);
   if (!report)
     return report.takeError();
   if (status != 0)
     return makeFileError(ptxas.path,
                          "failed with status {0}. It must be from CUDA 12.8 or "
-                         "later; --ptxas=none does without it.\n{1}{2}",
-                         status, problem, StringRef(*report).rtrim());
+                         "later; --ptxas=none does without it.\n{1}",
+                         status, StringRef(*report).rtrim());
   llvm::Expected<std::string> cubin = readFile(output);
   if (!cubin)
     return cubin.takeError();

@@ -7,12 +7,13 @@
 #include "mlir/Support/LLVM.h"
 #include "llvm/Support/Error.h"
 
+#include <optional>
 #include <string>
 
 namespace mlir::moe {
 
-/// Returns the path of ptxas, or an empty one if PTX is to be embedded.
-llvm::Expected<std::string> findPtxas(StringRef option);
+/// Returns the path of ptxas, or none if PTX is to be embedded.
+llvm::Expected<std::optional<std::string>> findPtxas(StringRef option);
 
 struct Ptxas {
   /// Makes one cubin of several modules of PTX, and warns of slow code.

@@ -12,6 +12,7 @@
 #include "moe/Import/Import.h"
 #include "moe/Pipelines/Pipelines.h"
 #include "moe/Support/Files.h"
+#include "moe/Support/Outputs.h"
 #include "moe/Target/Compiler.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/CommandLine.h"

@@ -5,7 +5,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Verifier.h"
 #include "moe/Import/Import.h"
-#include "moe/Support/Files.h"
+#include "moe/Support/Outputs.h"
 #include "llvm/Support/CommandLine.h"
 
 using namespace mlir;

@@ -5,7 +5,7 @@
 #include "../IRFile.h"
 #include "../Tool.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
-#include "moe/Support/Files.h"
+#include "moe/Support/Outputs.h"
 #include "llvm/Support/Process.h"
 
 using namespace mlir;

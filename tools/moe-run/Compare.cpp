@@ -17,9 +17,12 @@ using namespace mlir::moe;
 
 static constexpr double kDefaultTolerance = 0.015;
 
+std::string Expectation::getCasePath(StringRef path) {
+  return joinPath(sys::path::parent_path(path), "case.json");
+}
+
 static Expected<double> findTolerance(StringRef expectedPath) {
-  std::string path =
-      joinPath(sys::path::parent_path(expectedPath), "case.json");
+  std::string path = Expectation::getCasePath(expectedPath);
   if (!sys::fs::exists(path))
     return kDefaultTolerance;
   Expected<json::Object> object = readJsonObject(path);

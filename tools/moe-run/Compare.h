@@ -21,6 +21,9 @@ public:
                                           const Operands &operands,
                                           std::optional<double> tolerance);
 
+  /// Returns where the case.json of the file at `path` would lie.
+  static std::string getCasePath(llvm::StringRef path);
+
   /// Reports on each output to `stream`. Floats pass if, in every row,
   /// |output - expected| <= tolerance * |expected|. Integers must be equal.
   llvm::Error compare(llvm::ArrayRef<NamedTensor> outputs,

@@ -9,6 +9,7 @@
 #include "Ranks.h"
 #include "moe/Runtime/Group.h"
 #include "moe/Support/Files.h"
+#include "moe/Support/Outputs.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Threading.h"
 
@@ -126,7 +127,10 @@ Error Job::open(const Flags &flags, const Ranks &ranks) {
     if (Error error = Checkpoint::open(flags.weights).moveInto(checkpoint))
       return error;
   }
-  std::vector<std::string> sources = {flags.library, flags.input, flags.expect};
+  std::vector<std::string> sources = {flags.library, flags.input};
+  if (!flags.expect.empty())
+    sources.insert(sources.end(),
+                   {flags.expect, Expectation::getCasePath(flags.expect)});
   if (checkpoint)
     append_range(sources, checkpoint->getPaths());
   if (Error error = checkIsNoInput(flags.output, sources))

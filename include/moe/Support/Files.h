@@ -1,4 +1,4 @@
-//===- Files.h - Reading and writing users' files ---------------*- C++ -*-===//
+//===- Files.h - Reading users' files ---------------------------*- C++ -*-===//
 //
 // Every error here begins with the file's path. Nothing here needs MLIR.
 //
@@ -7,7 +7,6 @@
 #ifndef MOE_SUPPORT_FILES_H
 #define MOE_SUPPORT_FILES_H
 
-#include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -48,22 +47,6 @@ llvm::Expected<llvm::json::Object> readJsonObject(llvm::StringRef path);
 
 /// Prints a JSON value for an error message, cut short if it is long.
 std::string abbreviate(const llvm::json::Value &value);
-
-/// Writes `pieces` to a file, whole or not at all. "-" is standard output.
-llvm::Error writeFile(llvm::StringRef path,
-                      llvm::ArrayRef<llvm::StringRef> pieces);
-
-struct FileContents {
-  llvm::StringRef path;
-  llvm::StringRef bytes;
-};
-
-/// Writes regular files that belong together: all of them, or none.
-llvm::Error writeFiles(llvm::ArrayRef<FileContents> files);
-
-/// Refuses an output that would replace one of `inputs`, under any name.
-llvm::Error checkIsNoInput(llvm::StringRef output,
-                           llvm::ArrayRef<std::string> inputs);
 
 } // namespace mlir::moe
 

@@ -12,6 +12,7 @@
 #include "moe/Dialect/Moe/Transforms/HostLayers.h"
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 #include "moe/Support/Files.h"
+#include "moe/Support/Outputs.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 

@@ -8,6 +8,7 @@
 #include "moe/Runtime/Checkpoint/Safetensors.h"
 
 #include "moe/Support/Files.h"
+#include "moe/Support/Outputs.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Endian.h"
