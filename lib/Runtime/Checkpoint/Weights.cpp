@@ -228,7 +228,8 @@ Expected<WeightRuns> Checkpoint::findWeights(const Manifest &manifest,
       for (TensorView &run : runs)
         run = getRemainder(run, *stored.dtype);
   }
-  // Last, since a tensor that is missing or misshapen says more.
+  // Last, since it asks which tensors were taken, and one that is missing or
+  // misshapen says more.
   if (Error error = checkModel(manifest, layer.value_or(0)))
     return error;
   return weights;

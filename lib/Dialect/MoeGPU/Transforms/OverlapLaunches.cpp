@@ -52,6 +52,7 @@ static void addForecast(MatmulOp op) {
   };
 
   Operation *previous = getPreviousEffect(op);
+  // A kernel between the two lets `op` start only once the plan's has ended.
   bool isPlanFinal = isa_and_present<QuantizeOp>(previous);
   if (isPlanFinal)
     previous = getPreviousEffect(previous);

@@ -56,8 +56,8 @@ def OverlapLaunchesPass : Pass<"moe-gpu-overlap-launches", "func::FuncOp"> {
   let summary = "Finds the kernels that can start loading early";
   let description = [{
     Marks a matmul or a combine as `early` where the kernel just before it
-    writes neither its plan nor its weights. Gives a `forecast` to a matmul that
-    has to wait for its plan.
+    writes neither its plan nor its weights. Gives a `forecast` to a matmul
+    whose plan has only just been made.
   }];
 }
 
