@@ -4,12 +4,30 @@ set -euo pipefail
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 venv=$root/build/venv
 
+# Prints the address from which apt takes this suite of Debian's, if any.
+find_mirror() {
+  apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Codename: $1" | sed -n '1s,/$,,p'
+}
+
+# Prints the path of a copy of apt's sources with the security archive of the same mirror. Fails if
+# apt has that archive already, or if this is not Debian 12.
+add_security_archive() {
+  local mirror sources=$root/build/sources.list
+  mirror=$(find_mirror bookworm)
+  [[ -n $mirror && -z $(find_mirror bookworm-security) ]] || return
+  echo "Also reading $mirror-security, for this installation only" >&2
+  mkdir -p "$root/build"
+  echo "deb $mirror-security bookworm-security main" >"$sources"
+  [[ ! -f /etc/apt/sources.list ]] || cat /etc/apt/sources.list >>"$sources"
+  echo "$sources"
+}
+
 install_packages() {
   if ! command -v dpkg-query >/dev/null; then
     echo "This is not Debian, so these packages are taken to be present: $*" >&2
     return
   fi
-  local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  local package sources missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
   for package; do
     [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
       missing+=("$package")
@@ -18,6 +36,11 @@ install_packages() {
   echo "Installing ${missing[*]}"
   ((EUID == 0)) || apt=(sudo "${apt[@]}")
   "${apt[@]}" update
+  # LLVM 22 is in the security archive alone, which a root made by debootstrap does not list.
+  if ! apt-get --simulate install "${missing[@]}" &>/dev/null && sources=$(add_security_archive); then
+    apt+=(-o "Dir::Etc::SourceList=$sources")
+    "${apt[@]}" update
+  fi
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
