@@ -86,6 +86,20 @@ static std::string toStrictJson(StringRef text) {
   return strict;
 }
 
+/// Makes each floating-point 2^63 unsigned. `json::Value::getAsInteger` takes
+/// that one number to fit an `int64_t`, and its conversion is undefined.
+static void avoidIntegerOverflow(json::Value &value) {
+  if (json::Array *array = value.getAsArray()) {
+    for (json::Value &element : *array)
+      avoidIntegerOverflow(element);
+  } else if (json::Object *object = value.getAsObject()) {
+    for (auto &member : *object)
+      avoidIntegerOverflow(member.second);
+  } else if (value.getAsNumber() == 0x1p63 && !value.getAsUINT64()) {
+    value = uint64_t{1} << 63;
+  }
+}
+
 Expected<json::Object> moe::parseJsonObject(StringRef bytes, StringRef origin) {
   Expected<std::string> text = decodeText(bytes, origin);
   if (!text)
@@ -96,6 +110,7 @@ Expected<json::Object> moe::parseJsonObject(StringRef bytes, StringRef origin) {
   if (!value)
     return makeFileError(origin, "is not valid JSON: {0}",
                          toString(value.takeError()));
+  avoidIntegerOverflow(*value);
   if (json::Object *object = value->getAsObject())
     return std::move(*object);
   return makeFileError(origin, "must hold a JSON object, but holds {0}",
