@@ -10,6 +10,7 @@ from moe_mlir import progress
 from moe_mlir.array import Array
 from moe_mlir.hub import Model
 from moe_mlir.manifest import Manifest
+from moe_mlir.runtime import open_shared_object
 from moe_mlir_tools import LOADER
 
 _Fetch = CFUNCTYPE(None, c_char_p)
@@ -33,7 +34,7 @@ class _Request(ctypes.Structure):
 
 @functools.cache
 def _load_loader() -> ctypes.CDLL:
-    loader = ctypes.CDLL(str(LOADER))
+    loader = open_shared_object(LOADER)
     loader.moeLoaderOpen.argtypes = (POINTER(_Request),)
     loader.moeLoaderOpen.restype = c_void_p
     loader.moeLoaderGetError.restype = c_char_p

@@ -146,9 +146,18 @@ def check_is_whole(path: str | Path) -> None:
         raise ValueError(f"{path}: is truncated: it has {size} bytes of {end}")
 
 
+@functools.cache
+def open_shared_object(path: Path) -> ctypes.CDLL:
+    """Loads this very file, though the system's loader would expand a `$LIB` in its path."""
+    if "$" not in str(path):
+        return ctypes.CDLL(str(path))
+    # The descriptor stays open, as the loader knows a loaded library by its name.
+    return ctypes.CDLL(f"/proc/self/fd/{os.open(path, os.O_RDONLY)}")
+
+
 def _open(path: str | Path) -> Any:
     check_is_whole(path)
-    get_library = getattr(ctypes.CDLL(os.path.abspath(path)), "moe_get_library", None)
+    get_library = getattr(open_shared_object(Path(path).absolute()), "moe_get_library", None)
     if get_library is None:
         raise ValueError(f"{path}: was not emitted by moe-compile: it has no moe_get_library")
     get_library.restype = POINTER(_Functions)

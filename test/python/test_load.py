@@ -17,6 +17,7 @@ import moe_mlir
 from cases import FAMILIES, ROOT, TARGETS, Case
 from moe_mlir import Array, progress
 from moe_mlir.manifest import Manifest
+from moe_mlir.runtime import read_manifest
 
 QWEN3 = Case("qwen3_moe")
 
@@ -114,6 +115,14 @@ def test_a_library_that_is_replaced(layer, tmp_path):
     QWEN3.check(moe_mlir.load(path, weights=QWEN3.folder, layer=QWEN3.layer)(QWEN3.x))
     shutil.copy(moe_mlir.compile(QWEN3.folder, target="cpu", routing="ids"), path)
     assert len(moe_mlir.load(path, weights=QWEN3.folder).manifest.inputs) == 3
+
+
+def test_a_path_that_the_loader_would_expand(layer, tmp_path):
+    (tmp_path / "$LIB").mkdir()
+    other = moe_mlir.compile(QWEN3.folder, target="cpu", routing="ids")
+    for inputs, library in (1, layer.path), (3, other):
+        path = shutil.copy(library, tmp_path / "$LIB" / f"{inputs}.so")
+        assert len(read_manifest(path).inputs) == inputs
 
 
 def test_bad_calls(layer):

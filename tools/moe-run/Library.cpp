@@ -8,6 +8,7 @@
 #include <cstring>
 #include <dlfcn.h>
 #include <elf.h>
+#include <fcntl.h>
 
 using namespace llvm;
 using namespace mlir::moe;
@@ -30,12 +31,20 @@ static Error checkIsWhole(StringRef path) {
   return Error::success();
 }
 
+/// Returns a name under which dlopen finds this very file. It would expand a
+/// `$LIB` in the path, and search the system's folders for a bare name.
+static std::string getLiteralName(StringRef path) {
+  if (!path.contains('$'))
+    return path.contains('/') ? path.str() : joinPath(".", path);
+  // The descriptor stays open, as dlopen knows a loaded library by its name.
+  return "/proc/self/fd/" +
+         std::to_string(open(path.str().c_str(), O_RDONLY | O_CLOEXEC));
+}
+
 Expected<Library> Library::open(StringRef path) {
   if (Error error = checkIsWhole(path))
     return error;
-  // Given a bare name, dlopen would search the system's folders instead.
-  std::string file = path.contains('/') ? path.str() : joinPath(".", path);
-  void *handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void *handle = dlopen(getLiteralName(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!handle)
     return makeFileError(path, "cannot load: {0}", StringRef(dlerror()));
   auto getLibrary =
