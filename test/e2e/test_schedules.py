@@ -6,13 +6,15 @@ import pytest
 from harness.benchmark_cases import MODELS, TOKEN_COUNTS, Layer
 from harness.build import GPU
 from harness.shapes import SHAPES
-from support.layers import on, take
+from support.blocks import Block
+from support.layers import on, take, with_schedules
 from support.schedules import CANDIDATES, EVERY_SCHEDULE, as_drafted
 from support.subject import assert_same_bits
 
 
-def without_range(entry):
-    return {key: value for key, value in entry.items() if key not in ("max_tokens", "stages")}
+def as_candidate(entry):
+    """Leaves out what follows from the layer's sizes."""
+    return {key: entry[key] for key in entry.keys() - {"max_tokens", "stages", "band"}}
 
 
 # What sweeps on an H100 found fastest to within 1%, at each of TOKEN_COUNTS. Gate and up gather
@@ -36,10 +38,10 @@ def test_the_cost_model_picks_what_was_fastest(shape, tmp_path):
     chosen = Layer(MODELS[shape]).recipe().chosen_schedules(tmp_path)
     for matmul, names in zip(["gate_up", "down"], FASTEST[shape], strict=True):
         picks = [
-            without_range(next(r for r in chosen[matmul] if r.get("max_tokens", n) >= n))
+            as_candidate(next(r for r in chosen[matmul] if r.get("max_tokens", n) >= n))
             for n in TOKEN_COUNTS
         ]
-        assert picks == [as_drafted(name, matmul) for name in names.split()]
+        assert picks == [as_candidate(as_drafted(name, matmul)) for name in names.split()]
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -47,8 +49,15 @@ def test_a_matmul_has_at_most_four_of_the_tested_schedules(model, tmp_path):
     chosen = Layer(MODELS[model], kind="whole").recipe().chosen_schedules(tmp_path)
     for matmul, ranges in chosen.items():
         assert 1 <= len(ranges) <= 4
+        tested = [as_candidate(as_drafted(name, matmul)) for name in CANDIDATES]
         for entry in ranges:
-            assert without_range(entry) in [as_drafted(name, matmul) for name in CANDIDATES]
+            assert as_candidate(entry) in tested
+
+
+@pytest.mark.parametrize(("shape", "band"), [("qwen3", 1), ("mixtral", 8)])
+def test_only_weights_that_would_leave_l2_get_bands(shape, band, tmp_path):
+    chosen = Layer(MODELS[shape]).recipe().chosen_schedules(tmp_path)
+    assert [chosen[matmul][-1]["band"] for matmul in ("gate_up", "down")] == [band, band]
 
 
 def test_a_rank_changes_schedule_where_its_experts_fill_up(tmp_path):
@@ -70,3 +79,14 @@ def test_every_schedule_gives_the_same_bits(subject, layer):
     for count in counts:
         part = subject.run(take(inputs, np.arange(count)))
         assert_same_bits({f"{count} tokens": part["output"]}, {f"{count} tokens": whole[:count]})
+
+
+BANDS = [{"max_tokens": 26000, "rows": 16, "band": 3}, {"rows": 16, "band": 5, "paired": True}]
+BANDED = Block(hidden=200, width=136, shared_width=0, experts=3).layer("banded")
+
+
+@pytest.mark.targets(GPU)
+@on(with_schedules(BANDED, {"gate_up": BANDS, "down": BANDS}))
+def test_bands_cover_each_tile(subject):
+    """Bands are ragged, and from 26,000 tokens on an expert has several series of tiles."""
+    subject.check_token_counts([1, 170, 26000, 26001, 52000])

@@ -127,11 +127,16 @@ static SmallVector<Draft> draftCandidates(const MatmulProblem &problem) {
   SmallVector<Draft> drafts;
   if (problem.format) {
     (problem.isScaled() ? draftScaled : draftPacked)(problem, drafts);
-    return drafts;
+  } else {
+    draftFewRows(problem, drafts);
+    draftSomeRows(problem, drafts);
+    draftManyRows(problem, drafts);
   }
-  draftFewRows(problem, drafts);
-  draftSomeRows(problem, drafts);
-  draftManyRows(problem, drafts);
+  // Weights this small stay in L2 from one row tile to the next without a band.
+  double expertBytes = problem.weightRows * problem.depth * problem.weightBytes;
+  if (problem.grouped && expertBytes <= kL2Bytes / 4.0)
+    for (Draft &draft : drafts)
+      draft.band = 1;
   return drafts;
 }
 

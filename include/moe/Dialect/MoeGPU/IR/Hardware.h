@@ -17,6 +17,8 @@ constexpr int kRegisters = 64 * 1024;
 /// The most shared memory that one block can have.
 constexpr int kMaxSharedBytes = 227 * 1024;
 
+constexpr int kL2Bytes = 50 * 1024 * 1024;
+
 /// The size of bf16 and f16, and of the scale of a quantised row's group.
 constexpr int kElementBytes = 2;
 constexpr int kScaleBytes = 4;

@@ -62,7 +62,7 @@ def MoeGPU_OrderOp : MoeGPU_KernelOp<"order", 5> {
     - `sources`: the token of each row.
     - `tiles`: the runs of rows that the matmuls work through. Entry 0 holds
       their number and three zeroed counters. Each later one holds an expert, a
-      first row and a row count.
+      first row, a row count, and its place among that expert's entries.
     - `counts`: the rows of each expert.
 
     With `shared`, the rows begin with one for each token, in order. They belong

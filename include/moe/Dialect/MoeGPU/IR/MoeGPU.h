@@ -11,7 +11,11 @@
 namespace mlir::moegpu {
 
 /// The columns of a plan's `tiles`. The width makes an entry one vector.
-enum TileField { kTileExpert, kTileRow, kTileCount, kTileWidth = 4 };
+enum TileField { kTileExpert, kTileRow, kTileCount, kTilePlace, kTileWidth };
+
+/// An expert's tiles form one *series*, or several if they are more than this.
+/// Tile i of a series of n has the place (n - 1) * kMaxSeries + i.
+constexpr int kMaxSeries = 1024;
 
 /// No schedule has fewer rows, which bounds the number of tiles.
 constexpr int kMinTileRows = 16;

@@ -100,7 +100,7 @@ def MoeGPU_ScheduleAttr : AttrDef<MoeGPU_Dialect, "Schedule"> {
     DefaultValuedParameter<"int", "1",
         "the blocks launched for each multiprocessor">:$blocks,
     DefaultValuedParameter<"int", "16", "the row tiles, or pairs of them, that "
-        "pass over the weights together, to meet them in L2">:$band,
+        "pass over an expert's weights together, to meet them in L2">:$band,
     DefaultValuedParameter<"bool", "false",
         "weights are read once, so L2 evicts them first">:$streaming,
     DefaultValuedParameter<"bool", "false", "each consumer takes 64 rows and all "

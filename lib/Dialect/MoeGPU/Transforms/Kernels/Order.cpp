@@ -215,10 +215,13 @@ void OrderKernels::writeTiles(Int expert, Int firstRow, Int rows,
       return (step * tileStep).min(rows);
     };
     Int index = firstTile + tile + 1;
-    Values fields(kTileCount + 1);
+    Int inSeries = tile % kMaxSeries;
+    Int length = (numTiles - (tile - inSeries)).min(kMaxSeries);
+    Values fields(kTileWidth);
     fields[kTileExpert] = expert;
     fields[kTileRow] = firstRow + startOf(tile);
     fields[kTileCount] = startOf(tile + 1) - startOf(tile);
+    fields[kTilePlace] = (length - 1) * kMaxSeries + inSeries;
     storeEntry(index, fields);
   });
 }

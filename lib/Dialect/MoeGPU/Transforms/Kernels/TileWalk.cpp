@@ -36,13 +36,30 @@ Int TileWalk::countRowTiles() {
   return b.rowCount(op.getOutput()).toI32().ceilDiv(schedule.getRows());
 }
 
+/// Returns the first and the number of the row indices in the band of one.
+/// A band across two experts would share no weights between them, and both
+/// would be read from memory again for the neighbouring bands.
+std::pair<Int, Int> TileWalk::findBand(Int rowIndex, Int rowIndices) {
+  if (schedule.getBand() == 1)
+    return {rowIndex, b.i32(1)};
+  Int own = rowIndex, length = rowIndices;
+  if (op.getTiles()) {
+    int tiles = schedule.getRowTilesPerCluster();
+    Int place =
+        b(b.load(op.getTiles(), {rowIndex * tiles + 1, b.i32(kTilePlace)}));
+    own = place % kMaxSeries / tiles;
+    length = (place / kMaxSeries + 1) / tiles;
+  }
+  Int height = length.ceilDiv(length.ceilDiv(schedule.getBand()));
+  Int inBand = own % height;
+  return {rowIndex - inBand, height.min(length - (own - inBand))};
+}
+
 Tile TileWalk::locate(Int ordinal, Int index, Int rowIndices) {
   // Rows go fastest within a band, so that the tiles in flight share both
   // weights and rows.
-  int64_t bandIndices = schedule.getBand() * columnIndices;
-  Int top = index / bandIndices * schedule.getBand();
-  Int height = (rowIndices - top).min(schedule.getBand());
-  Int inBand = index % bandIndices;
+  auto [top, height] = findBand(index / columnIndices, rowIndices);
+  Int inBand = index - top * columnIndices;
   auto inCluster = [&](Int index, int tiles) {
     return index * tiles + b.blockId() % tiles;
   };

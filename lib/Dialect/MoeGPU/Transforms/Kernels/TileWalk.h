@@ -51,6 +51,7 @@ private:
   Int countRowTiles();
   Int getCluster() { return b.blockId() / schedule.getCluster(); }
   Int countClusters() { return b.numBlocks() / schedule.getCluster(); }
+  std::pair<Int, Int> findBand(Int rowIndex, Int rowIndices);
   Tile locate(Int ordinal, Int index, Int rowIndices);
   Int getIndex(Value ring, Int ordinal);
   Int walk(Int first, int stride, function_ref<Int(Int)> indexOf, Body body);
