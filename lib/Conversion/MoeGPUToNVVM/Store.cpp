@@ -181,12 +181,13 @@ void StoreLowering::drain(const Staged &staged) {
   Int ownColumn = staged.firstColumn + inTeam;
 
   auto type = VectorType::get(kVectorBytes / 4, b.getI32Type());
+  // All passes share one address, which lives in a register through the mma.
+  int stagingPitch = ring.layout.stagingPitch;
+  Value source = b.offset(staged.buffer, ownRow % rows * stagingPitch +
+                                             inTeam * kElementBytes);
   SmallVector<Value> vectors;
   for (int top = 0; top < rows; top += rowsPerPass)
-    vectors.push_back(b.loadShared(
-        type, b.offset(staged.buffer,
-                       (ownRow + top) % rows * ring.layout.stagingPitch +
-                           inTeam * kElementBytes)));
+    vectors.push_back(b.loadShared(type, b.offset(source, top * stagingPitch)));
 
   auto [matrix, pitch] = b.addressMatrix(output);
   Int inTile = staged.firstRow + ownRow;
