@@ -140,7 +140,7 @@ MatmulProblem::MatmulProblem(MatmulOp op)
 
 double MatmulProblem::countWeightBytes(int64_t tokens) const {
   double hit = experts * (1 - std::pow(1 - chance, tokens)) + hasShared;
-  return hit * weightRows * depth * weightBytes;
+  return hit * getExpertBytes();
 }
 
 double MatmulProblem::getTensorSeconds(int64_t tokens,

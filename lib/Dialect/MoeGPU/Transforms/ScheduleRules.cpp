@@ -133,8 +133,7 @@ static SmallVector<Draft> draftCandidates(const MatmulProblem &problem) {
     draftManyRows(problem, drafts);
   }
   // Weights this small stay in L2 from one row tile to the next without a band.
-  double expertBytes = problem.weightRows * problem.depth * problem.weightBytes;
-  if (problem.grouped && expertBytes <= kL2Bytes / 4.0)
+  if (problem.grouped && problem.getExpertBytes() <= kL2Bytes / 4.0)
     for (Draft &draft : drafts)
       draft.band = 1;
   return drafts;

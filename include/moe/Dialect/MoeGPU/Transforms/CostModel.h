@@ -40,6 +40,8 @@ struct Choice {
 struct MatmulProblem {
   explicit MatmulProblem(MatmulOp op);
 
+  /// The bytes of one expert's weights.
+  double getExpertBytes() const { return weightRows * depth * weightBytes; }
   /// The bytes of the weights of the experts that any of `tokens` hit.
   double countWeightBytes(int64_t tokens) const;
   /// The time of the arithmetic alone.
