@@ -14,9 +14,10 @@ from moe_mlir.description import Description, FloatType, Gating
 from moe_mlir.manifest import CPU, GPU
 from moe_mlir.scalar import Body
 from moe_mlir.torch import op
+from moe_mlir.torch.experts import NAME, check_experts, check_models_at_load
 from moe_mlir.torch.tracing import trace_activation
 
-NAME = "moe_mlir"
+__all__ = ["NAME", "experts_forward"]
 
 _TARGETS = {"cpu": CPU, "cuda": GPU}
 # The attribute in which an experts module keeps its traced activation.
@@ -27,6 +28,7 @@ def experts_forward(
     experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
     """Runs a module of `use_experts_implementation` on its own parameters."""
+    check_experts(experts)
     weights = _get_weights(experts)
     activation = getattr(experts, _ACTIVATION, None)
     if activation is None:
@@ -127,3 +129,4 @@ def _compile(
 
 
 ExpertsInterface.register(NAME, experts_forward)
+check_models_at_load()
