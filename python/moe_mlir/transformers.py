@@ -1,6 +1,5 @@
 """Importing this adds `experts_implementation="moe_mlir"` to transformers."""
 
-import ctypes
 import functools
 import operator
 from typing import Any, cast
@@ -14,14 +13,12 @@ from moe_mlir.description import Description, FloatType, Gating
 from moe_mlir.manifest import CPU, GPU
 from moe_mlir.scalar import Body
 from moe_mlir.torch import op
-from moe_mlir.torch.experts import NAME, check_experts, check_models_at_load
-from moe_mlir.torch.tracing import trace_activation
+from moe_mlir.torch.activation import follow_activation
+from moe_mlir.torch.experts import NAME, check_experts, check_models_at_load, name_weights
 
 __all__ = ["NAME", "experts_forward"]
 
 _TARGETS = {"cpu": CPU, "cuda": GPU}
-# The attribute in which an experts module keeps its traced activation.
-_ACTIVATION = "_moe_mlir_activation"
 
 
 def experts_forward(
@@ -29,40 +26,34 @@ def experts_forward(
 ) -> Tensor:
     """Runs a module of `use_experts_implementation` on its own parameters."""
     check_experts(experts)
-    weights = _get_weights(experts)
-    activation = getattr(experts, _ACTIVATION, None)
-    if activation is None:
-        if torch.compiler.is_compiling():
-            activation = _trace_module_at(id(experts))
-        else:
-            activation = _trace(experts)
-            setattr(experts, _ACTIVATION, activation)
+    weights = [getattr(experts, name) for name in name_weights(experts)]
     if not torch.compiler.is_compiling():
         for weight in weights:
             _settle(weight)
+    device_type = weights[0].device.type
+    if device_type not in _TARGETS:
+        raise ValueError(f"the experts are on {device_type}, but {NAME} runs on cpu and cuda")
+    if torch.is_autocast_enabled(device_type):
+        weights = [_cast(weight, torch.get_autocast_dtype(device_type)) for weight in weights]
 
     down = weights[-2 if experts.has_bias else -1]
+    width = operator.index(weights[0].shape[2 if experts.is_transposed else 1])
     library = _find_library(
-        *activation,
+        *follow_activation(experts, width, down.dtype),
         tuple([operator.index(size) for size in down.shape]),
         operator.index(top_k_index.shape[-1]),
         (down.dtype, top_k_index.dtype, top_k_weights.dtype),
         experts.is_transposed,
         experts.has_bias,
-        down.device.type,
+        device_type,
     )
-    # Under autocast, the activations may have another type than the weights.
-    if hidden_states.dtype == down.dtype:
-        return op.call(library, [hidden_states, top_k_index, top_k_weights], weights)[0]
-    inputs = [hidden_states.to(down.dtype), top_k_index, top_k_weights]
-    return op.call(library, inputs, weights)[0].to(hidden_states.dtype)
+    inputs = [_cast(hidden_states, down.dtype), top_k_index, top_k_weights]
+    return _cast(op.call(library, inputs, weights)[0], hidden_states.dtype)
 
 
-def _get_weights(experts: Any) -> list[Tensor]:
-    """In the order of a `Description`'s."""
-    up = "gate_up_proj" if experts.has_gate else "up_proj"
-    names = [up, f"{up}_bias", "down_proj", "down_proj_bias"]
-    return [getattr(experts, name) for name in (names if experts.has_bias else names[::2])]
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Faster than `to` where there is nothing to do."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
 def _settle(weight: Tensor) -> None:
@@ -70,24 +61,6 @@ def _settle(weight: Tensor) -> None:
     if type(weight) is torch.nn.Parameter and not op.is_usable(weight):
         with torch.inference_mode(weight.is_inference()):
             weight.data = op.make_usable(weight.data)
-
-
-def _trace(experts: Any) -> tuple[Gating, str]:
-    function = experts._apply_gate if experts.has_gate else experts.act_fn
-    width = _get_weights(experts)[0].shape[2 if experts.is_transposed else 1]
-    try:
-        gating, body = trace_activation(function, width)
-    except NotImplementedError as error:
-        raise NotImplementedError(
-            f"{NAME} cannot compile the activation of {type(experts).__name__}: {error}"
-        ) from None
-    return gating, body.text
-
-
-@torch.compiler.assume_constant_result
-def _trace_module_at(address: int) -> tuple[Gating, str]:
-    """torch.compile runs this while it traces, but passes it only constants, such as an id."""
-    return _trace(ctypes.cast(address, ctypes.py_object).value)
 
 
 @torch.compiler.assume_constant_result
@@ -106,8 +79,6 @@ def _compile(
     bias: bool,
     device_type: str,
 ) -> str:
-    if device_type not in _TARGETS:
-        raise ValueError(f"the experts are on {device_type}, but {NAME} runs on cpu and cuda")
     num_experts, *matrix = down_shape
     hidden_size, intermediate_size = reversed(matrix) if transposed else matrix
     dtype, ids_dtype, routing_dtype = map(op.name_dtype, dtypes)

@@ -14,6 +14,7 @@ from transformers.activations import ACT2FN  # noqa: E402
 from transformers.integrations.moe import use_experts_implementation  # noqa: E402
 
 import moe_mlir.transformers  # noqa: E402, F401
+from moe_mlir.torch import op  # noqa: E402
 from moe_mlir.torch.tracing import trace_activation  # noqa: E402
 
 # The cases that are named after their model type are whole, unquantised models. transformers runs
@@ -30,6 +31,14 @@ PLAIN_FAMILIES = [
 def reset():
     torch.manual_seed(0)
     torch.compiler.reset()
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The library of each call of the op."""
+    libraries, call = [], op.call
+    monkeypatch.setattr(op, "call", lambda path, *args: libraries.append(path) or call(path, *args))
+    return libraries
 
 
 def load(name, implementation, dtype, device):
@@ -50,7 +59,7 @@ def draw_tokens(model, device):
     return torch.randint(model.config.vocab_size, (2, 19), device=device)
 
 
-def check_16_bits(name, tokens, device):
+def check_16_bits(name, tokens, device, calls):
     """In 16 bits a token's experts may change with rounding, in transformers' own run too."""
     exact = load(name, "eager", torch.float32, device)
     model = load(name, "moe_mlir", torch.bfloat16, device)
@@ -60,7 +69,7 @@ def check_16_bits(name, tokens, device):
         def check(experts, args, kwargs, output, reference=reference):
             x, ids, weights = *args, *kwargs.values()
             assert_close(output, reference(x.float(), ids, weights.float()))
-            checked.append(hasattr(experts, "_moe_mlir_activation"))
+            checked.append(experts)
 
         experts.register_forward_hook(check, with_kwargs=True)
     expected = exact(tokens).logits
@@ -70,37 +79,37 @@ def check_16_bits(name, tokens, device):
         return errors.median().item()
 
     error = find_error(model)
-    assert checked and all(checked)
+    assert len(calls) == len(checked) > 0
     assert error <= 1.5 * find_error(load(name, "eager", torch.bfloat16, device))
 
 
 @pytest.mark.parametrize("family", PLAIN_FAMILIES)
 @torch.no_grad()
-def test_logits(family, device):
+def test_logits(family, device, calls):
     case = Case(family)
     tokens = torch.randint(case.config["vocab_size"], (2, 19), device=device)
     if device == "cuda":
-        check_16_bits(case.folder, tokens, device)
+        check_16_bits(case.folder, tokens, device, calls)
         return
     model = load(case.folder, "moe_mlir", torch.float32, device)
     logits = model(tokens).logits
-    assert all(hasattr(experts, "_moe_mlir_activation") for experts in find_experts(model))
+    assert len(calls) == len(find_experts(model))
     model.set_experts_implementation("eager")
     assert_close(logits, model(tokens).logits, TOLERANCE["f32"])
 
 
 @torch.no_grad()
-def test_bf16_logits():
+def test_bf16_logits(calls):
     case = Case("qwen3_moe")
-    check_16_bits(case.folder, torch.randint(case.config["vocab_size"], (2, 19)), "cpu")
+    check_16_bits(case.folder, torch.randint(case.config["vocab_size"], (2, 19)), "cpu", calls)
 
 
 @torch.no_grad()
-def test_trained_model(device):
+def test_trained_model(device, calls):
     name = os.environ.get("MOE_TRAINED_MODEL") or pytest.skip("MOE_TRAINED_MODEL names no model")
     text = "The capital of France is Paris, and the capital of Italy is"
     tokens = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
-    check_16_bits(name, tokens.to(device), device)
+    check_16_bits(name, tokens.to(device), device, calls)
 
 
 def test_weights_stay_where_they_lie(device):
@@ -145,6 +154,15 @@ def test_compiles_without_an_eager_call_first(device):
     assert "moe_mlir.forward" in graph
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_exports_without_an_eager_call_first(strict, device):
+    model = load(Case("qwen3_moe").folder, "moe_mlir", torch.bfloat16, device)
+    tokens = draw_tokens(model, device)
+    program = torch.export.export(model, (tokens,), {"use_cache": False}, strict=strict)
+    assert "moe_mlir.forward" in str(program.graph)
+    assert torch.equal(program.module()(tokens, use_cache=False).logits, model(tokens).logits)
+
+
 @use_experts_implementation(has_gate=False)
 class Identity(torch.nn.Module):
     """One expert that is nothing but its activation."""
@@ -162,20 +180,33 @@ def test_every_activation_of_transformers_is_traced():
         assert "%x" in body.text.partition("\n")[2], name
 
 
+@pytest.mark.parametrize("compiled", [False, True])
 @torch.no_grad()
-def test_traced_arithmetic():
+def test_traced_arithmetic(compiled):
     names = ["gelu", "gelu_10", "gelu_fast", "gelu_new", "gelu_pytorch_tanh", "laplace", "mish"]
-    names += ["hardswish", "leaky_relu", "quick_gelu", "relu2", "relu6", "xielu"]
+    names += ["hardswish", "leaky_relu", "quick_gelu", "relu2", "relu6"]
+    names += [] if compiled else ["prelu", "xielu"]
     functions = [ACT2FN[name] for name in names]
     functions += [torch.nn.ELU(0.5), torch.nn.Softplus(2), lambda x: (1 - x).clamp_(max=0.5)]
     functions += [lambda x: torch.sub(x, x.abs(), alpha=2) * (x > 1) + 2**x / (3 + x.cos())]
+
+    def in_place(x):
+        y = x.to(x.dtype).clone()[..., : x.shape[-1]]
+        y *= torch.tensor(0.5, device=x.device)
+        y.sub_(1)
+        return torch.where(y > 0, 1 / (1 + y), -y)
+
+    functions.append(in_place)
 
     def weighted_sum(x):
         return sum((1 + index / 8) * f(x).float() for index, f in enumerate(functions))
 
     config = transformers.PreTrainedConfig(experts_implementation="moe_mlir")
     x = torch.linspace(-8, 8, 64 * 64).view(64, 64)
-    output = Identity(config, weighted_sum)(x, torch.zeros(64, 1).long(), torch.ones(64, 1))
+    experts = Identity(config, weighted_sum)
+    if compiled:
+        experts = torch.compile(experts, fullgraph=True, backend="aot_eager")
+    output = experts(x, torch.zeros(64, 1).long(), torch.ones(64, 1))
     assert_close(output, weighted_sum(x), TOLERANCE["f32"])
 
 
@@ -187,6 +218,8 @@ def test_traced_arithmetic():
         (lambda x: x[:, :4] * x[:, 1::2], "other columns than a gate half and an up half"),
         (lambda x: x * x[:, :1], "mixes the columns"),
         (lambda x: x[:, :4].mul_(2), "a part of a tensor in place"),
+        (lambda x: x.to(torch.float8_e4m3fn).float(), "it converts to torch.float8_e4m3fn"),
+        (lambda x: x * torch.rand(()), "it draws random numbers"),
     ],
 )
 def test_other_functions_are_refused(function, reason):

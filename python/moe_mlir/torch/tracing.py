@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import core_aten_decompositions
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_map_only
 
 from moe_mlir import scalar
 from moe_mlir.description import Gating
@@ -23,7 +24,7 @@ def _divide(a: Scalar, b: scalar.Value, rounding_mode: str | None = None) -> Sca
 
 
 def _cast(x: Scalar, dtype: torch.dtype = torch.float32, **placement: object) -> Scalar:
-    if not dtype.is_floating_point:
+    if not dtype.is_floating_point or dtype.itemsize < 2:
         raise NotImplementedError(f"it converts to {dtype}")
     return x
 
@@ -66,7 +67,6 @@ _RULES: dict[str, Callable[..., Scalar]] = {
     "sub": lambda a, b, alpha=1: a - _scale(b, alpha),
     "where": scalar.where,
 }
-_COMPARISONS = {"ge", "gt", "le", "lt"}
 
 
 class _Tracer(TorchDispatchMode):
@@ -93,6 +93,8 @@ class _Tracer(TorchDispatchMode):
         kwargs = kwargs or {}
         operands = [t for arg in args for t in (arg if isinstance(arg, list | tuple) else [arg])]
         traced = [t for t in (*operands, *kwargs.values()) if self._find(t)]
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            raise NotImplementedError(f"it draws random numbers with {op}")
         if op.is_view or not traced:
             return op(*args, **kwargs)
 
@@ -107,7 +109,9 @@ class _Tracer(TorchDispatchMode):
             raise NotImplementedError(f"{op} mixes the columns of a row")
         value = _RULES[name](*map(self.read, args), **{k: self.read(v) for k, v in kwargs.items()})
         if name == full_name:
-            dtype = torch.bool if name in _COMPARISONS else torch.float32
+            # The function may ask for the type, as for its largest value.
+            args, kwargs = tree_map_only(Tensor, Tensor.cpu, (args, kwargs))
+            dtype = op(*args, **kwargs).dtype
             return self._record(torch.zeros(traced[0].shape, dtype=dtype, device="cpu"), value)
         found = self._find(args[0])
         if not found or found[0].numel() != args[0].numel():
@@ -157,13 +161,18 @@ class _Tracer(TorchDispatchMode):
 _get_decompositions = functools.cache(core_aten_decompositions)
 
 
-def trace_activation(function: Callable[[Tensor], Tensor], width: int) -> tuple[Gating, Body]:
+def trace_activation(
+    function: Callable[[Tensor], Tensor], width: int, dtype: torch.dtype = torch.float32
+) -> tuple[Gating, Body]:
     """Traces an elementwise function of rows of `width`, which may pair their halves.
 
     All arithmetic becomes f32. Raises NotImplementedError with the reason for any other function.
     """
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-        row = torch.zeros(1, width, dtype=torch.float32, device="cpu")
+    # An op such as prelu needs autocast to take an f32 parameter with a row of 16 bits.
+    autocast = torch.autocast("cpu", dtype, enabled=dtype.itemsize == 2)
+    # A mode of the caller's could make the row fake.
+    with _disable_current_modes(), torch.inference_mode(False), torch.no_grad(), autocast:
+        row = torch.zeros(1, width, dtype=dtype, device="cpu")
         with _Tracer(row) as tracer:
             result = function(row)
         value = tracer.read(result)
