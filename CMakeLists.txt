@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 # LLVM's package configuration runs checks in C.
-project(moe-mlir VERSION 0.1.0 LANGUAGES C CXX)
+project(moe-mlir VERSION 0.2.0 LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -20,7 +20,7 @@ import precompile
 import results
 from harness import benchmark_cases, gpu
 from harness.benchmark_cases import Batch, Layer
-from harness.build import GPU, CompileError, NotPackedError
+from harness.build import GPU, CompileError
 from moe_mlir.runtime import LibraryError
 from results import OURS, Result
 from weights import draw_weights
@@ -92,7 +92,7 @@ def load_libraries(layers: list[Layer], others: list[tuple[str, Path]]) -> dict[
             if mismatch := library.find_mismatch(layer):
                 raise ValueError(f"its library {mismatch}")
             libraries[layer] = {OURS: library}
-        except (CompileError, LibraryError, NotPackedError, ValueError) as error:
+        except (CompileError, LibraryError, ValueError) as error:
             print(f"{layer.recipe().name} FAILED: {error}")
     reserved = [*results.KEY_COLUMNS, results.FLOOR, results.HOST, *peers.NAMES]
     for name, path in others:
@@ -192,8 +192,6 @@ class Run:
                 host = 1e6 * libraries[OURS].host_seconds(work.steps)
             floor = 1e6 * work.floor_seconds(self.ceilings)
             yield Result(layer, routing, tokens, floor, host, times)
-        for library in libraries.values():
-            library.release()
 
 
 def main() -> int:
@@ -201,7 +199,7 @@ def main() -> int:
     torch.manual_seed(0)
     try:
         run = Run(options)
-    except (CompileError, LibraryError, NotPackedError, OSError, ValueError) as error:
+    except (CompileError, LibraryError, OSError, ValueError) as error:
         sys.exit(f"benchmark: {error}")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}: {run.ceilings}")
     print("Microseconds, and in brackets over the floor", flush=True)

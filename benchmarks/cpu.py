@@ -16,7 +16,7 @@ from transformers.models.olmoe.modeling_olmoe import OlmoeConfig, OlmoeSparseMoe
 import results
 from harness import torch_reference
 from harness.benchmark_cases import MODELS, Layer, parse_model
-from harness.build import CPU, CompileError, NotPackedError
+from harness.build import CPU, CompileError
 from harness.compare import TOLERANCE
 from weights import Weights, draw_weights
 from workload import EmittedLayer, Implementation, Step, compute_reference, draw_step
@@ -72,7 +72,7 @@ def main() -> None:
     layer = Layer(options.shape._replace(shared=0), kind="whole")
     try:
         ours = EmittedLayer(layer.recipe().library(CPU), options.threads)
-    except (CompileError, NotPackedError) as error:
+    except CompileError as error:
         sys.exit(f"cpu: {error}")
     weights = draw_weights(layer, "cpu")
     block = functools.partial(transformers_block, layer, weights)

@@ -14,7 +14,7 @@ import torch
 
 from harness import benchmark_cases, gpu
 from harness.benchmark_cases import Layer
-from harness.build import GPU, CompileError, NotPackedError
+from harness.build import GPU, CompileError
 from moe_mlir.runtime import LibraryError
 from weights import draw_weights
 from workload import EmittedLayer, Workload
@@ -83,7 +83,7 @@ def main() -> None:
     for layer in benchmark_cases.select(options):
         try:
             compare(layer, options.tokens)
-        except (CompileError, LibraryError, NotPackedError, ValueError) as error:
+        except (CompileError, LibraryError, ValueError) as error:
             sys.exit(f"eager: {error}")
 
 

@@ -115,8 +115,6 @@ class EmittedLayer:
 
     def __init__(self, path: Path, num_threads: int = 0) -> None:
         self.library = Library(path, num_threads)
-        # By the identity of a set of weights, which is kept alive with them.
-        self._prepared: dict[int, tuple[Weights, torch.Tensor]] = {}
 
     def find_mismatch(self, layer: Layer) -> str | None:
         inputs = [spec.name for spec in self.library.inputs]
@@ -128,18 +126,10 @@ class EmittedLayer:
         drawn = {n: (s, t == torch.bfloat16) for n, (t, s) in list_tensors(layer).items()}
         return None if own == drawn else f"has the weights {own}, not {drawn}"
 
-    def release(self) -> None:
-        self._prepared.clear()
-
     def allocate(self, step: Step) -> tuple[Arguments, tuple[torch.Tensor, torch.Tensor]]:
         """Returns the arguments of `forward`, and the output and workspace that they point to."""
         x, library = step.x, self.library
         weights = [step.weights[spec.name].data_ptr() for spec in library.weights]
-        if id(step.weights) not in self._prepared:
-            prepared = x.new_empty(library.prepared_size(), dtype=torch.uint8)
-            self._prepared[id(step.weights)] = step.weights, prepared
-            if len(prepared):
-                library.prepare_weights(weights, prepared.data_ptr(), _stream_of(x))
         # Under capture, as for the peers, these come from the graph's pool and cost no time.
         buffers = (
             torch.empty_like(x),
@@ -150,7 +140,6 @@ class EmittedLayer:
             inputs=[tensor.data_ptr() for tensor in (x, step.logits) if tensor is not None],
             weights=weights,
             outputs=[buffers[0].data_ptr()],
-            prepared=self._prepared[id(step.weights)][1].data_ptr(),
             workspace=buffers[1].data_ptr(),
             workspace_size=len(buffers[1]),
         )

@@ -66,17 +66,10 @@ int main(void) {
   const void *weights[LAYER_NUM_WEIGHTS];
   weights[LAYER_WEIGHT_GATE] = to_device(gate, sizeof gate);
   weights[LAYER_WEIGHT_EXPERTS] = to_device(experts, sizeof experts);
-  /* Once for each set of weights. It does nothing if the size is zero. */
-  MoePrepareArgs prepare = {.struct_size = sizeof prepare, .weights = weights};
-  prepare.prepared_size = layer_prepared_size();
-  prepare.prepared = to_device(NULL, prepare.prepared_size);
-  prepare.stream = stream;
-  check(layer_prepare_weights(context, &prepare));
 
   MoeForwardArgs args = {.struct_size = sizeof args, .num_tokens = TOKENS};
   args.inputs = (const void *[]){to_device(x, sizeof x)};
   args.weights = weights;
-  args.prepared = prepare.prepared;
   args.outputs = (void *[]){to_device(NULL, sizeof y)};
   check(layer_workspace_size(TOKENS, &args.workspace_size));
   args.workspace = to_device(NULL, args.workspace_size);

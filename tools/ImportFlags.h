@@ -9,13 +9,14 @@
 
 namespace mlir::moe {
 
-/// Registers --layer, --routing and --dtype for as long as it lives.
+/// Registers a flag for each of `ImportOptions` for as long as it lives.
 class ImportFlags {
 public:
   explicit ImportFlags(llvm::cl::OptionCategory &category) {
     layer.addCategory(category);
     routing.addCategory(category);
     dtype.addCategory(category);
+    f32Router.addCategory(category);
   }
 
   ImportOptions getOptions() const {
@@ -23,12 +24,13 @@ public:
     options.layer = getIfGiven(layer);
     options.routing = routing;
     options.dtype = getIfGiven(dtype);
+    options.f32Router = getIfGiven(f32Router);
     return options;
   }
 
   /// Returns the name of a flag that was given, or an empty one if none was.
   StringRef findGivenFlag() const {
-    const llvm::cl::Option *flags[] = {&layer, &routing, &dtype};
+    const llvm::cl::Option *flags[] = {&layer, &routing, &dtype, &f32Router};
     for (const llvm::cl::Option *flag : flags)
       if (flag->getNumOccurrences() > 0)
         return flag->ArgStr;
@@ -56,6 +58,10 @@ private:
       llvm::cl::values(clEnumValN(Precision::BF16, "bf16", "bfloat16"),
                        clEnumValN(Precision::F16, "f16", "float16"),
                        clEnumValN(Precision::F32, "f32", "float32"))};
+
+  llvm::cl::opt<bool> f32Router{
+      "f32-router", llvm::cl::desc("Keep the router in f32 (default: if the "
+                                   "family or the checkpoint does)")};
 };
 
 } // namespace mlir::moe

@@ -17,6 +17,7 @@
 #include "mlir-c/IR.h"
 #include "mlir-c/Support.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -32,6 +33,9 @@ typedef struct MoeImportOptions {
   const char *routing;
   /** "bf16", "f16" or "f32". By default, the checkpoint's. */
   const char *dtype;
+  /** Points to true or false. By default, as the family or checkpoint has it.
+   */
+  const bool *f32_router;
 } MoeImportOptions;
 
 /**

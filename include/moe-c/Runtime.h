@@ -21,7 +21,7 @@ extern "C" {
 /** The version of this interface and of the manifest. */
 #define MOE_FORMAT_VERSION 1
 
-/** The alignment in bytes of every buffer that a library is given. */
+/** An alignment in bytes that suits every buffer that a library is given. */
 #define MOE_ALIGNMENT 16
 
 typedef enum MoeStatus {
@@ -139,8 +139,8 @@ typedef struct MoeLibrary {
   MoeStatus (*workspace_size)(int64_t num_tokens, size_t *size);
 
   /**
-   * The bytes needed for padded copies of the weights whose sizes the hardware
-   * cannot address. Zero for most layers, which need no prepare_weights.
+   * Zero, and prepare_weights does nothing. Only a GPU library of release 0.1
+   * can ask for padded copies of its weights, which prepare_weights makes.
    */
   size_t (*prepared_size)(void);
 

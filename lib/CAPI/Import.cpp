@@ -16,6 +16,8 @@ static llvm::Expected<ImportOptions> convert(const MoeImportOptions &given) {
   ImportOptions options;
   if (given.layer)
     options.layer = *given.layer;
+  if (given.f32_router)
+    options.f32Router = *given.f32_router;
   if (given.routing) {
     auto routing = llvm::StringSwitch<std::optional<Routing>>(given.routing)
                        .Case("gate", Routing::Gate)

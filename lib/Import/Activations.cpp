@@ -85,31 +85,37 @@ static Value buildMish(ImplicitLocOpBuilder &b, Value x) {
   return arith::MulFOp::create(b, x, buildTanh(b, softplus));
 }
 
-static Value buildLinear(ImplicitLocOpBuilder &, Value x) { return x; }
-
-ArrayRef<Activation> moe::getActivations() {
-  static constexpr Activation kActivations[] = {
-      {"gelu", buildGelu},
-      {"gelu_accurate", buildTanhGelu},
-      {"gelu_fast", buildTanhGelu},
-      {"gelu_new", buildTanhGelu},
-      {"gelu_python", buildGelu},
-      {"gelu_python_tanh", buildTanhGelu},
-      {"gelu_pytorch_tanh", buildTanhGelu},
-      {"hardswish", buildHardSwish},
-      {"leaky_relu", buildLeakyRelu},
-      {"linear", buildLinear},
-      {"mish", buildMish},
-      {"quick_gelu", buildQuickGelu},
-      {"relu", buildRelu},
-      {"relu2", buildSquaredRelu},
-      {"relu6", buildRelu6},
-      {"sigmoid", createSigmoid},
-      {"silu", buildSilu},
-      {"swish", buildSilu},
-      {"tanh", buildTanh},
-  };
-  return kActivations;
+static Value buildFunction(ImplicitLocOpBuilder &b, Nonlinearity function,
+                           Value x) {
+  switch (function) {
+  case Nonlinearity::Gelu:
+    return buildGelu(b, x);
+  case Nonlinearity::GeluTanh:
+    return buildTanhGelu(b, x);
+  case Nonlinearity::HardSwish:
+    return buildHardSwish(b, x);
+  case Nonlinearity::LeakyRelu:
+    return buildLeakyRelu(b, x);
+  case Nonlinearity::Linear:
+    return x;
+  case Nonlinearity::Mish:
+    return buildMish(b, x);
+  case Nonlinearity::QuickGelu:
+    return buildQuickGelu(b, x);
+  case Nonlinearity::Relu:
+    return buildRelu(b, x);
+  case Nonlinearity::Relu6:
+    return buildRelu6(b, x);
+  case Nonlinearity::Sigmoid:
+    return createSigmoid(b, x);
+  case Nonlinearity::Silu:
+    return buildSilu(b, x);
+  case Nonlinearity::SquaredRelu:
+    return buildSquaredRelu(b, x);
+  case Nonlinearity::Tanh:
+    return buildTanh(b, x);
+  }
+  llvm_unreachable("unknown function");
 }
 
 Value moe::buildClamp(ImplicitLocOpBuilder &b, Value x, float bound) {
@@ -117,17 +123,18 @@ Value moe::buildClamp(ImplicitLocOpBuilder &b, Value x, float bound) {
                                   -bound);
 }
 
-Value ActivationSpec::build(ImplicitLocOpBuilder &b,
-                            ValueRange arguments) const {
-  if (!gating)
-    return function->build(b, arguments[0]);
+Value moe::buildActivationBody(ImplicitLocOpBuilder &b,
+                               const ActivationSpec &spec,
+                               ValueRange arguments) {
+  if (!spec.gating)
+    return buildFunction(b, spec.function, arguments[0]);
   Value gate = arguments[0];
   Value up = arguments[1];
-  if (limit) {
-    gate = apply<arith::MinimumFOp>(b, gate, *limit);
-    up = buildClamp(b, up, *limit);
+  if (spec.limit) {
+    gate = apply<arith::MinimumFOp>(b, gate, *spec.limit);
+    up = buildClamp(b, up, *spec.limit);
   }
-  if (upOffset != 0)
-    up = add(b, up, upOffset);
-  return arith::MulFOp::create(b, function->build(b, gate), up);
+  if (spec.upOffset != 0)
+    up = add(b, up, spec.upOffset);
+  return arith::MulFOp::create(b, buildFunction(b, spec.function, gate), up);
 }

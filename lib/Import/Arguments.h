@@ -3,9 +3,10 @@
 #ifndef MOE_LIB_IMPORT_ARGUMENTS_H
 #define MOE_LIB_IMPORT_ARGUMENTS_H
 
-#include "Projection.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Builders.h"
+#include "moe/Dialect/Moe/IR/Moe.h"
+#include "moe/Model/Projection.h"
 
 namespace mlir::moe {
 

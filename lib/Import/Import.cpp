@@ -2,13 +2,14 @@
 
 #include "moe/Import/Import.h"
 
+#include "Activations.h"
 #include "Arguments.h"
-#include "LayerSpec.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/IR/WeightSource.h"
 #include "moe/Dialect/Moe/Utils/ScalarMath.h"
+#include "moe/Runtime/Checkpoint/Checkpoint.h"
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -114,7 +115,8 @@ Value LayerBuilder::buildLogits(Value tokens) {
   Value gate = addWeight("gate", {spec.numExperts, spec.hiddenSize}, dtype,
                          spec.router.gate);
   Value bias =
-      addWeight("router_bias", spec.numExperts, dtype, spec.router.routerBias);
+      addWeight("router_bias", spec.numExperts,
+                spec.router.hasF32Gate ? f32 : dtype, spec.router.routerBias);
   Type type = getRowsType(spec.numExperts, f32);
   Value logits = MatmulOp::create(b, getLoc("logits"), type, tokens, gate,
                                   /*scales=*/nullptr, /*input_scale=*/nullptr,
@@ -242,7 +244,7 @@ Value LayerBuilder::buildActivation(StringRef name, Value gateUp) {
       b, getLoc(name), getRowsType(getWidth(gateUp) / numArguments, dtype),
       gateUp, gating ? b.getAttr<GatingAttr>(*gating) : nullptr);
   buildBody(op, numArguments, [&](ImplicitLocOpBuilder &body, ValueRange in) {
-    return spec.activation.build(body, in);
+    return buildActivationBody(body, spec.activation, in);
   });
   return op;
 }
@@ -278,6 +280,10 @@ static OwningOpRef<ModuleOp> buildModule(MLIRContext &context,
                     b.getStrArrayAttr(spec.identity.modelTypes));
   function->setAttr(ModelSource::kForeignAttr,
                     b.getStrArrayAttr({spec.identity.foreignTensors}));
+  NamedAttrList traits;
+  for (const Trait &trait : spec.identity.traits)
+    traits.set(trait.name, b.getStringAttr(trait.value));
+  function->setAttr(ModelSource::kConfigAttr, traits.getDictionary(&context));
   Value output = LayerBuilder(function, spec).build();
   function.setType(
       b.getFunctionType(function.getArgumentTypes(), output.getType()));
@@ -288,12 +294,15 @@ static OwningOpRef<ModuleOp> buildModule(MLIRContext &context,
 llvm::Expected<OwningOpRef<ModuleOp>>
 moe::importModel(MLIRContext &context, StringRef model,
                  const ImportOptions &options) {
-  llvm::Expected<Config> config = Config::open(model);
-  if (!config)
-    return config.takeError();
-  llvm::Expected<LayerSpec> spec = readLayerSpec(*config, options);
+  llvm::Expected<LayerSpec> spec = readLayerSpec(model, options);
   if (!spec)
     return spec.takeError();
+  // A config may come without weights. Their loader then does this check.
+  if (!options.f32Router && !spec->router.hasF32Gate)
+    if (auto checkpoint = llvm::expectedToOptional(Checkpoint::open(model)))
+      spec->router.hasF32Gate = checkpoint->hasF32Router(*spec, spec->layer);
+  if (options.f32Router == false && spec->routing == Routing::Gate)
+    spec->identity.traits.push_back({kRoundedRouter, "true", ""});
   context.loadDialect<MoeDialect, func::FuncDialect>();
   return buildModule(context, *spec);
 }

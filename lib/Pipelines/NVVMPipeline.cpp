@@ -47,7 +47,6 @@ void moe::buildPlanForNVVMPipeline(
   pm.addNestedPass<func::FuncOp>(moegpu::createFusePass());
   pm.addNestedPass<func::FuncOp>(moegpu::createMergeSharedExpertPass());
   addBufferization(pm);
-  pm.addPass(moegpu::createHoistPaddingPass());
 
   // These need to tell buffers apart, which views of one workspace would hide.
   // Schedules come last, as they put the kernels into branches.

@@ -14,6 +14,11 @@ using namespace llvm;
 using namespace mlir;
 using namespace mlir::moe;
 
+StringRef moe::getFolder(StringRef path) {
+  StringRef folder = sys::path::parent_path(path);
+  return folder.empty() ? "." : folder;
+}
+
 std::string moe::joinPath(StringRef folder, StringRef name) {
   SmallString<256> path(folder);
   sys::path::append(path, name);

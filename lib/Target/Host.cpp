@@ -26,10 +26,32 @@ constexpr StringLiteral kRuntimePrefix = "moe_prefix_";
 /// within the baseline, since they run before any context has checked the CPU.
 static void raiseProcessor(llvm::Module &module) {
   for (llvm::Function &function : module) {
-    if (!function.isDeclaration() &&
-        function.getName() != kWorkspaceSizeEntry &&
-        function.getName() != kPreparedSizeEntry)
+    if (!function.isDeclaration() && function.getName() != kWorkspaceSizeEntry)
       function.addFnAttr("target-cpu", "x86-64-v3");
+  }
+}
+
+/// With many ranks, the function that queues a layer's work is mostly
+/// arithmetic on a count for each. It takes microseconds either way, but LLVM
+/// would take time cubic in the ranks to optimise it, and quadratic in a
+/// block's length to select its instructions.
+static void leaveCountsUnoptimized(llvm::Module &module, MeshAttr mesh) {
+  constexpr int64_t kManyRanks = 64, kBlockLength = 256;
+  llvm::Function *query = module.getFunction("moeGetRankTokens");
+  if (!query || mesh.getSize(Axis::All) < kManyRanks)
+    return;
+  SetVector<llvm::Function *> callers;
+  for (llvm::User *call : query->users())
+    callers.insert(cast<llvm::Instruction>(call)->getFunction());
+  for (llvm::Function *function : callers) {
+    function->addFnAttr(llvm::Attribute::NoInline);
+    function->addFnAttr(llvm::Attribute::OptimizeNone);
+    for (llvm::BasicBlock &block : llvm::reverse(*function)) {
+      auto start = block.getFirstNonPHIOrDbgOrAlloca();
+      for (auto left = std::distance(start, block.end()); left > kBlockLength;
+           left -= kBlockLength)
+        block.splitBasicBlock(std::prev(block.end(), kBlockLength));
+    }
   }
 }
 
@@ -58,6 +80,7 @@ static void defineConstants(llvm::Module &module,
         {builder.CreateGlobalString(tensor.name, "name", 0, &module),
          builder.getInt32(llvm::to_underlying(tensor.role)),
          builder.getInt32(counts[tensor.role]++),
+         builder.getInt64(getAlignment(tensor, options.target)),
          builder.getInt64(tensor.hasTokens() ? 0 : tensor.getBytes()),
          builder.getInt64(tensor.hasTokens() ? tensor.getBytes() : 0)}));
   }
@@ -146,6 +169,7 @@ FailureOr<std::string> moe::emitHostCode(ModuleOp module,
     return failure();
   if (options.target == Target::CPU)
     raiseProcessor(backend->getModule());
+  leaveCountsUnoptimized(backend->getModule(), signature.mesh);
   defineConstants(backend->getModule(), signature, kernelImage, options);
   FailureOr<llvm::StringSet<>> imports = linkRuntime(*backend, options.target);
   if (failed(imports) || failed(exportInterface(*backend, options.prefix)) ||

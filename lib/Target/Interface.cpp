@@ -36,6 +36,13 @@ static std::string getDType(const LayerTensor &tensor) {
   return element.isInteger(8) ? "u8" : llvm::formatv("{0}", element).str();
 }
 
+int64_t moe::getAlignment(const LayerTensor &tensor, Target target) {
+  // A mapped checkpoint aligns its tensors no further.
+  if (target == Target::CPU && tensor.role == MoeRole::Weight)
+    return tensor.type.getElementTypeBitWidth() / 8;
+  return MOE_ALIGNMENT;
+}
+
 static const LayerTensor &getOutput(const LayerSignature &signature) {
   return *signature.getTensors(MoeRole::Output).begin();
 }
@@ -68,6 +75,13 @@ static void printSource(llvm::json::OStream &json, const ModelSource &source) {
     json.attribute("model_types", llvm::json::Array(source.types));
   if (!source.foreignTensors.empty())
     json.attribute("foreign_tensors", llvm::json::Array(source.foreignTensors));
+  if (!source.config)
+    return;
+  json.attributeObject("config", [&] {
+    for (NamedAttribute trait : source.config)
+      json.attribute(llvm::json::fixUTF8(trait.getName()),
+                     llvm::json::fixUTF8(cast<StringAttr>(trait.getValue())));
+  });
 }
 
 static void printShard(llvm::json::OStream &json, const LayerTensor &tensor) {
@@ -96,13 +110,17 @@ static void printMesh(llvm::json::OStream &json,
                  getOutput(signature).isPartial ? "partial" : "complete");
 }
 
-static void printTensor(llvm::json::OStream &json, const LayerTensor &tensor) {
+static void printTensor(llvm::json::OStream &json, const LayerTensor &tensor,
+                        Target target) {
   json.attribute("name", tensor.name);
   json.attribute("dtype", getDType(tensor));
   json.attributeArray("shape", [&] {
     for (int64_t size : tensor.type.getShape())
       json.value(ShapedType::isDynamic(size) ? -1 : size);
   });
+  if (int64_t alignment = getAlignment(tensor, target);
+      alignment != MOE_ALIGNMENT)
+    json.attribute("alignment", alignment);
   printSource(json, tensor.source);
   if (!tensor.splits.empty())
     printShard(json, tensor);
@@ -130,7 +148,7 @@ std::string moe::printManifest(const LayerSignature &signature,
     for (const RoleName &role : kRoles) {
       json.attributeArray(role.plural, [&] {
         for (const LayerTensor &tensor : signature.getTensors(role.role))
-          json.object([&] { printTensor(json, tensor); });
+          json.object([&] { printTensor(json, tensor, options.target); });
       });
     }
   });

@@ -18,6 +18,9 @@ std::string printManifest(const LayerSignature &signature,
 std::string printHeader(const LayerSignature &signature,
                         const CompileOptions &options);
 
+/// Returns the alignment in bytes that a tensor's buffer must have.
+int64_t getAlignment(const LayerTensor &tensor, Target target);
+
 } // namespace mlir::moe
 
 #endif // MOE_LIB_TARGET_INTERFACE_H

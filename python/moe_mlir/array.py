@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from moe_mlir import cuda
 from moe_mlir.manifest import DTYPES
-from moe_mlir.runtime import ALIGNMENT
 
 # What JAX needs to take memory on the host without a copy.
 _HOST_ALIGNMENT = 64
@@ -116,10 +115,9 @@ class Array:
     def nbytes(self) -> int:
         return math.prod(self.shape) * DTYPES[self.dtype].size
 
-    @property
-    def is_usable(self) -> bool:
+    def is_usable(self, alignment: int) -> bool:
         """Whether a library can read it as it lies."""
-        return self.nbytes == 0 or (self.strides is None and self.address % ALIGNMENT == 0)
+        return self.nbytes == 0 or (self.strides is None and self.address % alignment == 0)
 
     def to(self, device: int | None, for_weights: bool = False) -> "Array":
         """Returns this array if it is on `device`, or else a copy. One side is the host."""

@@ -1,7 +1,9 @@
 """Keeps libraries on disk, under the hash of all that they were made from."""
 
 import contextlib
+import ctypes
 import fcntl
+import functools
 import hashlib
 import os
 import tempfile
@@ -14,12 +16,17 @@ LAYOUT_VERSION = "v1"
 LIBRARY = "layer.so"
 # Written last, so an entry that was cut short or damaged is made again.
 CHECKSUM = "layer.sha256"
+_MFD_CLOEXEC = 1
 
 
 def get_folder() -> Path:
     if folder := os.environ.get("MOE_MLIR_CACHE"):
         return Path(folder).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "moe-mlir"
+    # Unlike Path.home(), this does not fail for a user who has no home.
+    return (
+        Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
+        / "moe-mlir"
+    )
 
 
 def hash_file(path: str | Path) -> str:
@@ -72,4 +79,17 @@ def adopt(library: Path) -> Path:
         return library
     check_is_whole(library)
     content = library.read_bytes()
-    return find_or_make([b"copy", content], lambda path: path.write_bytes(content))
+    try:
+        return find_or_make([b"copy", content], lambda path: path.write_bytes(content))
+    except OSError:
+        return _keep_in_memory(content)
+
+
+@functools.cache
+def _keep_in_memory(content: bytes) -> Path:
+    """Stands in for a cache that cannot be written, for as long as the process lasts."""
+    # Some builds of Python lack os.memfd_create.
+    descriptor = ctypes.CDLL(None).memfd_create(LIBRARY.encode(), _MFD_CLOEXEC)
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(content)
+        return Path(f"/proc/self/fd/{file.fileno()}")

@@ -63,7 +63,6 @@ def read_weights(
 
     if layer is not None and layer < 0:
         raise ValueError(f"layer is {layer}, but must be at least 0")
-    model.fetch_tensor_list()
     request = _Request(
         manifest=manifest.text.encode(),
         model=os.fsencode(model.path),

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from moe_mlir import cache, cuda, progress
 from moe_mlir.description import Description
-from moe_mlir.hub import CONFIG, Model
+from moe_mlir.hub import CONFIG, Location, Model
 from moe_mlir.manifest import CPU, GPU
 from moe_mlir_tools import COMPILER
 
@@ -22,8 +22,8 @@ Source = str | os.PathLike[str] | Mapping[str, Any] | Description
 Option = bool | int | str | os.PathLike[str] | None
 
 IR_SUFFIXES = (".mlir", ".mlirbc")
-_IMPORT_OPTIONS = ("layer", "routing", "dtype")
-_LAYER_INDEX = re.compile(rb"(?<=\bmoe\.layer = )\d+")
+_IMPORT_OPTIONS = ("layer", "routing", "dtype", "f32_router")
+_LAYER_INDEX = re.compile(rb"\bmoe\.layer = (\d+) : i64, ")
 _DTYPE_NAMES = {"bfloat16": "bf16", "float16": "f16", "float32": "f32"}
 
 
@@ -38,15 +38,23 @@ class Compiled(NamedTuple):
 
 
 def compile(
-    source: Source, *, target: str | None = None, revision: str | None = None, **options: Option
+    source: Source,
+    *,
+    target: str | None = None,
+    revision: str | None = None,
+    subfolder: str = "",
+    token: str | bool | None = None,
+    **options: Option,
 ) -> Path:
     """Returns the path of a layer's library, which lies in the cache beside its header.
 
     `source` is a model's folder, config.json or Hub id, the dictionary of a config.json, a .mlir
     file or a `Description`. The options are moe-compile's flags: `chunk_size=128` is
-    `--chunk-size=128`. The target defaults to the best one present.
+    `--chunk-size=128`. The target defaults to the best one present. `load` explains the rest.
     """
-    found = source if isinstance(source, Mapping | Description) else Model.find(source, revision)
+    location = Location(revision, subfolder, token)
+    found = source if isinstance(source, Mapping | Description) else Model.find(source, location)
+    location.check_is_used(found)
     return build(found, target or find_best_target(), options).library
 
 
@@ -60,7 +68,7 @@ def build(
     options: Mapping[str, Option],
     for_any_layer: bool = False,
 ) -> Compiled:
-    """With `for_any_layer`, layers of one structure share a library, which records layer 0."""
+    """With `for_any_layer`, layers of one structure share a library, which records no index."""
     options = {name: value for name, value in options.items() if value is not None}
     if reserved := options.keys() & {"emit", "o"}:
         raise TypeError(f"'{reserved.pop()}' is an option of the moe-compile command alone")
@@ -72,9 +80,9 @@ def build(
     else:
         ir = _import(source, {name: options.pop(name, None) for name in _IMPORT_OPTIONS})
         if index := _LAYER_INDEX.search(ir):
-            layer = int(index[0])
+            layer = int(index[1])
         if for_any_layer:
-            ir = _LAYER_INDEX.sub(b"0", ir)
+            ir = _LAYER_INDEX.sub(b"", ir)
     flags = _to_flags({**options, "target": target})
 
     def make(library: Path) -> None:

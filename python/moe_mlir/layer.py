@@ -14,7 +14,7 @@ import numpy as np
 from moe_mlir import cache, cuda
 from moe_mlir.array import Array, describe_device, is_torch_tensor
 from moe_mlir.manifest import CPU, Manifest, TensorSpec, bind
-from moe_mlir.runtime import Arguments, get_library, read_manifest
+from moe_mlir.runtime import Arguments, get_library, read_manifest, take_lease
 
 if TYPE_CHECKING:
     from moe_mlir.torch import MoE
@@ -41,19 +41,18 @@ class Layer:
         self.path = str(cache.adopt(Path(library)))
         self.manifest: Manifest = read_manifest(self.path)
         names = [spec.name for spec in self.manifest.weights]
-        tensors = bind("weights", names, [], weights)
-        arrays = [Array.view(t, f"weight '{n}'") for n, t in zip(names, tensors, strict=True)]
-        self.weights: Mapping[str, Array] = MappingProxyType(dict(zip(names, arrays, strict=True)))
+        # PyTorch can move a tensor's memory, so each call asks where it lies.
+        self.tensors = {
+            name: tensor if is_torch_tensor(tensor) else Array.view(tensor, f"weight '{name}'")
+            for name, tensor in zip(names, bind("weights", names, [], weights), strict=True)
+        }
 
         # The GPU's index, or None for the CPU.
         self.device: int | None = None
         if self.manifest.target != CPU:
-            on_gpus = (array.device for array in arrays if array.device is not None)
+            on_gpus = (array.device for array in self.weights.values() if array.device is not None)
             self.device = next(on_gpus, cuda.get_current_device())
-        for spec, array in zip(self.manifest.weights, arrays, strict=True):
-            spec.check_weight(array.dtype, array.shape)
-            self._check_device(f"weight '{spec.name}'", array)
-            _check_usable(f"weight '{spec.name}'", array)
+        self._view_weights()
 
         self.num_threads = num_threads
         self.ranks: Ranks | None = None
@@ -61,21 +60,24 @@ class Layer:
             from moe_mlir.torch.ranks import connect
 
             self.ranks = connect(self.manifest, group, self.device)
+        self._lease = take_lease(self.path)
         self._library = get_library(self.path, self.device, num_threads)
-        self._addresses = [array.address for array in arrays]
-        size = self._library.prepared_size()
-        self.prepared = Array.empty("u8", [size], self.device, for_weights=True) if size else None
-        self.prepare()
+        self._wait()
 
         # torch.compile could not trace the making of the module.
         torch = sys.modules.get("torch") if self.device is None else cuda.find_torch()
         self._module = self.module() if torch else None
 
+    @property
+    def weights(self) -> Mapping[str, Array]:
+        """Views of the weights, where they lie now."""
+        return MappingProxyType(
+            {name: Array.view(t, f"weight '{name}'") for name, t in self.tensors.items()}
+        )
+
     def prepare(self) -> None:
-        """Refreshes the padded copies that a few layers keep. Call it after changing a weight."""
-        if self.prepared:
-            self._library.prepare_weights(self._addresses, self.prepared.address, _DEFAULT_STREAM)
-        self._wait()
+        """Checks the weights. No call needs this: each reads them as they are then."""
+        self._view_weights()
 
     def module(self) -> "MoE":
         """Returns a PyTorch module that shares this layer's weights."""
@@ -105,12 +107,18 @@ class Layer:
         allocate = functools.partial(Array.empty, device=self.device)
         outputs = [allocate(s.dtype, s.shape_for(*token_shape)) for s in self.manifest.outputs]
         workspace = allocate("u8", [self._library.workspace_size(num_tokens, peers)])
+        weights = self._view_weights()
+        addresses = [weight.address for weight in weights]
+        prepared = None
+        if size := self._library.prepared_size():
+            prepared = allocate("u8", [size])
+            self._library.prepare_weights(addresses, prepared.address, _DEFAULT_STREAM)
         arguments = Arguments(
             num_tokens=num_tokens,
             inputs=[array.address for array in arrays],
-            weights=self._addresses,
+            weights=addresses,
             outputs=[array.address for array in outputs],
-            prepared=self.prepared.address if self.prepared else 0,
+            prepared=prepared.address if prepared else 0,
             workspace=workspace.address,
             workspace_size=workspace.nbytes,
             peers=peers,
@@ -123,15 +131,23 @@ class Layer:
     def __repr__(self) -> str:
         return f"<Layer on {describe_device(self.device)}: {self.manifest.describe_call()}>"
 
+    def _view_weights(self) -> list[Array]:
+        arrays = list(self.weights.values())
+        for spec, array in zip(self.manifest.weights, arrays, strict=True):
+            spec.check_weight(array.dtype, array.shape)
+            self._check_device(f"weight '{spec.name}'", array)
+            _check_usable(f"weight '{spec.name}'", array, spec)
+        return arrays
+
     def _view_input(self, spec: TensorSpec, tensor: Any) -> Array:
         name = f"input '{spec.name}'"
         array = Array.view(tensor, name)
         self._check_device(name, array)
         self.manifest.check_input_dtype(spec, array.dtype)
-        if array.dtype == spec.dtype and array.is_usable:
+        if array.dtype == spec.dtype and array.is_usable(spec.alignment):
             return array
         if self.device is not None:
-            _check_usable(name, array)
+            _check_usable(name, array, spec)
         # Of a GPU's tensors, only the small routing inputs come this way.
         values = array.numpy()
         if array.dtype == "i64" and spec.dtype == "i32":
@@ -153,6 +169,6 @@ class Layer:
             cuda.synchronize(self.device)
 
 
-def _check_usable(name: str, array: Array) -> None:
-    if not array.is_usable:
-        raise ValueError(f"{name} must be dense, row-major and aligned to 16 bytes")
+def _check_usable(name: str, array: Array, spec: TensorSpec) -> None:
+    if not array.is_usable(spec.alignment):
+        raise ValueError(f"{name} must be dense, row-major and aligned to {spec.alignment} bytes")

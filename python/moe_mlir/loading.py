@@ -11,7 +11,7 @@ from moe_mlir.array import Array
 from moe_mlir.checkpoint import read_weights
 from moe_mlir.compiler import IR_SUFFIXES, Option, Source, build, find_best_target
 from moe_mlir.description import Description
-from moe_mlir.hub import Model
+from moe_mlir.hub import Location, Model
 from moe_mlir.layer import Layer
 from moe_mlir.manifest import CPU, GPU
 from moe_mlir.runtime import ELF_MAGIC, read_manifest
@@ -27,6 +27,8 @@ def load(
     group: Any = None,
     placement: Sequence[int] = (),
     revision: str | None = None,
+    subfolder: str = "",
+    token: str | bool | None = None,
     num_threads: int = 0,
     **options: Option,
 ) -> Layer:
@@ -42,15 +44,19 @@ def load(
             `weights`, or else PyTorch's current GPU.
         group: The `torch.distributed` group of a sharded layer. By default the world.
         placement: The slot of each expert, counted over all ranks. By default in order.
-        revision: The Hub's branch, tag or commit.
+        revision: The branch, tag or commit of each Hub id.
+        subfolder: Where the model lies within each folder or repository.
+        token: For a private or gated repository. By default the one that is logged in.
         num_threads: How many of the CPU's threads compute. By default PyTorch's number for its
             tensors, and otherwise one for each core.
         options: moe-compile's flags, such as `tp=2` or `chunk_size=4096`.
     """
+    location = Location(revision, subfolder, token)
     checkpoint = None
     if weights is not None and not isinstance(weights, Mapping):
-        checkpoint, revision = Model.find(weights, revision), None
-    found = source if isinstance(source, Mapping | Description) else Model.find(source, revision)
+        checkpoint = Model.find(weights, location)
+    found = source if isinstance(source, Mapping | Description) else Model.find(source, location)
+    location.check_is_used(found, checkpoint)
     is_library = isinstance(found, Model) and _is_library(found.path)
     is_config = isinstance(found, Mapping) or (
         isinstance(found, Model) and not is_library and found.path.suffix not in IR_SUFFIXES

@@ -11,6 +11,8 @@ T = TypeVar("T")
 CPU = "cpu"
 GPU = "sm_90a"
 TOKENS = -1
+# In bytes. It suits every buffer.
+ALIGNMENT = 16
 
 
 class DType(NamedTuple):
@@ -43,6 +45,7 @@ class TensorSpec(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     is_placement: bool = False
+    alignment: int = ALIGNMENT
 
     def shape_for(self, *token_shape: int) -> tuple[int, ...]:
         """The shape, where these leading dimensions count the tokens."""
@@ -127,7 +130,8 @@ class Manifest:
 
 def _parse_spec(entry: Mapping[str, Any]) -> TensorSpec:
     is_placement = entry.get("role") == "expert_placement"
-    return TensorSpec(entry["name"], entry["dtype"], tuple(entry["shape"]), is_placement)
+    alignment = entry.get("alignment", ALIGNMENT)
+    return TensorSpec(entry["name"], entry["dtype"], tuple(entry["shape"]), is_placement, alignment)
 
 
 def bind(kind: str, names: Sequence[str], leading: Sequence[T], named: Mapping[str, T]) -> list[T]:

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import struct
+import weakref
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
@@ -14,7 +15,6 @@ from typing import Any, NamedTuple
 from moe_mlir.manifest import Manifest
 
 FORMAT_VERSION = 1
-ALIGNMENT = 16
 ELF_MAGIC = b"\x7fELF"
 # Of its fields, e_shoff, e_shentsize and e_shnum.
 _ELF_HEADER = struct.Struct("<40xQ10xHH2x")
@@ -123,9 +123,10 @@ class Arguments:
     inputs: Sequence[int]
     weights: Sequence[int]
     outputs: Sequence[int]
-    prepared: int
     workspace: int
     workspace_size: int
+    # Only a library of release 0.1 can need it.
+    prepared: int = 0
     max_multiprocessors: int = 0
     peers: Peers | None = None
 
@@ -199,6 +200,9 @@ class Library:
         # In place, since bound calls hold this object.
         self._context.value = None
 
+    def close_when_unused(self) -> None:
+        weakref.finalize(self, self._functions.destroy, self._context).atexit = False
+
     def workspace_size(self, num_tokens: int, peers: Peers | None = None) -> int:
         if peers and peers.rank_tokens:
             num_tokens = max(peers.rank_tokens)
@@ -248,11 +252,33 @@ class Library:
             raise LibraryError(Status(status), message)
 
 
-@functools.cache
-def get_library(path: str, device: int | None, num_threads: int) -> Library:
-    """Returns the context that this package's layers share on a GPU, or for None on the CPU.
+class Lease:
+    """Keeps a library's CPU contexts, and so their threads, for as long as a layer holds it."""
 
-    It lasts as long as the process, since a captured graph may outlive its layer.
-    """
-    use_messenger = device is None and read_manifest(path).num_ranks > 1
-    return Library(path, num_threads, device or 0, use_messenger)
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.contexts: dict[tuple[str, int | None, int], Library] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return take_lease, (self.path,)
+
+
+_leases: "weakref.WeakValueDictionary[str, Lease]" = weakref.WeakValueDictionary()
+# A captured graph may outlive its layer, and the custom op can be called without one.
+_for_good = Lease("")
+
+
+def take_lease(path: str) -> Lease:
+    return _leases.setdefault(path, Lease(path))
+
+
+def get_library(path: str, device: int | None, num_threads: int) -> Library:
+    """Returns the context that this package's layers share on a GPU, or for None on the CPU."""
+    contexts = (_leases.get(path, _for_good) if device is None else _for_good).contexts
+    key = path, device, num_threads
+    if key not in contexts:
+        use_messenger = device is None and read_manifest(path).num_ranks > 1
+        library = Library(path, num_threads, device or 0, use_messenger)
+        library.close_when_unused()
+        contexts.setdefault(key, library)
+    return contexts[key]

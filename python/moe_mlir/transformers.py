@@ -10,7 +10,7 @@ from transformers.integrations.moe import ExpertsInterface
 
 from moe_mlir.compiler import compile
 from moe_mlir.description import Description, FloatType, Gating
-from moe_mlir.manifest import CPU, GPU
+from moe_mlir.manifest import ALIGNMENT, CPU, GPU
 from moe_mlir.scalar import Body
 from moe_mlir.torch import op
 from moe_mlir.torch.activation import follow_activation
@@ -57,8 +57,9 @@ def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _settle(weight: Tensor) -> None:
-    """Moves a weight that every call would have to copy, such as one mapped at an odd offset."""
-    if type(weight) is torch.nn.Parameter and not op.is_usable(weight):
+    """Moves a weight that every call would have to copy, such as a transposed view."""
+    alignment = weight.element_size() if weight.is_cpu else ALIGNMENT
+    if type(weight) is torch.nn.Parameter and not op.is_usable(weight, alignment):
         with torch.inference_mode(weight.is_inference()):
             weight.data = op.make_usable(weight.data)
 

@@ -51,11 +51,11 @@ Error Loader::open(const Request &request) {
           getPlacement(manifest, {request.placement, request.placementSize})
               .moveInto(placement))
     return error;
-  if (Error error = Checkpoint::open(request.model).moveInto(checkpoint))
-    return error;
-  checkpoint->fetch = [fetch = request.fetch](StringRef path) {
-    fetch(path.str().c_str());
+  auto fetch = [callback = request.fetch](StringRef path) {
+    callback(path.str().c_str());
   };
+  if (Error error = Checkpoint::open(request.model, fetch).moveInto(checkpoint))
+    return error;
   std::optional<int64_t> layer = manifest.layer;
   if (request.layer >= 0)
     layer = request.layer;

@@ -10,8 +10,8 @@ func.func @constant(%x: tensor<?x8xf16>) -> tensor<?x8xf16> {
 // -----
 
 func.func @gaps(%x: tensor<?x8xf16>, %wide: tensor<16xf16>) -> tensor<?x8xf16> {
+  // expected-error @below {{on sm_90a only whole rows can be sliced or joined}}
   %v = tensor.extract_slice %wide[0][8][2] : tensor<16xf16> to tensor<8xf16>
-  // expected-error @below {{but a kernel needs whole rows that start at a multiple of 16 bytes}}
   %y = moe.elementwise %x, %v : tensor<?x8xf16>, tensor<8xf16> -> tensor<?x8xf16> {
   ^bb0(%a: f32, %b: f32):
     %sum = arith.addf %a, %b : f32
@@ -74,4 +74,21 @@ func.func @chosen_plan(%x: !x, %a: tensor<?x2xi32>, %b: tensor<?x2xi32>) -> tens
   %plan = arith.select %none, %first#1, %second#1 : !plan
   %counts = moe.expert_counts %plan : !plan -> tensor<4xi32>
   return %counts : tensor<4xi32>
+}
+
+// -----
+
+func.func @concat(%x: tensor<?x8xf16>) -> tensor<?x16xf16> {
+  // expected-error @below {{'tensor.concat' op moves parts of rows}}
+  %y = tensor.concat dim(1) %x, %x : (tensor<?x8xf16>, tensor<?x8xf16>) -> tensor<?x16xf16>
+  return %y : tensor<?x16xf16>
+}
+
+// -----
+
+!x = tensor<?x8xf32>
+func.func @softmax(%x: !x) -> !x {
+  // expected-error @below {{'linalg.softmax' op has no kernel on sm_90a}}
+  %y = linalg.softmax dimension(1) ins(%x : !x) outs(%x : !x) -> !x
+  return %y : !x
 }

@@ -9,7 +9,7 @@
 
 // No kernel that follows a wait has the attribute that lets it start early.
 // RUN: ./launches | FileCheck %s --match-full-lines
-// CHECK:      prepare: 0 ok
+// CHECK:      create: 0 ok
 // CHECK:      record 0x200 on 0x7
 // CHECK-NEXT: launch {{.*}} on 0x7
 // CHECK-NEXT: await 0x200 on 0x101
@@ -29,6 +29,15 @@
 // RUN:   --implicit-check-not="on 0x101" --implicit-check-not=0x104
 // CAPTURED: await 0x202 on 0x103
 // CAPTURED: capped: 0 ok
+
+// Side streams have the priority of the caller's.
+// RUN: env MOCK_PRIORITY=-3 ./launches | FileCheck %s --check-prefix=PRIORITY \
+// RUN:   --implicit-check-not="on 0x101"
+// PRIORITY:      create 0x102 with priority -3
+// PRIORITY-NEXT: create 0x103 with priority -3
+// PRIORITY:      launch {{.*}} on 0x103
+// PRIORITY-NOT:  create
+// PRIORITY:      capped: 0 ok
 
 // A call that fails still joins its streams.
 // RUN: env MOCK_FAIL=cuLaunchKernelEx ./launches | FileCheck %s --check-prefix=FAILED

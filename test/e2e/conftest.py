@@ -7,7 +7,7 @@ import os
 import pytest
 
 from harness import gpu
-from harness.build import CPU, GPU, CompileError, NotPackedError
+from harness.build import CPU, GPU, CompileError
 from moe_mlir.runtime import Library
 from support.memory import DeviceMemory, HostMemory
 from support.subject import Subject
@@ -55,8 +55,6 @@ def target(request):
 def library_path(layer, target):
     try:
         return layer.recipe.library(target)
-    except NotPackedError:
-        pytest.skip("its library was not packed")
     except CompileError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
 

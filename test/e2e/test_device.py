@@ -1,11 +1,14 @@
 """What only the GPU has: streams, graphs, multiprocessors and the driver's compiler."""
 
+import ctypes
 import re
+from ctypes import byref
 
 import numpy as np
 import pytest
 
 from harness.build import GPU, ROOT, Recipe
+from moe_mlir.runtime import LibraryError
 from support import layers
 from support.instance import Call
 from support.layers import Layer, on
@@ -107,3 +110,43 @@ def test_the_c_example(library_path, tmp_path):
     own, other = np.array([1, 2, 3, 4]), np.array([2, 1, 1, 1])
     expected = (np.e * own + other) / (np.e + 1)
     assert [float(value) for value in printed] == pytest.approx(expected, abs=1e-3)
+
+
+def call_driver(name, *arguments):
+    assert getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments) == 0, name
+
+
+@pytest.fixture(params=["green", "plain"])
+def other_context(request, memory):
+    """A context beside the primary one, and a stream of it."""
+    context, stream, green, descriptor = (ctypes.c_void_p() for _ in range(4))
+    if request.param == "green":
+        multiprocessors = ctypes.create_string_buffer(1024)
+        call_driver("cuDeviceGetDevResource", 0, multiprocessors, 1)
+        call_driver("cuDevResourceGenerateDesc", byref(descriptor), multiprocessors, 1)
+        call_driver("cuGreenCtxCreate", byref(green), descriptor, 0, 1)
+        call_driver("cuCtxFromGreenCtx", byref(context), green)
+        call_driver("cuGreenCtxStreamCreate", byref(stream), green, 1, 0)
+    else:
+        call_driver("cuCtxCreate_v2", byref(context), 0, 0)
+        call_driver("cuStreamCreate", byref(stream), 1)
+        call_driver("cuCtxPopCurrent_v2", None)
+    yield context, stream
+    call_driver("cuStreamDestroy_v2", stream)
+    call_driver(*(("cuGreenCtxDestroy", green) if green else ("cuCtxDestroy_v2", context)))
+
+
+@on(layers.WIDE)
+def test_a_stream_of_another_context_is_refused(subject, memory, other_context, monkeypatch):
+    context, stream = other_context
+    call = subject.bind(subject.draw_inputs(5))
+    with monkeypatch.context() as patch:
+        patch.setattr(memory, "stream", lambda: stream.value)
+        with pytest.raises(LibraryError, match="green or user-made CUDA context"):
+            call.launch()
+        patch.setattr(memory, "stream", lambda: 0)
+        call_driver("cuCtxPushCurrent_v2", context)
+        with pytest.raises(LibraryError, match="green or user-made CUDA context"):
+            call.launch()
+        call_driver("cuCtxPopCurrent_v2", None)
+    subject.check(subject.draw_inputs(5))

@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 import pytest
 
-from harness.build import COMPILER, CPU, GPU, LIBRARIES, CompileError
+from harness.build import CPU, GPU, LIBRARIES, CompileError
 from harness.compare import TOLERANCE, find_different_bits, find_wrong_rows
 from moe_mlir.runtime import Library, read_manifest
 from support.generator import DIVIDED, draw_schedules, generate
@@ -15,8 +15,6 @@ from support.instance import Instance
 from support.layers import take
 from support.memory import HostMemory
 from support.sharding import Job
-
-pytestmark = pytest.mark.skipif(not COMPILER.exists(), reason=f"needs {COMPILER}")
 
 DEFAULT_SEEDS = {CPU: "0-4", GPU: "0-51"}
 # In a narrow layer one rounding can decide a row, and an e4m3 has steps of up to this.

@@ -13,7 +13,7 @@ from support import reference
 from support.blocks import Block, Router
 from support.formats import Format
 from support.instance import Instance
-from support.layers import imported, on, take
+from support.layers import ODD, imported, on, take
 from support.sharding import Job, Layout, on_layouts
 from support.subject import assert_same_bits, report
 
@@ -42,6 +42,9 @@ MXFP4_BIASES = Block(
     router=Router(by_logits=True),
 ).layer("mxfp4_biases")
 INT4 = Block(format=Format("int4", 1, 32), shared_format=Format("int4", 1, 128)).layer("int4")
+# Rows of 3 and 37 scales start at any byte.
+ODD_SCALES = Block(1184, 96, 96, format=MXFP4, shared_format=Format("int4", 1, 32))
+ODD_SCALES = ODD_SCALES.layer("odd_scales")
 UNGATED_4_BITS = Block(
     dtype="f16", format=Format("int4", 1, None), shared_format=MXFP4, gating="", latent=224
 ).layer("ungated_4_bits_f16")
@@ -55,7 +58,7 @@ TRANSPOSED = Block(
 ).layer("transposed_biases")
 
 E4M3 = [FP8_BLOCKS, FP8_FINE_BLOCKS, FP8_CHANNELS, FP8_STATIC]
-ALL = [*E4M3, MXFP4_BIASES, INT4, UNGATED_4_BITS, TRANSPOSED]
+ALL = [*E4M3, MXFP4_BIASES, INT4, ODD_SCALES, UNGATED_4_BITS, TRANSPOSED]
 # An expert gets 2 rows for 5 tokens. Only the GPU has schedules for the larger counts.
 COUNTS = {CPU: [1, 2, 9, 20, 161], GPU: [1, 2, 9, 20, 41, 80, 161, 330, 700, 1500]}
 
@@ -100,6 +103,19 @@ def spread_magnitudes(inputs):
 @on(FP8_CHANNELS)
 def test_each_row_keeps_its_own_scales(subject):
     subject.check(spread_magnitudes(subject.draw_inputs(40)))
+
+
+@on(FP8_STATIC)
+def test_a_static_scale_that_is_far_too_large_costs_no_precision(subject):
+    """All experts share the largest of their scales, which may be one outlier's."""
+    inputs = subject.draw_inputs(40)
+
+    def run_with(scale):
+        names = [name for name in subject.arrays if name.endswith("_input_scale")]
+        subject.change_weights(**{name: np.float32([scale]) for name in names})
+        return subject.check(inputs)
+
+    assert_same_bits(run_with(2.0**20), run_with(1))
 
 
 @on(FP8_CHANNELS)
@@ -170,6 +186,20 @@ def test_a_bias_counts_once_over_ranks(layer, layout, library_path, target, tmp_
     check_over_ranks(Job(library_path, layout, target, tmp_path), layer)
 
 
+NAN_AT_ZERO = Block(40, 33, 7, activation="signed_root").layer("nan_at_zero")
+NAN_AT_ZERO_FP8 = Block(128, 384, 128, activation="signed_root", format=BLOCKS, bias=True)
+NAN_AT_ZERO_FP8 = NAN_AT_ZERO_FP8.layer("nan_at_zero_fp8")
+
+
+@on_layouts(
+    (NAN_AT_ZERO, Layout(tp=2)),
+    (NAN_AT_ZERO, Layout(tp=2, ep=2, dispatch="all-to-all", chunk_size=16)),
+    (NAN_AT_ZERO_FP8, Layout(tp=2)),
+)
+def test_padding_reaches_no_result(layer, layout, library_path, target, tmp_path):
+    check_over_ranks(Job(library_path, layout, target, tmp_path), layer)
+
+
 def check_over_ranks(job, layer):
     random = np.random.default_rng(0)
     weights = layer.draw_weights(random)
@@ -210,3 +240,10 @@ def test_inputs_saturate_at_the_configs_bound(subject):
     scales = subject.arrays["gate_up_scales"]
     subject.change_weights(gate_up_scales=np.full_like(scales, 4))
     subject.check_token_counts([1, 70])
+
+
+@on(ODD, ODD_SCALES, TRANSPOSED)
+def test_a_call_reads_the_weights_as_they_are_now(subject):
+    subject.check(subject.draw_inputs(20))
+    subject.change_weights(**{name: np.roll(w, 1, axis=0) for name, w in subject.arrays.items()})
+    subject.check(subject.draw_inputs(20))

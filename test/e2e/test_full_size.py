@@ -27,7 +27,6 @@ class LargeInstance(Instance):
         self.reference = torch_reference
         self.top_k = layer.recipe.source["num_experts_per_tok"]
         memory.torch.manual_seed(0)
-        assert self.prepared.size == 0, "weights of these sizes need no copy"
         for buffer in self.weights.values():
             torch_reference.fill_weight(buffer.tensor())
 

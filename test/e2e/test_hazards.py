@@ -280,7 +280,7 @@ def test_offsets_do_not_wrap_at_32_bits_on_the_cpu(layer, library, num_tokens):
     inputs["topk_weights"][:] = 1
     workspace = untouched("byte", size)
     addresses = ([a.ctypes.data for a in part.values()] for part in (inputs, weights, outputs))
-    library.forward(Arguments(num_tokens, *addresses, 0, workspace.ctypes.data, size), stream=0)
+    library.forward(Arguments(num_tokens, *addresses, workspace.ctypes.data, size), stream=0)
 
     last = take(inputs | weights, [-1])
     last["topk_ids"][:] = 0

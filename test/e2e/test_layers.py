@@ -35,6 +35,7 @@ SWEPT_LAYERS = [
     handwritten.ENGINE_TYPES,
     handwritten.UNFUSABLE,
     handwritten.BROADCAST,
+    handwritten.LOOP,
 )
 def test_matches_the_reference(subject):
     subject.check_token_counts([0, 1, 9, 33, 130, 1000])

@@ -121,6 +121,13 @@ def test_a_layer_at_the_limits_compiles(tmp_path):
     assert (status, messages) == (0, "")
 
 
+def test_all_to_all_compiles_for_the_most_ranks(tmp_path):
+    """Time that grew with the square of the ranks would pass the cap."""
+    flags = [f"--target={CPU}", "--ep=1024", "--dispatch=all-to-all"]
+    status, messages, _ = compile_capped(tmp_path, *config(64, 32, 1024, 8), *flags, seconds=60)
+    assert (status, messages) == (0, "")
+
+
 def test_ten_times_the_experts_or_tokens_cost_no_more_than_their_data(tmp_path):
     def measure(experts):
         folder = tmp_path / str(experts)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.build import GPU, NotPackedError
+from harness.build import GPU
 from harness.compare import find_different_bits
 from moe_mlir.runtime import Library
 from support import handwritten, layers
@@ -37,10 +37,7 @@ LIMITED = split(layers.WIDE, "2_parts_in_64_mib", "--workspace-limit=64MiB", "--
 
 @pytest.fixture
 def plain(layer, target, subject, memory):
-    try:
-        library = Library(PLAIN[layer.recipe.name].library(target))
-    except NotPackedError:
-        pytest.skip("the plain layer's library was not packed")
+    library = Library(PLAIN[layer.recipe.name].library(target))
     instance = Instance(library, memory)
     instance.set_weights(subject.arrays)
     yield instance
@@ -64,11 +61,6 @@ def test_the_workspace_is_that_of_one_chunk(subject, plain):
     for count in 128, 129, 10**7:
         assert subject.library.workspace_size(count) <= plain.library.workspace_size(128) * 1.25
     assert subject.library.workspace_size(1) < subject.library.workspace_size(128)
-
-
-@on(ODD_PARTS)
-def test_the_parts_share_their_padded_weights(subject, plain):
-    assert subject.library.prepared_size() == plain.library.prepared_size()
 
 
 @on(LIMITED)

@@ -17,10 +17,10 @@ endfunction()
 
 set(lib ${PROJECT_SOURCE_DIR}/lib)
 set(json ${lib}/Support/Files.cpp ${lib}/Support/Limits.cpp)
-get_target_property(importer MoeImport SOURCES)
-list(TRANSFORM importer PREPEND ${lib}/Import/)
+get_target_property(reader MoeModel SOURCES)
+list(TRANSFORM reader PREPEND ${lib}/Model/)
 
-moe_add_fuzzer(config MoeImport Config.cpp ${json} ${importer})
+moe_add_fuzzer(config MoeImport Config.cpp ${json} ${reader})
 moe_add_fuzzer(safetensors MoeSupport Safetensors.cpp ${json}
   ${lib}/Runtime/Checkpoint/Safetensors.cpp ${lib}/Runtime/Checkpoint/Tensor.cpp)
 moe_add_fuzzer(schedule MoeGPUTransforms Schedule.cpp ${json}

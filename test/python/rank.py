@@ -30,7 +30,8 @@ def check_replicated():
 def check_own_tokens():
     experts = CASE.config["n_routed_experts"]
     layer = load(tp=SIZE // 2, ep=2, dispatch="all-to-all", placement=range(experts)[::-1])
-    compiled = torch.compile(layer.module(), fullgraph=True, dynamic=True, backend="aot_eager")
+    # Inductor drops an op whose results are all empty, unless it has an effect.
+    compiled = torch.compile(layer.module(), fullgraph=True, dynamic=True)
     for counts in [5, 0, 2, 1][:SIZE], [3, 9, 4, 2][:SIZE]:
         rows = slice(sum(counts[:RANK]), sum(counts[: RANK + 1]))
         x = to_torch(CASE.x[rows], DEVICE)

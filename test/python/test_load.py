@@ -209,6 +209,8 @@ def test_hub_gives_only_the_shards_needed(tmp_path, monkeypatch):
 
     def download(hub_id, file, revision):
         assert (hub_id, revision) == ("some/model", "abc123" if fetched else "v2")
+        if not (case.folder / file).exists():
+            raise hub.errors.EntryNotFoundError(file)
         fetched.append(file)
         return shutil.copy(case.folder / file, snapshot)
 
@@ -230,6 +232,58 @@ def test_hub_gives_only_the_shards_needed(tmp_path, monkeypatch):
     monkeypatch.setattr(moe_mlir.hub.Model, "find", lambda *arguments: model)
     with pytest.raises(ConnectionError, match="lost"):
         moe_mlir.load("some/model", layer=case.layer, target="cpu")
+
+
+def test_every_hub_request_has_the_revision_subfolder_and_token(tmp_path, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+
+    def download(hub_id, file, revision, token):
+        assert (revision, token, Path(file).parent) == ("v2", "secret", Path("text"))
+        path = tmp_path / hub_id / file
+        if not (QWEN3.folder / path.name).exists():
+            raise hub.errors.EntryNotFoundError(file)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copy(QWEN3.folder / path.name, path)
+
+    monkeypatch.setattr(hub, "hf_hub_download", download)
+    options = {"target": "cpu", "revision": "v2", "token": "secret", "subfolder": "text"}
+    QWEN3.check(moe_mlir.load("some/base", weights="some/tuned", **options)(QWEN3.x))
+    moe_mlir.compile("some/other", **options)
+    with pytest.raises(ValueError, match="no model comes from the Hub, so none has a revision"):
+        moe_mlir.load(QWEN3.folder, target="cpu", revision="v2")
+
+
+def test_a_library_knows_its_layer_or_claims_none():
+    case = Case("mixtral")
+    first, second = (moe_mlir.load(case.folder, layer=i, target="cpu") for i in (0, 1))
+    compiled = moe_mlir.load(
+        moe_mlir.compile(case.folder, layer=1, target="cpu"), weights=case.folder
+    )
+    assert np.array_equal(compiled(case.x), second(case.x))
+    assert first.path == second.path
+    with pytest.raises(moe_mlir.CheckpointError, match="layer"):
+        moe_mlir.load(second.path, weights=case.folder)
+
+
+def test_a_deleted_layer_ends_its_threads():
+    def count_threads():
+        gc.collect()
+        return len(os.listdir("/proc/self/task"))
+
+    library = moe_mlir.compile(QWEN3.folder, target="cpu", chunk_size=77)
+    moe_mlir.load(library, weights=QWEN3.folder, num_threads=1)(QWEN3.x)
+    before = count_threads()
+    layer = moe_mlir.load(library, weights=QWEN3.folder, num_threads=5)
+    QWEN3.check(layer(QWEN3.x))
+    assert count_threads() >= before + 4
+    del layer
+    assert count_threads() <= before
+
+
+def test_a_prebuilt_library_needs_no_cache(layer, tmp_path, monkeypatch):
+    path = shutil.copy(layer.path, tmp_path / "layer.so")
+    monkeypatch.setenv("MOE_MLIR_CACHE", "/dev/null/cache")
+    QWEN3.check(moe_mlir.load(path, weights=QWEN3.folder, layer=QWEN3.layer)(QWEN3.x))
 
 
 def test_progress(capsys, monkeypatch):

@@ -120,7 +120,7 @@ def test_opcheck_of_a_chunked_layer(device):
 
 
 def test_weights_are_shared_and_can_be_loaded(device):
-    # The GPU keeps padded copies for these sizes.
+    # The GPU pads rows of these sizes.
     odd = moe_mlir.Description(hidden_size=44, intermediate_size=21, num_experts=5, top_k=2)
     layer, weights = with_random_weights(odd, device)
     module = layer.module()
@@ -134,6 +134,47 @@ def test_weights_are_shared_and_can_be_loaded(device):
     assert torch.equal(module(x), 2 * before)
     assert torch.equal(op.forward(layer.path, [x], list(weights.values()))[0], 2 * before)
     assert torch.equal(clone(x), before)
+
+
+ODD = moe_mlir.Description(hidden_size=100, intermediate_size=36, num_experts=4, top_k=2)
+
+
+def test_a_call_reads_the_weights_as_they_are_now(device):
+    layer, weights = with_random_weights(ODD, device)
+    x = torch.randn(5, 100, dtype=torch.bfloat16, device=device)
+    calls = [layer, layer.module(), lambda x: torch.from_dlpack(layer(moe_mlir.Array.view(x)))]
+    expected = layer(x)
+    assert expected.any()
+    down = weights["down"]
+    for change in (
+        lambda: down.mul_(2),
+        lambda: down.data.mul_(2),
+        lambda: down.set_(2 * down),
+        lambda: down.share_memory_().mul_(2),
+    ):
+        change()
+        expected = 2 * expected
+        for call in calls:
+            assert torch.equal(call(x), expected)
+
+
+def test_loaded_weights_follow_their_module():
+    layer = moe_mlir.load(CASE.folder, layer=CASE.layer, device="cpu")
+    module = layer.module()
+    module.share_memory()
+    CASE.check(layer(CASE.x))
+    for weight in module.get_weights():
+        weight.zero_()
+    assert not layer(CASE.x).any()
+
+
+def test_the_cpu_reads_weights_at_any_element():
+    layer, weights = with_random_weights(ODD, "cpu")
+    shifted = {n: w.new_empty(w.numel() + 1)[1:].view_as(w).copy_(w) for n, w in weights.items()}
+    x = torch.randn(5, 100, dtype=torch.bfloat16)
+    other = moe_mlir.Layer(layer.path, shifted)
+    assert other.weights["down"].address == shifted["down"].data_ptr()
+    assert torch.equal(other(x), layer(x))
 
 
 @pytest.mark.parametrize("compiled", [False, True])

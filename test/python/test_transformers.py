@@ -123,7 +123,7 @@ def test_weights_stay_where_they_lie(device):
     with torch.inference_mode():
         assert model.generate(tokens, min_new_tokens=3, max_new_tokens=3).shape == (2, 22)
     assert [weight.data_ptr() for weight in weights] == addresses
-    assert first.down_proj.data_ptr() % 16 == 0
+    assert (first.down_proj.data_ptr() == odd.data_ptr()) == (device == "cpu")
 
     loss = model(tokens, labels=tokens).loss
     with pytest.raises(NotImplementedError, match="moe_mlir computes no gradients"):

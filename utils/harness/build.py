@@ -22,10 +22,6 @@ class CompileError(Exception):
     pass
 
 
-class NotPackedError(Exception):
-    pass
-
-
 @dataclass(frozen=True)
 class Recipe:
     """How to compile one library. The source is a file, MLIR, or what a config.json holds."""
@@ -45,7 +41,7 @@ class Recipe:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 self._update(target, library)
         elif not library.parent.exists():
-            raise NotPackedError(f"{self.name} was not packed, and there is no {COMPILER}")
+            raise CompileError(f"{self.name} was not packed, and there is no {COMPILER}")
         elif not library.exists():
             raise CompileError(f"{self.name} did not compile when it was packed")
         return library

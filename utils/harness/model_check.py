@@ -11,8 +11,8 @@ from harness import gpu
 from harness.build import CPU
 from harness.compare import TOLERANCE, find_wrong_rows
 from harness.transformers_block import E8M0_BIAS, load_block, run_block
-from moe_mlir.manifest import TensorSpec
-from moe_mlir.runtime import ALIGNMENT, Arguments, Library
+from moe_mlir.manifest import ALIGNMENT, TensorSpec
+from moe_mlir.runtime import Arguments, Library
 
 DTYPES = {
     "bf16": torch.bfloat16,
@@ -72,9 +72,6 @@ def call(
     count = len(inputs[0])
     stream = 0 if device == CPU else torch.cuda.current_stream().cuda_stream
     addresses = [weight.data_ptr() for weight in weights]
-    prepared = allocate("u8", (library.prepared_size(),), device)
-    if len(prepared):
-        library.prepare_weights(addresses, prepared.data_ptr(), stream)
     copies = [
         allocate(spec.dtype, spec.shape_for(count), device).copy_(tensor)
         for spec, tensor in zip(library.inputs, inputs, strict=True)
@@ -86,7 +83,6 @@ def call(
         inputs=[copy.data_ptr() for copy in copies],
         weights=addresses,
         outputs=[output.data_ptr()],
-        prepared=prepared.data_ptr(),
         workspace=workspace.data_ptr(),
         workspace_size=len(workspace),
     )

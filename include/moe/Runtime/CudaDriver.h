@@ -27,6 +27,9 @@ using CUkernel = struct CUkern_st *;
 using CUmodule = struct CUmod_st *;
 using CUstream = struct CUstream_st *;
 
+/// The null, the legacy and the per-thread stream have the handles up to this.
+constexpr uintptr_t kLastDefaultStream = 2;
+
 enum CUresult : int {
   CUDA_SUCCESS = 0,
   CUDA_ERROR_INVALID_IMAGE = 200,
@@ -135,6 +138,7 @@ enum CUtensorMapFloatOOBfill : int { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 };
   X(cuDevicePrimaryCtxRetain, "", CUcontext *context, CUdevice device)         \
   X(cuDevicePrimaryCtxRelease, "_v2", CUdevice device)                         \
   X(cuCtxGetCurrent, "", CUcontext *context)                                   \
+  X(cuCtxGetDevice, "", CUdevice *device)                                      \
   X(cuCtxPushCurrent, "_v2", CUcontext context)                                \
   X(cuCtxPopCurrent, "_v2", CUcontext *context)                                \
   X(cuCtxSynchronize, "", void)                                                \
@@ -144,6 +148,9 @@ enum CUtensorMapFloatOOBfill : int { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 };
   X(cuMemcpyHtoD, "_v2", CUdeviceptr target, const void *source, size_t bytes) \
   X(cuMemcpyDtoH, "_v2", void *target, CUdeviceptr source, size_t bytes)       \
   X(cuStreamCreate, "", CUstream *stream, unsigned flags)                      \
+  X(cuStreamCreateWithPriority, "", CUstream *stream, unsigned flags,          \
+    int priority)                                                              \
+  X(cuStreamGetPriority, "", CUstream stream, int *priority)                   \
   X(cuStreamDestroy, "_v2", CUstream stream)                                   \
   X(cuStreamWaitEvent, "", CUstream stream, CUevent event, unsigned flags)     \
   X(cuStreamGetCaptureInfo, "_v3", CUstream stream,                            \

@@ -16,16 +16,12 @@ extern "C" {
 // Defined by generated code
 //===----------------------------------------------------------------------===//
 
-/// `buffers` holds the layer function's arguments in order, then its results,
-/// the prepared weights and the workspace. On the GPU a call may run it several
-/// times to build a graph, so it must have no effect but through the runtime.
+/// `buffers` holds the layer function's arguments in order, then its results
+/// and the workspace. On the GPU a call may run it several times to build a
+/// graph, so it must have no effect but through the runtime.
 void moeLayerForward(int64_t numTokens, void *const *buffers);
 
-/// Fills the prepared weights. Of `buffers`, it reads only the weights.
-void moeLayerPrepare(void *const *buffers);
-
 int64_t moeLayerWorkspaceSize(int64_t numTokens);
-int64_t moeLayerPreparedSize();
 
 enum class MoeRole : int32_t { Input, Weight, Output };
 
@@ -34,6 +30,7 @@ struct MoeTensor {
   MoeRole role;
   /// Its place among the tensors of its role.
   int32_t index;
+  int64_t alignment;
   /// Its size is `fixedBytes + numTokens * tokenBytes`.
   int64_t fixedBytes;
   int64_t tokenBytes;
@@ -151,11 +148,10 @@ void moeReduceScatter(MoeAxis axis, MoeElement element, void *target,
                       const void *source, const int64_t *rows,
                       int64_t rowElements);
 
-/// Sends rank i the `sourceRows[i]` rows from row `sourceOffsets[i]` on, and
-/// puts the `targetRows[i]` rows that it sends at row `targetOffsets[i]`.
+/// Sends rank i the next `sourceRows[i]` rows, and lays the `targetRows[i]`
+/// rows of each rank i end to end.
 void moeAllToAll(MoeAxis axis, void *target, const int64_t *targetRows,
-                 const int64_t *targetOffsets, const void *source,
-                 const int64_t *sourceRows, const int64_t *sourceOffsets,
+                 const void *source, const int64_t *sourceRows,
                  int64_t rowBytes);
 }
 

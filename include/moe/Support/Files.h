@@ -26,6 +26,10 @@ llvm::Error makeFileError(llvm::StringRef path, const char *format,
                                  llvm::formatv(format, values...));
 }
 
+/// Follows no link: in the Hugging Face cache, each file is a link to a blob
+/// that has other neighbours.
+llvm::StringRef getFolder(llvm::StringRef path);
+
 std::string joinPath(llvm::StringRef folder, llvm::StringRef name);
 
 /// Maps a file, so that only the pages that are touched are read. Refuses a

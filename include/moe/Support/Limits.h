@@ -14,6 +14,9 @@
 
 namespace mlir::moe {
 
+/// A quantised weight's scale spans a multiple of this many columns.
+constexpr int64_t kMinBlockColumns = 32;
+
 constexpr int64_t kMaxExperts = 16384;
 constexpr int64_t kMaxTopK = 256;
 /// Of a hidden or an intermediate size.

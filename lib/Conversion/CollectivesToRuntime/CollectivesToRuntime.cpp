@@ -124,14 +124,6 @@ struct ReadCountsLowering : ConvertOpToLLVMPattern<ReadCountsOp> {
 struct CommunicateLowering : ConvertOpToLLVMPattern<CommunicateOp> {
   using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
 
-  /// Returns where each run starts, if they lie one after another.
-  static SmallVector<Value> getOffsets(HostBuilder &b, ArrayRef<Value> rows) {
-    SmallVector<Value> offsets = {b.integer(64, 0)};
-    for (Value count : rows.drop_back())
-      offsets.push_back(LLVM::AddOp::create(b, offsets.back(), count));
-    return offsets;
-  }
-
   LogicalResult
   matchAndRewrite(CommunicateOp op, OpAdaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
@@ -172,8 +164,7 @@ struct CommunicateLowering : ConvertOpToLLVMPattern<CommunicateOp> {
       ArrayRef<Value> send = ArrayRef(counts).take_front(counts.size() / 2);
       ArrayRef<Value> receive = ArrayRef(counts).drop_front(send.size());
       b.call("moeAllToAll",
-             {axis, target, b.spill(receive), b.spill(getOffsets(b, receive)),
-              source, b.spill(send), b.spill(getOffsets(b, send)), rowBytes});
+             {axis, target, b.spill(receive), source, b.spill(send), rowBytes});
       break;
     }
     }

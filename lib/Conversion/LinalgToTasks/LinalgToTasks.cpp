@@ -1,5 +1,6 @@
 //===- LinalgToTasks.cpp - Tiles linalg ops into parallel loops -----------===//
 
+#include "../Tileable.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -136,7 +137,7 @@ struct ConvertLinalgToTasks
 
     SmallVector<linalg::LinalgOp> ops;
     getOperation()->walk([&](linalg::LinalgOp op) {
-      if (op.hasPureBufferSemantics())
+      if (moe::isTileable(op))
         ops.push_back(op);
     });
     for (linalg::LinalgOp op : ops) {

@@ -1,5 +1,6 @@
 //===- LinalgToVector.cpp - Vectorises linalg ops on buffers --------------===//
 
+#include "../Tileable.h"
 #include "DotProducts.h"
 #include "ProductBody.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -69,7 +70,7 @@ struct ConvertLinalgToVector
   void runOnOperation() override {
     SmallVector<linalg::LinalgOp> ops;
     getOperation()->walk([&](linalg::LinalgOp op) {
-      if (op.hasPureBufferSemantics())
+      if (isTileable(op))
         ops.push_back(op);
     });
     IRRewriter rewriter(&getContext());

@@ -85,9 +85,9 @@ static void issueWeights(TileBuilder &b, LoadWeightsOp op,
   }
 
   bool isPacked = ring.type.isPacked();
-  expectBytes(
-      b, copy.barrier,
-      b.i32(ring.layout.rowsOffset + (isPacked ? ring.layout.scaleBytes : 0)));
+  expectBytes(b, copy.barrier,
+              b.i32(ring.layout.rowsOffset +
+                    (op.getScales() ? ring.layout.scaleBytes : 0)));
   if (ring.type.getTransposed())
     return copySquares(b, ring, copy, position, skipped);
 
@@ -99,7 +99,7 @@ static void issueWeights(TileBuilder &b, LoadWeightsOp op,
                                 skipped * ring.layout.weightLineBytes);
     copyBox(b, copy);
   }
-  if (!isPacked)
+  if (!op.getScales())
     return;
 
   // TMA moves whole vectors, and the next stages come back for their sectors.
@@ -270,6 +270,40 @@ static Replacement lowerLoadWeightScale(TileBuilder &b, LoadWeightScaleOp op,
   return {};
 }
 
+static Replacement lowerLoadOddScales(TileBuilder &b, LoadOddScalesOp op,
+                                      Operands<LoadOddScalesOp> operands) {
+  Ring ring = getRing(b, op, operands);
+  Int position = b(operands.getPosition().front());
+  Value scales = b.addressMatrix(operands.getScales().front()).first;
+  int rowBytes = ring.type.getOddScaleBytes();
+  int threads = ring.type.getGathers() ? kWarpgroupSize : kWarpSize;
+  Int byte = ring.getWeightScaleByte(b(operands.getK().front()));
+  Int slot = b.threadId() % threads;
+  for (ValueRange row : operands.getRows()) {
+    b.when(slot < ring.schedule.getWeightRows(), [&] {
+      Int skew = ring.getScaleSkew(b(row.front()), byte);
+      Value from = b.offset(scales, b(row.front()).toI64() * rowBytes +
+                                        byte.toI64() - skew.toI64());
+      Value to = b.offset(ring.scales(position), slot * ring.layout.scalePitch);
+      // Past the end of K, zeros must meet the weights' zeros.
+      Int left = skew + rowBytes - byte;
+      for (int word = 0; word < ring.type.getOddScaleWords(); ++word) {
+        int64_t start = int64_t{word} * kWordBytes;
+        Int bytes = (left.max(start) - start).min(kWordBytes);
+        NVVM::CpAsyncOp::create(
+            b, b.offset(to, start),
+            b.offset(from, (bytes != 0).select(b.i32(start), 0)), kWordBytes,
+            NVVM::LoadCacheModifierKind::CA, bytes);
+      }
+    });
+    slot = slot + threads;
+  }
+  if (!ring.type.getGathers())
+    NVVM::CpAsyncMBarrierArriveOp::create(b, ring.fullBarrier(position),
+                                          /*noinc=*/true);
+  return {};
+}
+
 void moegpu::populateLoadPatterns(RewritePatternSet &patterns,
                                   const TypeConverter &converter) {
   addLowering(patterns, converter, lowerLoadWeights);
@@ -277,6 +311,7 @@ void moegpu::populateLoadPatterns(RewritePatternSet &patterns,
   addLowering(patterns, converter, lowerLoadRows);
   addLowering(patterns, converter, lowerLookupRows);
   addLowering(patterns, converter, lowerGatherRows);
+  addLowering(patterns, converter, lowerLoadOddScales);
   addLowering(patterns, converter, lowerLoadRowScales);
   addLowering(patterns, converter, lowerLoadWeightScale);
 }

@@ -30,16 +30,22 @@ std::pair<Value, Int> TileBuilder::addressMatrix(Value matrix) {
           (b(metadata.getStrides().front()) * bytes).toI64()};
 }
 
-void TileBuilder::wait(Value barrier, Int parity) {
+void TileBuilder::wait(Value barrier, Int parity, bool acrossCluster) {
   KernelBuilder &b = *this;
+  // An acquiring wait at the cluster's scope would also empty the L1 cache.
+  auto scope =
+      acrossCluster ? NVVM::MemScopeKind::CLUSTER : NVVM::MemScopeKind::CTA;
   scf::WhileOp::create(
       b, TypeRange(), ValueRange(),
       [&](OpBuilder &, Location, ValueRange) {
-        Value done = NVVM::MBarrierTryWaitOp::create(b, b.getI1Type(), barrier,
-                                                     parity, /*ticks=*/nullptr);
+        Value done = NVVM::MBarrierTryWaitOp::create(
+            b, b.getI1Type(), barrier, parity, /*ticks=*/nullptr, scope,
+            /*relaxed=*/acrossCluster);
         scf::ConditionOp::create(b, b(done) == 0, ValueRange());
       },
       [&](OpBuilder &, Location, ValueRange) { scf::YieldOp::create(b); });
+  if (acrossCluster)
+    NVVM::FenceSyncRestrictOp::create(b, NVVM::MemOrderKind::ACQUIRE);
 }
 
 Value TileBuilder::loadShared(VectorType type, Value pointer) {

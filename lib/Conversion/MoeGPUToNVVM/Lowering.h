@@ -33,7 +33,8 @@ public:
 
   /// Spins until the barrier's phase of the given parity has completed. On a
   /// new barrier, parity 1 counts as completed.
-  void wait(Value barrier, Int parity);
+  /// With `acrossCluster`, other blocks signal it too.
+  void wait(Value barrier, Int parity, bool acrossCluster = false);
 
   /// Loads from shared memory at an address that is aligned to the type.
   Value loadShared(VectorType type, Value pointer);
@@ -79,6 +80,10 @@ public:
 
   /// Returns the first byte of a 4-bit weight row's scales that a stage needs.
   Int getWeightScaleByte(Int k);
+  /// Returns how far that byte of a row of odd scales lies within its word.
+  Int getScaleSkew(Int row, Int byte) {
+    return (row * type.getOddScaleBytes() + byte) % kWordBytes;
+  }
 
   const RingType type;
   const ScheduleAttr schedule;

@@ -30,6 +30,7 @@ private:
   /// A run of each of this thread's weight rows.
   using Runs = SmallVector<Value>;
 
+  Value loadOddScales(Int row, Int skew);
   Runs loadRuns(int k);
   Value asPair(Int bits, Type element);
   Value getScale(int weightRow, int k);
@@ -67,12 +68,42 @@ PackedMmaLowering::PackedMmaLowering(TileBuilder &b, PackedMmaOp op,
   auto scaleType =
       VectorType::get(ring.type.getGroupsPerStage(),
                       b.getIntegerType(8 * ring.type.getWeightScaleBytes()));
-  Int byte = ring.getWeightScaleByte(b(operands.getK().front())) % kVectorBytes;
-  for (int row = 0; row < type.getWeightRowsPerThread(); ++row)
-    scales.push_back(b.loadShared(
-        scaleType,
-        b.offset(ring.scales(position),
-                 (firstRow + getRowOffset(row)) * kVectorBytes + byte)));
+  Int byte = ring.getWeightScaleByte(b(operands.getK().front()));
+  for (int row = 0; row < type.getWeightRowsPerThread(); ++row) {
+    Int inTile = firstRow + getRowOffset(row);
+    // A thread's later pairs of rows lie whole words behind its first.
+    scales.push_back(
+        op.getScaleRows().empty()
+            ? b.loadShared(scaleType, b.offset(ring.scales(position),
+                                               inTile * kVectorBytes +
+                                                   byte % kVectorBytes))
+            : loadOddScales(
+                  inTile,
+                  ring.getScaleSkew(b(operands.getScaleRows()[row % 2].front()),
+                                    byte)));
+  }
+}
+
+/// Returns a vector that begins with a row's scales, which begin `skew` bytes
+/// into their words.
+Value PackedMmaLowering::loadOddScales(Int row, Int skew) {
+  int count = ring.type.getOddScaleWords(), pitch = ring.layout.scalePitch;
+  Value loaded = LLVM::LoadOp::create(
+      b, VectorType::get(pitch / kWordBytes, b.getI32Type()),
+      b.offset(ring.scales(position), row * pitch), pitch & -pitch);
+  auto getWord = [&](int index) -> Value {
+    return vector::ExtractOp::create(b, loaded, std::min(index, count - 1));
+  };
+  SmallVector<Value> words;
+  for (int index = 0; index < count; ++index)
+    words.push_back(LLVM::FshrOp::create(b, b.getI32Type(), getWord(index + 1),
+                                         getWord(index), skew * 8));
+  int bytes = ring.type.getWeightScaleBytes();
+  return vector::BitCastOp::create(
+      b,
+      VectorType::get(count * kWordBytes / bytes, b.getIntegerType(8 * bytes)),
+      vector::FromElementsOp::create(b, VectorType::get(count, b.getI32Type()),
+                                     words));
 }
 
 PackedMmaLowering::Runs PackedMmaLowering::loadRuns(int k) {

@@ -22,8 +22,9 @@ static LogicalResult verifyLoad(LoadWeightsOp op) {
   if (rank != 3 && (rank != 5 || ring.getTransposed()))
     return op.emitOpError() << "has " << rank << " coordinates, but needs 3, "
                             << "or 5 for weights that are not transposed";
-  return require(op, !ring.isPacked() || op.getScales(),
-                 "scales for 4-bit weights");
+  return require(
+      op, (ring.isPacked() && !ring.copiesScales()) == !!op.getScales(),
+      "scales for 4-bit weights whose scales are not odd, and for no others");
 }
 
 static LogicalResult verifyStore(StoreOp op) {
@@ -76,6 +77,12 @@ LogicalResult moegpu::verifyPreconditions(Operation *op) {
       })
       .Case([&](GatherRowsOp gather) {
         return verifyPasses(op, gather.getRows().getType());
+      })
+      .Case([&](LoadOddScalesOp load) {
+        return require(op,
+                       load.getRing().getType().getOddScaleBytes() != 0 &&
+                           load.getScales().getType().getRank() > 0,
+                       "a ring with odd scales, which are no scalar");
       })
       .Case([&](LoadRowScalesOp load) {
         return require(op, load.getRing().getType().isScaled(), "an e4m3 ring");

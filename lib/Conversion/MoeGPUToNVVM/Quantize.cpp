@@ -66,8 +66,9 @@ static Replacement lowerStoreQuantized(TileBuilder &b, StoreQuantizedOp op,
     values.push_back(moe::convertFloat(
         b, vector::ExtractOp::create(b, vector, i), b.getF32Type()));
 
-  Value scale = op.getScale() ? operands.getScale().front()
-                              : findScale(b, values, quantization);
+  Value scale = findScale(b, values, quantization);
+  if (op.getScale())
+    scale = moe::halveDownTo(b, operands.getScale().front(), scale);
   Value factor = invert(b, scale);
   SmallVector<Value> pairs;
   for (int i = 0; i < kVectorElements; i += 2)

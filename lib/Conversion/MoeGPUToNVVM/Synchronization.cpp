@@ -22,6 +22,12 @@ static Value inBlock(TileBuilder &b, Value pointer, Int rank) {
       b, b.pointerType(NVVM::NVVMMemorySpace::SharedCluster), pointer, rank);
 }
 
+static void fenceAsyncProxy(TileBuilder &b) {
+  NVVM::FenceProxyOp::create(
+      b, NVVM::ProxyKind::async_shared,
+      b.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
+}
+
 static void synchronizeCluster(TileBuilder &b) {
   NVVM::ClusterArriveOp::create(b, /*aligned=*/UnitAttr());
   NVVM::ClusterWaitOp::create(b, /*aligned=*/UnitAttr());
@@ -40,10 +46,10 @@ static Replacement lowerRing(TileBuilder &b, RingOp op,
       b, b.pointerType(NVVM::NVVMMemorySpace::Shared), kSharedMemoryName);
   Ring ring(b, op.getType(), base);
   ScheduleAttr schedule = ring.schedule;
-  int writers = 2 + (ring.type.isScaled() ? kWarpSize : 0);
+  int writers = 2 + (ring.type.copiesScales() ? kWarpSize : 0);
   if (ring.type.getGathers())
     writers = 1 + kWarpgroupSize;
-  int readers = (ring.type.isScaled() ? kWarpgroupSize : kWarpsPerGroup) *
+  int readers = (ring.type.copiesScales() ? kWarpgroupSize : kWarpsPerGroup) *
                 schedule.getSlabsPerTile() * schedule.getCluster();
   auto initialize = [&](Value barrier, int arrivals) {
     NVVM::MBarrierInitOp::create(b, barrier, b.i32(arrivals),
@@ -127,7 +133,8 @@ static Replacement lowerAcquire(TileBuilder &b, AcquireOp op,
                                 Operands<AcquireOp> operands) {
   Ring ring = getRing(b, op, operands);
   Int position = b(operands.getIndex().front());
-  b.wait(ring.emptyBarrier(position), ring.phase(position) ^ 1);
+  b.wait(ring.emptyBarrier(position), ring.phase(position) ^ 1,
+         ring.schedule.getCluster() > 1);
   return {};
 }
 
@@ -135,13 +142,12 @@ static Replacement lowerAwait(TileBuilder &b, AwaitOp op,
                               Operands<AwaitOp> operands) {
   Ring ring = getRing(b, op, operands);
   Int position = b(operands.getIndex().front());
-  b.wait(ring.fullBarrier(position), ring.phase(position));
+  b.wait(ring.fullBarrier(position), ring.phase(position),
+         ring.schedule.getCluster() > 1);
   // cp.async writes through the generic proxy, but wgmma reads through the
   // asynchronous one.
   if (ring.type.getGathers())
-    NVVM::FenceProxyOp::create(
-        b, NVVM::ProxyKind::async_shared,
-        b.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
+    fenceAsyncProxy(b);
   return {};
 }
 
@@ -150,19 +156,31 @@ static Replacement lowerRelease(TileBuilder &b, ReleaseOp op,
   Ring ring = getRing(b, op, operands);
   Value barrier = ring.emptyBarrier(b(operands.getIndex().front()));
   int cluster = ring.schedule.getCluster();
+  // Packed weights are read through the generic proxy, and TMA overwrites them
+  // through the asynchronous one.
+  if (ring.type.isPacked())
+    fenceAsyncProxy(b);
+  // They are read by each lane, and not only by the warp's mma.
+  if (ring.type.isPacked() && !ring.type.copiesScales())
+    NVVM::SyncWarpOp::create(b, b.i32(-1));
+  // Plain reads of a stage must be released to the cluster. An mma's reads have
+  // ended by its wait. A releasing arrival would wait for global memory too.
+  if (cluster > 1 && ring.type.getFormat())
+    NVVM::FenceSyncRestrictOp::create(b, NVVM::MemOrderKind::RELEASE);
   auto tell = [&](Int rank) {
-    arrive(b, cluster > 1 ? inBlock(b, barrier, rank) : barrier);
+    if (cluster == 1)
+      return arrive(b, barrier);
+    NVVM::MBarrierArriveOp::create(
+        b, Type(), inBlock(b, barrier, rank), /*count=*/Value(),
+        NVVM::MemScopeKind::CLUSTER, /*relaxed=*/true);
   };
   // Each lane reads scales that a plain copy will overwrite, and racecheck
   // credits only a lane's own arrival.
-  if (ring.type.isScaled()) {
+  if (ring.type.copiesScales()) {
     for (int rank = 0; rank < cluster; ++rank)
       tell(b.i32(rank));
     return {};
   }
-  // Packed weights are read by each lane, and not only by the warp's mma.
-  if (ring.type.isPacked())
-    NVVM::SyncWarpOp::create(b, b.i32(-1));
   Int lane = b.laneId();
   b.when(lane < cluster, [&] { tell(lane); });
   return {};

@@ -35,7 +35,7 @@ public:
       : HostBuilder(function), function(function), symbols(symbols) {}
 
   void buildOnTensors(const LayerSignature &signature);
-  /// Its arguments are the tensors, the prepared weights and the workspace.
+  /// Its arguments are the tensors and the workspace.
   void buildOnBuffers(const LayerSignature &signature);
 
 private:
@@ -217,7 +217,6 @@ void CallerBuilder::reportFailure(Value status) {
 
 void CallerBuilder::buildOnBuffers(const LayerSignature &signature) {
   ValueRange buffers = function.getArguments();
-  Value prepared = getPreparedArgument(function);
   Value workspace = getWorkspaceArgument(function);
   auto getPointers = [&](MoeRole role) {
     SmallVector<Value> pointers;
@@ -231,12 +230,6 @@ void CallerBuilder::buildOnBuffers(const LayerSignature &signature) {
                      ? null()
                      : callHost(symbols.stream, {}, pointerType());
 
-  Value prepareArgs = createStruct(
-      sizeof(MoePrepareArgs),
-      {{offsetof(MoePrepareArgs, weights), weights},
-       {offsetof(MoePrepareArgs, prepared), getPointer(prepared)},
-       {offsetof(MoePrepareArgs, prepared_size), getRows(prepared)},
-       {offsetof(MoePrepareArgs, stream), stream}});
   Value forwardArgs = createStruct(
       sizeof(MoeForwardArgs),
       {{offsetof(MoeForwardArgs, num_tokens),
@@ -244,17 +237,12 @@ void CallerBuilder::buildOnBuffers(const LayerSignature &signature) {
        {offsetof(MoeForwardArgs, inputs), getPointers(MoeRole::Input)},
        {offsetof(MoeForwardArgs, weights), weights},
        {offsetof(MoeForwardArgs, outputs), getPointers(MoeRole::Output)},
-       {offsetof(MoeForwardArgs, prepared), getPointer(prepared)},
        {offsetof(MoeForwardArgs, workspace), getPointer(workspace)},
        {offsetof(MoeForwardArgs, workspace_size), getRows(workspace)},
        {offsetof(MoeForwardArgs, stream), stream}});
 
   Value status, context;
   std::tie(status, context) = getStatusAndContext();
-  // The weights are values, which may be others in the next call.
-  status = andThen(status, [&] {
-    return callLibrary("prepare_weights", {context, prepareArgs}, getI32Type());
-  });
   status = andThen(status, [&] {
     return callLibrary("forward", {context, forwardArgs}, getI32Type());
   });
@@ -284,8 +272,6 @@ void CallerBuilder::buildOnTensors(const LayerSignature &signature) {
   Value workspaceSize = spill(integer(64, 0));
   callLibrary("workspace_size", {tokens, workspaceSize}, getI32Type());
   auto bytes = MemRefType::get({ShapedType::kDynamic}, getI8Type());
-  buffers.push_back(
-      allocateBuffer(bytes, callLibrary("prepared_size", {}, getI64Type())));
   buffers.push_back(allocateBuffer(
       bytes, LLVM::LoadOp::create(*this, getI64Type(), workspaceSize)));
 

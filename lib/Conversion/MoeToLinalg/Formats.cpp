@@ -62,7 +62,7 @@ static Value roundToE4M3(ImplicitLocOpBuilder &b, Value x) {
 
 /// Returns the scale of each group of each row.
 static Value createInputScales(ImplicitLocOpBuilder &b, Value input,
-                               FormatAttr format) {
+                               FormatAttr format, Value staticScale) {
   int64_t depth = getWidth(input), size = format.getGroupSize(depth);
   Value scales = createEmptyRows(b, input, llvm::divideCeilSigned(depth, size),
                                  b.getF32Type());
@@ -82,6 +82,10 @@ static Value createInputScales(ImplicitLocOpBuilder &b, Value input,
         createFor(b, count, createF32(b, FormatAttr::kMinMagnitude), visit)[0];
     Value scale =
         arith::DivFOp::create(b, largest, createF32(b, FormatAttr::kMaxE4M3));
+    if (staticScale)
+      return halveDownTo(
+          b, tensor::ExtractOp::create(b, staticScale, createIndex(b, 0)),
+          scale);
     if (!format.getPowerOfTwo())
       return scale;
     return keepExponent(b, apply<arith::AddIOp>(b, getBits(b, scale),
@@ -90,14 +94,11 @@ static Value createInputScales(ImplicitLocOpBuilder &b, Value input,
 }
 
 static Value quantizeInput(ImplicitLocOpBuilder &b, MatmulOpInterface op) {
-  Value input = op.getInput(), scales;
+  Value input = op.getInput();
   int64_t depth = getWidth(input);
-  if (!op.getInputScale())
-    scales = createInputScales(b, input, op.getFormatAttr());
+  Value scales =
+      createInputScales(b, input, op.getFormatAttr(), op.getInputScale());
   auto loadScale = [&]() -> Value {
-    if (!scales)
-      return tensor::ExtractOp::create(b, op.getInputScale(),
-                                       createIndex(b, 0));
     Value row = linalg::IndexOp::create(b, 0);
     Value column = linalg::IndexOp::create(b, 1);
     Value group = arith::DivUIOp::create(

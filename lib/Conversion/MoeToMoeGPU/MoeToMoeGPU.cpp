@@ -204,21 +204,18 @@ createMatmul(KernelBuilder &b, OpT op,
              typename Conversion<OpT>::Adaptor adaptor) {
   Value input = alignRows(b, adaptor.getInput().front());
   Value weights = alignRows(b, adaptor.getWeights().front());
-  SmallVector<Value> scales(adaptor.getScales());
   moe::FormatAttr format = op.getFormatAttr();
   if (format) {
     int64_t depth = moe::getWidth(op.getInput());
     if (format.quantizesInput())
       input = quantize(b, input, getOptional(adaptor.getInputScale()), format,
                        depth);
-    else
-      scales.front() = alignRows(b, scales.front());
     format = widenWholeBlock(format, depth);
   }
 
   auto matmul = moegpu::MatmulOp::create(
       b, input, weights, createEmptyLike(b, op.getType(), input));
-  matmul.getScalesMutable().assign(scales);
+  matmul.getScalesMutable().assign(adaptor.getScales());
   matmul.getBiasMutable().assign(adaptor.getBias());
   matmul.setFormatAttr(format);
   matmul.setTransposed(op.getTransposed());
@@ -271,9 +268,36 @@ void Conversion<moe::ElementwiseOp>::convert(
   replaceWithMap(op, adaptor.getOperands(), /*gating=*/nullptr, b, rewriter);
 }
 
+/// Returns true if `op` takes or puts a part of each of several rows.
+static bool slicesColumns(Operation *op) {
+  if (auto concat = dyn_cast<tensor::ConcatOp>(op))
+    return concat.getDim() != 0;
+  if (!isa<tensor::ExtractSliceOp, tensor::InsertSliceOp>(op))
+    return false;
+  auto slice = cast<OffsetSizeAndStrideOpInterface>(op);
+  auto whole = cast<ShapedType>(
+      op->getOperand(isa<tensor::InsertSliceOp>(op)).getType());
+  bool hasSeveral = false;
+  for (auto [size, stride, extent] :
+       llvm::zip_equal(slice.getStaticSizes(), slice.getStaticStrides(),
+                       whole.getShape())) {
+    if ((hasSeveral && size != extent) || (size != 1 && stride != 1))
+      return true;
+    hasSeveral |= size != 1;
+  }
+  return false;
+}
+
 /// Explains what the GPU cannot do, ahead of a conversion that could only say
 /// that it failed.
 static LogicalResult verifySupported(Operation *op) {
+  if (slicesColumns(op))
+    return op->emitOpError() << "moves parts of rows, but on sm_90a only whole "
+                                "rows can be sliced or joined";
+  if (isa<linalg::SoftmaxOp, tensor::GenerateOp, tensor::PadOp,
+          tensor::SplatOp>(op))
+    return op->emitOpError()
+           << "has no kernel on sm_90a; use moe ops to compute on tensors";
   if (isa<moe::MatmulOp, moe::ExpertMatmulOp>(op) &&
       getElementTypeOrSelf(op->getOperand(0)).isF32())
     return op->emitOpError() << "multiplies f32, but sm_90a takes bf16 or f16; "

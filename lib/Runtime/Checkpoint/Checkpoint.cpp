@@ -2,50 +2,79 @@
 
 #include "moe/Runtime/Checkpoint/Checkpoint.h"
 
-#include "moe/Support/Choices.h"
 #include "moe/Support/Files.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/SmallString.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
 using namespace llvm;
 using namespace mlir::moe;
 
-/// Follows no link: in the Hugging Face cache, each file is a link to a blob
-/// that has other neighbours.
-static StringRef getFolder(StringRef path) {
-  StringRef folder = sys::path::parent_path(path);
-  return folder.empty() ? "." : folder;
-}
-
-Expected<Checkpoint> Checkpoint::open(StringRef model) {
+Expected<Checkpoint> Checkpoint::open(StringRef model, Fetch fetch) {
   Checkpoint checkpoint;
+  checkpoint.fetch = std::move(fetch);
+  StringRef folder = sys::fs::is_directory(model) ? model : getFolder(model);
+  checkpoint.config = joinPath(folder, "config.json");
   auto add = [&] {
-    if (sys::fs::is_directory(model)) {
-      checkpoint.config = joinPath(model, "config.json");
-      return checkpoint.addFolder(model);
-    }
+    if (folder == model)
+      return checkpoint.addFolder(folder);
     if (model.ends_with("index.json"))
-      return checkpoint.addIndex(model);
-    if (model.ends_with(".json") && sys::fs::exists(model)) {
-      checkpoint.config = model;
-      return checkpoint.addFolder(getFolder(model));
-    }
-    return checkpoint.addFile(model);
+      return checkpoint.addIndex(model, folder);
+    if (!model.ends_with(".json") || !sys::fs::exists(model))
+      return checkpoint.addFile(model);
+    checkpoint.config = model;
+    return checkpoint.addFolder(folder);
   };
   if (Error error = add())
     return error;
   return checkpoint;
 }
 
+bool Checkpoint::fetchIfAny(StringRef path) const {
+  if (fetch)
+    fetch(path);
+  return sys::fs::exists(path);
+}
+
+/// Returns the file that a config names for its weights, or an empty string.
+static Expected<std::string> readWeightsName(StringRef path) {
+  constexpr StringLiteral kKey = "transformers_weights";
+  if (!sys::fs::exists(path))
+    return "";
+  Expected<json::Object> config = readJsonObject(path);
+  if (!config)
+    return config.takeError();
+  const json::Value *value = config->get(kKey);
+  if (!value || value->getAsNull())
+    return "";
+  SmallString<128> name(value->getAsString().value_or(""));
+  sys::path::remove_dots(name, /*remove_dot_dot=*/true);
+  if ((!name.ends_with(".safetensors") &&
+       !name.ends_with(".safetensors.index.json")) ||
+      name.starts_with("/") || name.starts_with("../"))
+    return makeFileError(path,
+                         "'{0}' is {1}, but must name a safetensors file or "
+                         "its index, within the model's folder",
+                         kKey, abbreviate(*value));
+  return std::string(name);
+}
+
 Error Checkpoint::addFolder(StringRef folder) {
   // This is the order in which transformers looks.
+  Expected<std::string> name = readWeightsName(config);
+  if (!name)
+    return name.takeError();
+  if (std::string path = joinPath(folder, *name); !name->empty())
+    return StringRef(path).ends_with(".json") ? addIndex(path, folder)
+                                              : addFile(path);
   std::string single = joinPath(folder, "model.safetensors");
-  if (sys::fs::exists(single))
+  std::string index = single + ".index.json";
+  // With an index, only the layer's shards need fetching.
+  if (!sys::fs::exists(single) && fetchIfAny(index))
+    return addIndex(index, folder);
+  if (fetchIfAny(single))
     return addFile(single);
-  if (std::string index = single + ".index.json"; sys::fs::exists(index))
-    return addIndex(index);
 
   // Someone may have fetched a layer's shards without their index.
   std::vector<std::string> paths;
@@ -68,8 +97,9 @@ Error Checkpoint::addFolder(StringRef folder) {
   return Error::success();
 }
 
-Error Checkpoint::addIndex(StringRef path) {
+Error Checkpoint::addIndex(StringRef path, StringRef folder) {
   origin = path;
+  fetchIfAny(path);
   Expected<json::Object> index = readJsonObject(path);
   if (!index)
     return index.takeError();
@@ -81,7 +111,7 @@ Error Checkpoint::addIndex(StringRef path) {
     if (!shard)
       return makeFileError(path, "the shard of '{0}' is {1}, not a file's name",
                            StringRef(name), abbreviate(value));
-    locations[name].push_back(joinPath(getFolder(path), *shard));
+    locations[name].push_back(joinPath(folder, *shard));
   }
   return Error::success();
 }
@@ -99,8 +129,7 @@ Error Checkpoint::addFile(StringRef path) {
 Expected<const SafetensorsFile &> Checkpoint::getFile(StringRef path) {
   if (auto found = files.find(path); found != files.end())
     return found->second;
-  if (fetch)
-    fetch(path);
+  fetchIfAny(path);
   Expected<SafetensorsFile> file = SafetensorsFile::open(path);
   if (!file)
     return file.takeError();
@@ -130,37 +159,4 @@ std::vector<std::string> Checkpoint::getPaths() const {
   for (const auto &entry : locations)
     paths.insert_range(entry.second);
   return {paths.keys().begin(), paths.keys().end()};
-}
-
-/// Returns the model's type, and then its text model's. The weights need no
-/// config, so one that cannot be read gives none.
-static SmallVector<std::string, 2> readModelTypes(StringRef path) {
-  json::Object config =
-      expectedToOptional(readJsonObject(path)).value_or(json::Object());
-  SmallVector<std::string, 2> types;
-  for (const json::Object *object : {&config, config.getObject("text_config")})
-    if (auto type = object ? object->getString("model_type") : std::nullopt)
-      types.emplace_back(*type);
-  return types;
-}
-
-Error Checkpoint::checkModel(const Manifest &manifest, int64_t layer) const {
-  ArrayRef<std::string> wanted = manifest.modelTypes;
-  if (SmallVector<std::string, 2> types = readModelTypes(config);
-      !types.empty() && !wanted.empty() && none_of(types, [&](StringRef type) {
-        return is_contained(wanted, type);
-      }))
-    return makeFileError(
-        config, "'model_type' is {0}, but the layer was compiled for {1}",
-        types.front(), join(wanted, " or "));
-  for (StringRef pattern : manifest.foreignTensors)
-    for (StringRef name :
-         expandChoices(substitute(pattern, kLayerField, layer)))
-      if (contains(name) && !used.contains(name))
-        return makeFileError(
-            origin,
-            "holds '{0}', but the layer was compiled for a model "
-            "that has no such part",
-            name);
-  return Error::success();
 }

@@ -161,6 +161,7 @@ Expected<Manifest> Manifest::parse(StringRef text, StringRef origin) {
       !mapper.map("layer", manifest.layer) ||
       !mapper.mapOptional("model_types", manifest.modelTypes) ||
       !mapper.mapOptional("foreign_tensors", manifest.foreignTensors) ||
+      !mapper.mapOptional("config", manifest.config) ||
       !mapper.map("inputs", manifest.inputs) ||
       !mapper.map("weights", manifest.weights) ||
       !mapper.map("outputs", manifest.outputs) ||

@@ -97,6 +97,11 @@ TensorView moe::convertTensor(const TensorView &tensor, const DType &dtype) {
   return TensorView::own(dtype, tensor.shape, std::move(bytes));
 }
 
+bool moe::isExact(const TensorView &tensor, const DType &dtype) {
+  return convertTensor(convertTensor(tensor, dtype), *tensor.dtype).bytes ==
+         tensor.bytes;
+}
+
 TensorView moe::getRemainder(const TensorView &tensor, const DType &dtype) {
   const DType &f32 = *DType::lookup("f32");
   std::vector<float> values(tensor.getNumElements());

@@ -28,6 +28,9 @@ TensorView repeatElements(const TensorView &tensor,
 /// Returns a copy whose elements are of `dtype`.
 TensorView convertTensor(const TensorView &tensor, const DType &dtype);
 
+/// Whether `tensor` keeps its values as `dtype`.
+bool isExact(const TensorView &tensor, const DType &dtype);
+
 /// Returns, in f32, what rounding to `dtype` takes from each element.
 TensorView getRemainder(const TensorView &tensor, const DType &dtype);
 

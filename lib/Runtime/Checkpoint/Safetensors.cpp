@@ -111,6 +111,13 @@ Error SafetensorsFile::checkNoOverlap() const {
   return Error::success();
 }
 
+std::optional<TensorView> SafetensorsFile::lookup(StringRef name) const {
+  auto found = entries.find(name);
+  if (found == entries.end() || !found->second.tensor.dtype)
+    return std::nullopt;
+  return found->second.tensor;
+}
+
 Expected<TensorView> SafetensorsFile::getTensor(StringRef name,
                                                 const DType &dtype) const {
   auto found = entries.find(name);
@@ -128,6 +135,10 @@ Expected<TensorView> SafetensorsFile::getTensor(StringRef name,
     return makeFileError(
         getPath(), "tensor '{0}' is {1}, which cannot be converted to {2}",
         name, dtypeName, dtype.name);
+  if (std::optional<double> value = findOverflow(tensor, dtype))
+    return makeFileError(
+        getPath(), "tensor '{0}' holds {1}, which is beyond the range of {2}",
+        name, json::Value(*value), dtype.name);
   return tensor;
 }
 

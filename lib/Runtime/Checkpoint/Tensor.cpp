@@ -6,6 +6,7 @@
 #include "llvm/ADT/APSInt.h"
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/bit.h"
+#include "llvm/Support/Endian.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -183,4 +184,38 @@ void moe::convertElements(const TensorView &source, const DType &dtype,
     mapBits(bytes, from.size, target, dtype.size,
             [&](uint64_t bits) { return convertBits(bits, from, dtype); });
   }
+}
+
+std::optional<double> moe::findOverflow(const TensorView &tensor,
+                                        const DType &dtype) {
+  const DType &from = *tensor.dtype;
+  if (&from == &dtype || !dtype.isFloat())
+    return std::nullopt;
+  // Magnitudes are ordered as their bits are, so find the first that overflows.
+  bool isExponent = from.kind == Kind::Exponent;
+  uint64_t infinity =
+      isExponent
+          ? 0xFF
+          : APFloat::getInf(getSemantics(from)).bitcastToAPInt().getZExtValue();
+  uint64_t limit = *partition_point(seq(infinity + 1), [&](uint64_t bits) {
+    APInt converted(8 * dtype.size, convertBits(bits, from, dtype));
+    return APFloat(getSemantics(dtype), converted).isFinite();
+  });
+  if (limit == infinity)
+    return std::nullopt;
+
+  auto scan = [&](auto zero) -> std::optional<double> {
+    uint64_t mask = maskTrailingOnes<uint64_t>(8 * sizeof(zero) - !isExponent);
+    for (size_t at = 0; at < tensor.bytes.size(); at += sizeof(zero)) {
+      auto bits = support::endian::read<decltype(zero), endianness::little>(
+          tensor.bytes.data() + at);
+      if ((bits & mask) - limit < infinity - limit)
+        return bit_cast<double>(convertBits(bits, from, *DType::lookup("f64")));
+    }
+    return std::nullopt;
+  };
+  return from.size == 1   ? scan(uint8_t())
+         : from.size == 2 ? scan(uint16_t())
+         : from.size == 4 ? scan(uint32_t())
+                          : scan(uint64_t());
 }

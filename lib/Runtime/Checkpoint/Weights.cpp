@@ -85,12 +85,6 @@ std::vector<std::string> WeightFinder::spell(ArrayRef<std::string> patterns,
   return result;
 }
 
-/// Whether `tensor` keeps its values as `dtype`.
-static bool isExact(const TensorView &tensor, const DType &dtype) {
-  return convertTensor(convertTensor(tensor, dtype), *tensor.dtype).bytes ==
-         tensor.bytes;
-}
-
 Expected<TensorView> WeightFinder::findPart(StringRef name,
                                             ArrayRef<int64_t> shape) {
   Expected<const SafetensorsFile &> file =

@@ -39,20 +39,44 @@ constexpr MoeStatus kTakesNoGraph = MOE_DEVICE_ERROR;
 
 static MoeStatus runEntry(ActiveCall &active) {
   activeCall = &active;
-  active.call.entry(active.call.numTokens, active.call.buffers);
+  moeLayerForward(active.call.numTokens, active.call.buffers);
   activeCall = nullptr;
   return active.status;
 }
 
-/// A graph's kernels run in our context, whereas a launch runs in its stream's,
-/// which may have only some of the multiprocessors.
-static bool takesGraphs(const Device &device, CUstream stream) {
+static bool isOutsideCapture(const Driver &driver, CUstream stream) {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  return driver.cuStreamIsCapturing(stream, &capture) == CUDA_SUCCESS &&
+         capture == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/// Our kernels, events and side streams belong to the primary context.
+static MoeStatus checkStream(const Device &device, CUstream stream) {
+  const Driver &driver = device.driver;
   CUcontext context = nullptr;
-  return device.driver.cuStreamIsCapturing(stream, &capture) == CUDA_SUCCESS &&
-         capture == CU_STREAM_CAPTURE_STATUS_NONE &&
-         device.driver.cuStreamGetCtx(stream, &context) == CUDA_SUCCESS &&
-         context == device.context;
+  if (reinterpret_cast<uintptr_t>(stream) > kLastDefaultStream) {
+    MOE_RETURN_IF_FAILED(device.check(driver.cuStreamGetCtx(stream, &context),
+                                      "query the stream"));
+    if (context == device.context)
+      return MOE_SUCCESS;
+    return fail(
+        MOE_INVALID_ARGUMENT,
+        "the stream belongs to another device, or to a green or user-made CUDA "
+        "context, but the library runs in its device's primary context");
+  }
+  // A default stream is that of the caller's context, if that is on our device.
+  CUdevice handle = device.handle;
+  MOE_RETURN_IF_FAILED(device.check(driver.cuCtxGetCurrent(&context),
+                                    "get the current context"));
+  if (!context || context == device.context)
+    return MOE_SUCCESS;
+  MOE_RETURN_IF_FAILED(
+      device.check(driver.cuCtxGetDevice(&handle), "get the current device"));
+  if (handle != device.handle)
+    return MOE_SUCCESS;
+  return fail(MOE_INVALID_ARGUMENT,
+              "the stream is the default one of a green or user-made CUDA "
+              "context, but the library runs in its device's primary context");
 }
 
 /// Queues the whole call as one graph, or else nothing.
@@ -63,7 +87,7 @@ static bool launchAsGraph(Device &device, const Call &call) {
   ActiveCall listing = {device, call, stream};
   listing.listing = &sequence;
   if (runEntry(listing) != MOE_SUCCESS || sequence.count < kMinGraphLaunches ||
-      !takesGraphs(device, stream) ||
+      !isOutsideCapture(driver, stream) ||
       driver.cuStreamGetId(stream, &sequence.stream) != CUDA_SUCCESS)
     return false;
   ActiveCall filling = {device, call, stream};
@@ -84,9 +108,9 @@ static bool launchAsGraph(Device &device, const Call &call) {
 
 MoeStatus moe::library::runOnDevice(Device &device, const Call &call) {
   ActiveCall active = {device, call, static_cast<CUstream>(call.stream)};
+  MOE_RETURN_IF_FAILED(checkStream(device, active.stream));
   return withContext(device, [&] {
-    if (device.usesGraphs && call.entry == moeLayerForward &&
-        launchAsGraph(device, call))
+    if (device.usesGraphs && launchAsGraph(device, call))
       return MOE_SUCCESS;
     if (moeSideStreamCount > 0) {
       CUresult result =

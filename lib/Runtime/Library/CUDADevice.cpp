@@ -119,7 +119,7 @@ static MoeStatus createSideStreams(Device &device) {
   if (moeSideStreamCount == 0)
     return MOE_SUCCESS;
   StreamSet *set = nullptr;
-  CUresult result = device.sideStreams.add(device.driver, set);
+  CUresult result = device.sideStreams.add(device.driver, /*priority=*/0, set);
   MOE_RETURN_IF_FAILED(device.check(result, set));
   set->giveBack();
   return MOE_SUCCESS;

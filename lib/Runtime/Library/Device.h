@@ -28,7 +28,6 @@ namespace moe::library {
 
 /// A call of generated code, whose arguments have been checked.
 struct Call {
-  void (*entry)(int64_t numTokens, void *const *buffers);
   int64_t numTokens;
   void *const *buffers;
   void *stream;

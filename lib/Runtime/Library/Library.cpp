@@ -84,7 +84,7 @@ static MoeStatus checkTokens(int64_t numTokens) {
 }
 
 namespace {
-/// The memory that a call uses of one buffer; none if it is zeroed.
+/// The memory that a call uses of one buffer.
 struct Buffer {
   uintptr_t getAddress() const { return reinterpret_cast<uintptr_t>(data); }
 
@@ -98,14 +98,10 @@ struct Buffer {
   const char *name;
   const void *data;
   size_t bytes;
+  int64_t alignment;
   bool isWritten;
 };
 } // namespace
-
-/// The places in generated code's array of buffers that follow the tensors.
-static int32_t getPreparedIndex() { return moeTensorCount; }
-static int32_t getWorkspaceIndex() { return moeTensorCount + 1; }
-static int32_t getBufferCount() { return moeTensorCount + 2; }
 
 /// Describes the tensors of one role, from the caller's array of pointers.
 static MoeStatus describeTensors(MoeRole role, const void *const *pointers,
@@ -121,8 +117,8 @@ static MoeStatus describeTensors(MoeRole role, const void *const *pointers,
       return REFUSE("the array of %ss is null, but must point to '%s'", kind,
                     tensor.name);
     size_t bytes = tensor.fixedBytes + numTokens * tensor.tokenBytes;
-    buffers[i] = {kind, tensor.name, pointers[tensor.index], bytes,
-                  role == MoeRole::Output};
+    buffers[i] = {kind,  tensor.name,      pointers[tensor.index],
+                  bytes, tensor.alignment, role == MoeRole::Output};
   }
   return MOE_SUCCESS;
 }
@@ -132,12 +128,11 @@ static MoeStatus checkBuffer(const Buffer *buffers, int32_t index) {
   if (buffer.bytes == 0)
     return MOE_SUCCESS;
   if (!buffer.data)
-    return REFUSE("%s '%s' is null, but must hold %zu bytes%s", buffer.kind,
-                  buffer.name, buffer.bytes,
-                  index == getPreparedIndex() ? " from prepare_weights" : "");
-  if (buffer.getAddress() % MOE_ALIGNMENT != 0)
-    return REFUSE("%s '%s' is at %p, but must be aligned to %d bytes",
-                  buffer.kind, buffer.name, buffer.data, MOE_ALIGNMENT);
+    return REFUSE("%s '%s' is null, but must hold %zu bytes", buffer.kind,
+                  buffer.name, buffer.bytes);
+  if (buffer.getAddress() % buffer.alignment != 0)
+    return REFUSE("%s '%s' is at %p, but must be aligned to %" PRId64 " bytes",
+                  buffer.kind, buffer.name, buffer.data, buffer.alignment);
   for (int32_t i = 0; i < index; ++i) {
     const Buffer &other = buffers[i];
     if ((buffer.isWritten || other.isWritten) && buffer.overlaps(other))
@@ -147,20 +142,6 @@ static MoeStatus checkBuffer(const Buffer *buffers, int32_t index) {
                     other.kind, other.name, other.bytes, other.data);
   }
   return MOE_SUCCESS;
-}
-
-/// Only a forward call has a `rank`.
-static MoeStatus checkAndRun(MoeContext &context, const Buffer *buffers,
-                             Call call, const Rank *rank = nullptr) {
-  auto *pointers =
-      static_cast<void **>(alloca(getBufferCount() * sizeof(void *)));
-  for (int32_t i = 0; i < getBufferCount(); ++i) {
-    MOE_RETURN_IF_FAILED(checkBuffer(buffers, i));
-    pointers[i] = const_cast<void *>(buffers[i].data);
-  }
-  call.buffers = pointers;
-  return rank ? runAsRank(*rank, *context.device, call)
-              : runOnDevice(*context.device, call);
 }
 
 //===----------------------------------------------------------------------===//
@@ -216,32 +197,12 @@ MoeStatus moe_prefix_workspace_size(int64_t numTokens, size_t *size) {
   return MOE_SUCCESS;
 }
 
-size_t moe_prefix_prepared_size() { return moeLayerPreparedSize(); }
+// Kernels read the weights as they are in each call, so nothing can go stale.
+size_t moe_prefix_prepared_size() { return 0; }
 
 MoeStatus moe_prefix_prepare_weights(MoeContext *context,
-                                     const MoePrepareArgs *given) {
-  MoePrepareArgs args;
-  MOE_RETURN_IF_FAILED(checkContext(context));
-  MOE_RETURN_IF_FAILED(readStruct("MoePrepareArgs", given, args));
-  size_t preparedSize = moeLayerPreparedSize();
-  if (preparedSize == 0)
-    return MOE_SUCCESS;
-  if (args.prepared_size < preparedSize)
-    return REFUSE("prepared_size is %zu, but %zu bytes are needed",
-                  args.prepared_size, preparedSize);
-
-  size_t bytes = getBufferCount() * sizeof(Buffer);
-  auto *buffers = static_cast<Buffer *>(alloca(bytes));
-  memset(buffers, 0, bytes);
-  MOE_RETURN_IF_FAILED(
-      describeTensors(MoeRole::Weight, args.weights, 0, buffers));
-  buffers[getPreparedIndex()] = {"buffer", "prepared", args.prepared,
-                                 preparedSize, /*isWritten=*/true};
-
-  Call call = {};
-  call.entry = [](int64_t, void *const *all) { moeLayerPrepare(all); };
-  call.stream = args.stream;
-  return checkAndRun(*context, buffers, call);
+                                     const MoePrepareArgs *) {
+  return checkContext(context);
 }
 
 MoeStatus moe_prefix_forward(MoeContext *context, const MoeForwardArgs *given) {
@@ -262,26 +223,24 @@ MoeStatus moe_prefix_forward(MoeContext *context, const MoeForwardArgs *given) {
                   " tokens need %zu bytes",
                   args.workspace_size, rank.mostTokens, workspaceSize);
 
-  auto *buffers =
-      static_cast<Buffer *>(alloca(getBufferCount() * sizeof(Buffer)));
+  int32_t numBuffers = moeTensorCount + 1;
+  auto *buffers = static_cast<Buffer *>(alloca(numBuffers * sizeof(Buffer)));
   MOE_RETURN_IF_FAILED(
       describeTensors(MoeRole::Input, args.inputs, tokens, buffers));
   MOE_RETURN_IF_FAILED(
       describeTensors(MoeRole::Weight, args.weights, tokens, buffers));
   MOE_RETURN_IF_FAILED(
       describeTensors(MoeRole::Output, args.outputs, tokens, buffers));
-  buffers[getPreparedIndex()] = {"buffer", "prepared", args.prepared,
-                                 moe_prefix_prepared_size(),
-                                 /*isWritten=*/false};
-  buffers[getWorkspaceIndex()] = {"buffer", "workspace", args.workspace,
-                                  workspaceSize, /*isWritten=*/true};
+  buffers[moeTensorCount] = {"buffer",      "workspace",   args.workspace,
+                             workspaceSize, MOE_ALIGNMENT, /*isWritten=*/true};
 
-  Call call = {};
-  call.entry = moeLayerForward;
-  call.numTokens = tokens;
-  call.stream = args.stream;
-  call.maxMultiprocessors = args.max_multiprocessors;
-  return checkAndRun(*context, buffers, call, &rank);
+  auto *pointers = static_cast<void **>(alloca(numBuffers * sizeof(void *)));
+  for (int32_t i = 0; i < numBuffers; ++i) {
+    MOE_RETURN_IF_FAILED(checkBuffer(buffers, i));
+    pointers[i] = const_cast<void *>(buffers[i].data);
+  }
+  return runAsRank(rank, *context->device,
+                   {tokens, pointers, args.stream, args.max_multiprocessors});
 }
 
 const MoeLibrary *moe_prefix_get_library() {

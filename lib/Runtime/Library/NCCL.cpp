@@ -1,6 +1,7 @@
 //===- NCCL.cpp - The GPU's collectives, over NCCL ------------------------===//
 
 #include "moe/Runtime/Nccl.h"
+#include "NcclGroups.h"
 #include "Ranks.h"
 
 #include <stdlib.h>
@@ -9,7 +10,9 @@ using namespace moe;
 using namespace moe::library;
 using namespace moe::nccl;
 
-struct moe::library::Transport : Nccl {};
+struct moe::library::Transport : Nccl {
+  GroupDepth groups;
+};
 
 static const char *getName(MoeAxis axis) {
   return axis == MoeAxis::TP ? "tp" : "ep";
@@ -56,6 +59,7 @@ MoeStatus library::createTransport(const MoeContextOptions &options,
     return fail(MOE_OUT_OF_RESOURCES, "out of host memory");
   if (const char *reason = transport->load())
     return fail(MOE_COLLECTIVE_ERROR, "cannot load NCCL: %s", reason);
+  transport->groups.locate(*transport);
   return MOE_SUCCESS;
 }
 
@@ -84,6 +88,10 @@ static MoeStatus checkAxis(const Rank &rank, MoeAxis axis) {
 }
 
 MoeStatus library::joinCommunicator(Rank &rank) {
+  if (rank.transport->groups.isInGroup())
+    return fail(MOE_INVALID_ARGUMENT,
+                "the call is between ncclGroupStart and ncclGroupEnd, where "
+                "its kernels would run before their collectives");
   auto *comm = static_cast<ncclComm_t>(rank.args->communicator);
   int size = 0;
   MOE_RETURN_IF_FAILED(query(*rank.transport, comm, size, rank.index));

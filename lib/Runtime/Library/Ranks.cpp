@@ -165,14 +165,13 @@ void moeAllGather(MoeAxis axis, void *target, const void *source,
 }
 
 void moeAllToAll(MoeAxis axis, void *target, const int64_t *targetRows,
-                 const int64_t *targetOffsets, const void *source,
-                 const int64_t *sourceRows, const int64_t *sourceOffsets,
+                 const void *source, const int64_t *sourceRows,
                  int64_t rowBytes) {
+  Transfer last = {static_cast<const char *>(source), 0,
+                   static_cast<char *>(target), 0};
   transferAll(axis, allToAll, [&](int32_t member, int32_t) {
-    return Transfer{
-        static_cast<const char *>(source) + sourceOffsets[member] * rowBytes,
-        sourceRows[member] * rowBytes,
-        static_cast<char *>(target) + targetOffsets[member] * rowBytes,
-        targetRows[member] * rowBytes};
+    last = {last.source + last.sourceBytes, sourceRows[member] * rowBytes,
+            last.target + last.targetBytes, targetRows[member] * rowBytes};
+    return last;
   });
 }

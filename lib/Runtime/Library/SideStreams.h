@@ -21,6 +21,8 @@ struct StreamSet {
 
   StreamSet *next;
   bool isBorrowed;
+  /// That of the callers' streams that it serves.
+  int priority;
   /// `moeSideStreamCount` and `moeEventCount` of them.
   cuda::CUstream *streams;
   cuda::CUevent *events;
@@ -36,31 +38,37 @@ public:
     uint64_t capture = 0;
     if (cuda::CUresult result = getCapture(driver, caller, capture))
       return result;
+    int priority = 0;
+    if (cuda::CUresult result = driver.cuStreamGetPriority(caller, &priority))
+      return result;
     for (set = __atomic_load_n(&sets, __ATOMIC_ACQUIRE); set; set = set->next) {
-      if (__atomic_test_and_set(&set->isBorrowed, __ATOMIC_ACQUIRE))
+      if (set->priority != priority ||
+          __atomic_test_and_set(&set->isBorrowed, __ATOMIC_ACQUIRE))
         continue;
       if (canJoin(driver, *set, capture))
         return cuda::CUDA_SUCCESS;
       set->giveBack();
     }
-    return add(driver, set);
+    return add(driver, priority, set);
   }
 
   /// Makes a set, which starts out borrowed.
-  cuda::CUresult add(const cuda::Driver &driver, StreamSet *&set) {
+  cuda::CUresult add(const cuda::Driver &driver, int priority,
+                     StreamSet *&set) {
     set = static_cast<StreamSet *>(
         calloc(1, sizeof(StreamSet) +
                       (moeSideStreamCount + moeEventCount) * sizeof(void *)));
     if (!set)
       return cuda::CUDA_SUCCESS;
     set->isBorrowed = true;
+    set->priority = priority;
     set->streams = reinterpret_cast<cuda::CUstream *>(set + 1);
     set->events =
         reinterpret_cast<cuda::CUevent *>(set->streams + moeSideStreamCount);
     cuda::CUresult result = cuda::CUDA_SUCCESS;
     for (int32_t i = 0; i < moeSideStreamCount && !result; ++i)
-      result =
-          driver.cuStreamCreate(&set->streams[i], cuda::CU_STREAM_NON_BLOCKING);
+      result = driver.cuStreamCreateWithPriority(
+          &set->streams[i], cuda::CU_STREAM_NON_BLOCKING, priority);
     for (int32_t i = 0; i < moeEventCount && !result; ++i)
       result =
           driver.cuEventCreate(&set->events[i], cuda::CU_EVENT_DISABLE_TIMING);

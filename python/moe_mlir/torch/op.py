@@ -4,15 +4,17 @@ One op serves all layers. It names its library by a path in the cache, so a trac
 for as long as that file is there, also in another process.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 
-from moe_mlir.manifest import CPU, DTYPES, Manifest
-from moe_mlir.runtime import ALIGNMENT, Arguments, Library, get_library, read_manifest
+from moe_mlir.manifest import ALIGNMENT, CPU, DTYPES, Manifest
+from moe_mlir.runtime import Arguments, Library, get_library, read_manifest
 from moe_mlir.torch.ranks import get_ranks
 
 TORCH_DTYPES = {
@@ -23,27 +25,34 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 # torch.library.custom_op would add checks that take longer than a small layer.
 _ops = torch.library.Library("moe_mlir", "DEF")
-_ops.define(
-    "forward(str library, Tensor[] inputs, Tensor[] weights, Tensor? prepared=None, "
-    'str group="", SymInt[]? rank_tokens=None, int num_threads=0) -> Tensor[]',
-    tags=[torch.Tag.pt2_compliant_tag],
+_SCHEMA = (
+    "(str library, Tensor[] inputs, Tensor[] weights, Tensor? prepared=None, "
+    'str group="", SymInt[]? rank_tokens=None, int num_threads=0) -> Tensor[]'
 )
+_ops.define("forward" + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
+_ops.define("forward_sharded" + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
 _ops.define("refuse_gradient(Tensor gradient, SymInt[] size, ScalarType dtype) -> Tensor")
 
 forward = torch.ops.moe_mlir.forward.default
+# What `forward` becomes for a sharded layer. Other ranks wait for its collectives, so a compiler
+# may neither reorder it nor drop it, as Inductor would where this rank has no tokens.
+_forward_sharded = torch.ops.moe_mlir.forward_sharded.default
+_register_effectful_op(_forward_sharded, _EffectType.ORDERED)
 
 
 def name_dtype(dtype: torch.dtype) -> str:
     return _DTYPE_NAMES.get(dtype) or str(dtype)
 
 
-def is_usable(tensor: Tensor) -> bool:
+def is_usable(tensor: Tensor, alignment: int = ALIGNMENT) -> bool:
     """Whether a library can read it as it lies."""
-    return bool(tensor.is_contiguous() and tensor.data_ptr() % ALIGNMENT == 0)
+    return bool(tensor.is_contiguous() and tensor.data_ptr() % alignment == 0)
 
 
-def make_usable(tensor: Tensor) -> Tensor:
-    return tensor if is_usable(tensor) else tensor.clone(memory_format=torch.contiguous_format)
+def make_usable(tensor: Tensor, alignment: int = ALIGNMENT) -> Tensor:
+    if is_usable(tensor, alignment):
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def open_library(path: str, device: torch.device, num_threads: int = 0) -> tuple[Library, int]:
@@ -54,11 +63,9 @@ def open_library(path: str, device: torch.device, num_threads: int = 0) -> tuple
     return get_library(path, device.index, 0), torch._C._cuda_getCurrentRawStream(device.index)
 
 
-def prepare(library: Library, weights: Sequence[Tensor], stream: int) -> Tensor:
-    """Returns the padded copies of usable weights."""
-    prepared = weights[0].new_empty(library.prepared_size(), dtype=torch.uint8)
-    library.prepare_weights([weight.data_ptr() for weight in weights], prepared.data_ptr(), stream)
-    return prepared
+def check_weights(manifest: Manifest, weights: Sequence[Tensor]) -> None:
+    for spec, tensor in zip(manifest.weights, weights, strict=True):
+        spec.check_weight(name_dtype(tensor.dtype), tensor.shape)
 
 
 def _allocate_outputs(
@@ -80,8 +87,7 @@ def _allocate_outputs(
             raise ValueError(f"'{spec.name}' is on {tensor.device}, but '{name}' is on {device}")
     for spec, tensor in zip(manifest.inputs, inputs, strict=True):
         manifest.check_input_dtype(spec, name_dtype(tensor.dtype))
-    for spec, tensor in zip(manifest.weights, weights, strict=True):
-        spec.check_weight(name_dtype(tensor.dtype), tensor.shape)
+    check_weights(manifest, weights)
     token_shape = manifest.find_token_shape([tuple(tensor.shape) for tensor in inputs])
     outputs = [
         torch.empty(spec.shape_for(*token_shape), dtype=TORCH_DTYPES[spec.dtype], device=device)
@@ -114,13 +120,15 @@ def _run(
     library, stream = open_library(path, device, num_threads)
     specs = manifest.inputs
     inputs = [_convert(t, TORCH_DTYPES[spec.dtype]) for spec, t in zip(specs, inputs, strict=True)]
-    weights = list(map(make_usable, weights))
+    weights = [
+        make_usable(t, spec.alignment) for spec, t in zip(manifest.weights, weights, strict=True)
+    ]
+    addresses = [tensor.data_ptr() for tensor in weights]
 
     if size := library.prepared_size():
-        if prepared is None:
-            prepared = prepare(library, weights, stream)
-        elif prepared.device != device or prepared.nbytes != size or not is_usable(prepared):
-            raise ValueError(f"the prepared weights must be {size} dense bytes on {device}")
+        # An earlier copy could hide a change of the weights.
+        prepared = torch.empty(size, dtype=torch.uint8, device=device)
+        library.prepare_weights(addresses, prepared.data_ptr(), stream)
     peers = None
     if manifest.num_ranks > 1:
         peers = get_ranks(manifest, group, device.index).get_peers(num_tokens, rank_tokens)
@@ -130,9 +138,9 @@ def _run(
     arguments = Arguments(
         num_tokens=num_tokens,
         inputs=[tensor.data_ptr() for tensor in inputs],
-        weights=[tensor.data_ptr() for tensor in weights],
+        weights=addresses,
         outputs=[tensor.data_ptr() for tensor in outputs],
-        prepared=0 if prepared is None else prepared.data_ptr(),
+        prepared=prepared.data_ptr() if size and prepared is not None else 0,
         workspace=workspace.data_ptr(),
         workspace_size=workspace_size,
         peers=peers,
@@ -159,10 +167,11 @@ def _is_observed(tensors: Sequence[Tensor]) -> bool:
 
 
 def call(path: str, inputs: list[Tensor], weights: list[Tensor], *options: Any) -> list[Tensor]:
-    """`forward`, which leaves out the dispatcher if it can: that takes as long as all the rest."""
+    """`forward` without `prepared`. It skips the dispatcher, which takes as long, if it can."""
     if torch.compiler.is_compiling() or _is_observed(inputs + weights):
-        return list(forward(path, inputs, weights, *options))
-    return _run(path, inputs, weights, *options)
+        op = _forward_sharded if options and options[0] else forward
+        return list(op(path, inputs, weights, None, *options))
+    return _run(path, inputs, weights, None, *options)
 
 
 def _trace(
@@ -197,22 +206,30 @@ class _WithoutGradient(torch.autograd.Function):
 
 
 def _differentiate(
-    keys: Any, path: str, inputs: Sequence[Tensor], weights: Sequence[Tensor], *options: object
+    op: Any,
+    keys: Any,
+    path: str,
+    inputs: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    *options: object,
 ) -> Any:
     """What torch.library.register_autograd would register, in a fraction of its time."""
+    if read_manifest(path).num_ranks > 1:
+        op = _forward_sharded
 
     def call() -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             below = keys & torch._C._after_autograd_keyset
-            return forward.redispatch(below, path, inputs, weights, *options)
+            return op.redispatch(below, path, inputs, weights, *options)
 
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*inputs, *weights)):
         return list(_WithoutGradient.apply(call, *inputs, *weights))
     return call()
 
 
-_ops.impl("forward", _run, "CompositeExplicitAutograd")
-_ops.impl("forward", _differentiate, "Autograd", with_keyset=True)
+for _op in forward, _forward_sharded:
+    _ops.impl(_op, _run, "CompositeExplicitAutograd")
+    _ops.impl(_op, functools.partial(_differentiate, _op), "Autograd", with_keyset=True)
+    torch.library.register_fake(_op, _trace, lib=_ops)
 _ops.impl("refuse_gradient", _refuse_gradient, "CompositeExplicitAutograd")
-torch.library.register_fake("moe_mlir::forward", _trace, lib=_ops)
 torch.library.register_fake("moe_mlir::refuse_gradient", _trace_refusal, lib=_ops)

@@ -92,8 +92,9 @@ gpu.module @kernels {
   }
 
   // CHECK-LABEL: func @static_scale
-  // CHECK-NOT: nvvm.shfl
-  // CHECK: llvm.store %arg1, {{.*}} : f32
+  // CHECK: %[[STATIC:.*]] = arith.bitcast %arg1 : f32 to i32
+  // CHECK: arith.minui %{{.*}}, %[[STATIC]]
+  // CHECK: llvm.store {{.*}} : f32
   gpu.func @static_scale(%values: vector<8xbf16>, %scale: f32, %y: !rows, %i: i32, %inside: i1) {
     moe_gpu.store_quantized <element = bf16, width = 128, group = 128> %values by %scale into %y[%i, %i]
         if %inside : vector<8xbf16>, !rows

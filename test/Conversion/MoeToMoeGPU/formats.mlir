@@ -27,10 +27,10 @@ func.func @per_tensor(%x: tensor<?x24xbf16>, %w: tensor<16x24xf8E4M3FN>, %s: ten
   return %y : !y
 }
 
-// The input and the weights stay as they are. TMA also copies the scales.
+// The input, the weights and their scales stay as they are.
 // CHECK-LABEL: func @mxfp4
-// CHECK: %[[SCALES:.*]] = moe_gpu.copy %arg2 into {{.*}} -> tensor<16x16xf8E8M0FNU>
-// CHECK: moe_gpu.matmul %arg0, %arg1 scales %[[SCALES]] bias %arg3 into {{.*}}<e2m1 block 1 x 32>
+// CHECK-NOT: moe_gpu.copy
+// CHECK: moe_gpu.matmul %arg0, %arg1 scales %arg2 bias %arg3 into {{.*}}<e2m1 block 1 x 32>
 func.func @mxfp4(%x: !x, %w: tensor<16x80xi8>, %s: tensor<16x5xf8E8M0FNU>, %b: tensor<16xbf16>) -> !y {
   %y = moe.matmul %x, %w format <e2m1 block 1 x 32> scales(%s : tensor<16x5xf8E8M0FNU>)
       bias(%b : tensor<16xbf16>) : !x, tensor<16x80xi8> -> !y

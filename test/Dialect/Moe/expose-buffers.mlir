@@ -6,7 +6,7 @@
 // CHECK-SAME: %arg2: memref<?x2xi64> {moe.name = "ids"},
 // CHECK-SAME: %arg3: memref<?x4xf32> {moe.name = "output"},
 // CHECK-SAME: %arg4: memref<4xf32> {moe.name = "result1"},
-// CHECK-SAME: %arg5: memref<0xi8>, %arg6: memref<?xi8>) attributes {moe.forward} {
+// CHECK-SAME: %arg5: memref<?xi8>) attributes {moe.forward} {
 // CHECK: %[[TOKENS:.*]] = memref.dim %arg1
 // CHECK: %[[W:.*]] = bufferization.to_tensor %arg0 restrict :
 // CHECK: %[[X:.*]] = bufferization.to_tensor %arg1 restrict :

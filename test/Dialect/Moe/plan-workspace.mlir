@@ -4,13 +4,13 @@ func.func private @use(memref<?xi8>, memref<?xi8>)
 
 // The third buffer takes the place of the first. Early allocation costs nothing.
 // CHECK-LABEL: func @chain
-// CHECK: memref.view %arg2[%c0]
-// CHECK: memref.view %arg2[%c1024]
-// CHECK: memref.view %arg2[%c0]
+// CHECK: memref.view %arg1[%c0]
+// CHECK: memref.view %arg1[%c1024]
+// CHECK: memref.view %arg1[%c0]
 // CHECK-NOT: dealloc
 // CHECK: func @moeLayerWorkspaceSize(%arg0: i64) -> i64
 // CHECK-NEXT: constant 1536 : i64
-func.func @chain(%x: memref<?xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attributes {moe.forward} {
+func.func @chain(%x: memref<?xi8>, %w: memref<?xi8>) attributes {moe.forward} {
   %c300 = arith.constant 300 : index
   %c1000 = arith.constant 1000 : index
   %a = memref.alloc(%c1000) : memref<?xi8>
@@ -30,7 +30,7 @@ func.func private @use(memref<256xi8>)
 // CHECK-LABEL: func @alias
 // CHECK: func @moeLayerWorkspaceSize
 // CHECK-NEXT: constant 512 : i64
-func.func @alias(%x: memref<?xi1>, %y: memref<256xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attributes {moe.forward} {
+func.func @alias(%x: memref<?xi1>, %y: memref<256xi8>, %w: memref<?xi8>) attributes {moe.forward} {
   %c0 = arith.constant 0 : index
   %flag = memref.load %x[%c0] : memref<?xi1>
   %either = scf.if %flag -> memref<256xi8> {
@@ -52,12 +52,12 @@ func.func private @use(memref<256xi8>)
 
 // %outer lives for the whole loop; the two inner buffers share a place.
 // CHECK-LABEL: func @loop
-// CHECK: memref.view %arg2[%c0]
+// CHECK: memref.view %arg1[%c0]
 // CHECK: scf.for
-// CHECK-COUNT-2: memref.view %arg2[%c256]
+// CHECK-COUNT-2: memref.view %arg1[%c256]
 // CHECK: func @moeLayerWorkspaceSize
 // CHECK-NEXT: constant 512 : i64
-func.func @loop(%x: memref<?xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attributes {moe.forward} {
+func.func @loop(%x: memref<?xi8>, %w: memref<?xi8>) attributes {moe.forward} {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %tokens = memref.dim %x, %c0 : memref<?xi8>
@@ -80,8 +80,8 @@ func.func private @use(memref<?x64xf32>)
 // CHECK-LABEL: func @one_count
 // CHECK: %[[TOKENS:.*]] = memref.dim %arg0
 // CHECK-NOT: memref.dim
-// CHECK-COUNT-2: memref.view %arg3[%c0][%[[TOKENS]]]
-func.func @one_count(%x: memref<?xi8>, %y: memref<?xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attributes {moe.forward} {
+// CHECK-COUNT-2: memref.view %arg2[%c0][%[[TOKENS]]]
+func.func @one_count(%x: memref<?xi8>, %y: memref<?xi8>, %w: memref<?xi8>) attributes {moe.forward} {
   %c0 = arith.constant 0 : index
   %tokens = memref.dim %y, %c0 : memref<?xi8>
   %a = memref.alloc(%tokens) : memref<?x64xf32>
@@ -94,7 +94,7 @@ func.func @one_count(%x: memref<?xi8>, %y: memref<?xi8>, %p: memref<0xi8>, %w: m
 
 // -----
 
-func.func @data(%x: memref<?xindex>, %p: memref<0xi8>, %w: memref<?xi8>) attributes {moe.forward} {
+func.func @data(%x: memref<?xindex>, %w: memref<?xi8>) attributes {moe.forward} {
   %c0 = arith.constant 0 : index
   // expected-note @below {{the size is computed here}}
   %size = memref.load %x[%c0] : memref<?xindex>
@@ -105,7 +105,7 @@ func.func @data(%x: memref<?xindex>, %p: memref<0xi8>, %w: memref<?xi8>) attribu
 
 // -----
 
-func.func @parallel(%x: memref<?xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attributes {moe.forward} {
+func.func @parallel(%x: memref<?xi8>, %w: memref<?xi8>) attributes {moe.forward} {
   scf.forall (%i) in (4) {
     // expected-error @below {{a buffer that is allocated inside 'scf.forall' cannot have one place in the workspace}}
     %a = memref.alloc() : memref<4xf32>
@@ -115,7 +115,7 @@ func.func @parallel(%x: memref<?xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attrib
 
 // -----
 
-func.func @carried(%x: memref<?xi8>, %y: memref<4xf32>, %p: memref<0xi8>, %w: memref<?xi8>) attributes {moe.forward} {
+func.func @carried(%x: memref<?xi8>, %y: memref<4xf32>, %w: memref<?xi8>) attributes {moe.forward} {
   %c1 = arith.constant 1 : index
   %c4 = arith.constant 4 : index
   %last = scf.for %i = %c1 to %c4 step %c1 iter_args(%previous = %y) -> memref<4xf32> {
@@ -134,7 +134,7 @@ func.func private @use(memref<256xi8>)
 // Once lives are explicit, a buffer that is not freed keeps its place.
 // CHECK-LABEL: func @explicit
 // CHECK: constant 512 : i64
-func.func @explicit(%x: memref<?xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attributes {moe.forward} {
+func.func @explicit(%x: memref<?xi8>, %w: memref<?xi8>) attributes {moe.forward} {
   %kept = memref.alloc() : memref<256xi8>
   call @use(%kept) : (memref<256xi8>) -> ()
   %freed = memref.alloc() : memref<256xi8>
@@ -145,7 +145,7 @@ func.func @explicit(%x: memref<?xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attrib
 
 // -----
 
-func.func @overflow(%x: memref<?xf32>, %prepared: memref<0xi8>, %workspace: memref<?xi8>)
+func.func @overflow(%x: memref<?xf32>, %workspace: memref<?xi8>)
     attributes {moe.forward} {
   %c0 = arith.constant 0 : index
   %n = memref.dim %x, %c0 : memref<?xf32>
@@ -156,7 +156,7 @@ func.func @overflow(%x: memref<?xf32>, %prepared: memref<0xi8>, %workspace: memr
 
 // -----
 
-func.func @no_size(%x: memref<?xf32>, %prepared: memref<0xi8>, %workspace: memref<?xi8>)
+func.func @no_size(%x: memref<?xf32>, %workspace: memref<?xi8>)
     attributes {moe.forward} {
   // expected-error @below {{the workspace holds buffers of numbers}}
   %buffers = memref.alloc() : memref<2xmemref<2xf32>>
@@ -166,7 +166,7 @@ func.func @no_size(%x: memref<?xf32>, %prepared: memref<0xi8>, %workspace: memre
 // -----
 
 // expected-error @below {{must have 1 block for its workspace to be planned, but has 2}}
-func.func @branches(%x: memref<?xf32>, %prepared: memref<0xi8>, %workspace: memref<?xi8>)
+func.func @branches(%x: memref<?xf32>, %workspace: memref<?xi8>)
     attributes {moe.forward} {
   cf.br ^again
 ^again:

@@ -15,7 +15,7 @@ func.func private @at(%tokens: i64) -> i64 {
 // CHECK-LABEL: func @falling
 // CHECK-LABEL: func @sizes
 // CHECK: return %c25600_i64, %c27648_i64, %c103424_i64
-func.func @falling(%x: memref<?xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attributes {moe.forward} {
+func.func @falling(%x: memref<?xi8>, %w: memref<?xi8>) attributes {moe.forward} {
   %c0 = arith.constant 0 : index
   %tokens = memref.dim %x, %c0 : memref<?xi8>
   %spare = affine.max affine_map<(t) -> (100 - t, 0)>(%tokens)
@@ -48,7 +48,7 @@ func.func private @at(%tokens: i64) -> i64 {
 // CHECK-LABEL: func @schedules
 // CHECK-LABEL: func @sizes
 // CHECK: return %c128000_i64, %c256000_i64, %c512000_i64
-func.func @schedules(%x: memref<?xi8>, %p: memref<0xi8>, %w: memref<?xi8>) attributes {moe.forward} {
+func.func @schedules(%x: memref<?xi8>, %w: memref<?xi8>) attributes {moe.forward} {
   %c0 = arith.constant 0 : index
   %c10 = arith.constant 10 : index
   %c100 = arith.constant 100 : index

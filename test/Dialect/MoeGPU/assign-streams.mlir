@@ -19,7 +19,7 @@
 // CHECK-NEXT: return
 // PLAN-LABEL: func @parts
 // PLAN: constant 2048 : i64
-func.func @parts(%x: memref<?x64xf32>, %y: memref<4x64xf32>, %z: memref<4x64xf32>, %p: memref<0xi8>, %w: memref<?xi8>)
+func.func @parts(%x: memref<?x64xf32>, %y: memref<4x64xf32>, %z: memref<4x64xf32>, %w: memref<?xi8>)
     attributes {moe.forward, moe.micro_batches} {
   %a = memref.alloc() : memref<4x64xf32>
   moe_gpu.copy %x into %a : (memref<?x64xf32>, memref<4x64xf32>) -> ()
@@ -37,7 +37,7 @@ func.func @parts(%x: memref<?x64xf32>, %y: memref<4x64xf32>, %z: memref<4x64xf32
 // CHECK-NOT: {{stream|event}}
 // PLAN-LABEL: func @plain
 // PLAN: constant 1024 : i64
-func.func @plain(%x: memref<?x64xf32>, %y: memref<4x64xf32>, %z: memref<4x64xf32>, %p: memref<0xi8>, %w: memref<?xi8>)
+func.func @plain(%x: memref<?x64xf32>, %y: memref<4x64xf32>, %z: memref<4x64xf32>, %w: memref<?xi8>)
     attributes {moe.forward} {
   %a = memref.alloc() : memref<4x64xf32>
   moe_gpu.copy %x into %a : (memref<?x64xf32>, memref<4x64xf32>) -> ()
@@ -53,7 +53,7 @@ func.func @plain(%x: memref<?x64xf32>, %y: memref<4x64xf32>, %z: memref<4x64xf32
 // Slices that may overlap are written in order, and a write waits for a read.
 // CHECK-LABEL: func @ordered
 // CHECK-NOT: {{stream|event}}
-func.func @ordered(%x: memref<?x64xf32>, %y: memref<?x64xf32>, %z: memref<?x64xf32>, %p: memref<0xi8>, %w: memref<?xi8>)
+func.func @ordered(%x: memref<?x64xf32>, %y: memref<?x64xf32>, %z: memref<?x64xf32>, %w: memref<?xi8>)
     attributes {moe.forward, moe.micro_batches} {
   %c0 = arith.constant 0 : index
   %n = memref.dim %x, %c0 : memref<?x64xf32>

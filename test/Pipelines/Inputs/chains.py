@@ -17,7 +17,7 @@ func.func @layer(%v0: !x) -> !x {{
   %y = moe.combine %rows by %plan : !x, !moe.plan<2 of 8> -> !x
   return %y : !x
 }}"""
-SIZES = """func.func @layer(%x: memref<?xf32>, %prepared: memref<0xi8>, %workspace: memref<?xi8>)
+SIZES = """func.func @layer(%x: memref<?xf32>, %workspace: memref<?xi8>)
     attributes {{moe.forward}} {{
   %v0 = memref.extract_aligned_pointer_as_index %x : memref<?xf32> -> index
 {chain}

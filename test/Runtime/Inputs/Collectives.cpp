@@ -19,6 +19,8 @@
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 const MoeLibrary *moe_prefix_get_library();
+int ncclGroupStart();
+int ncclGroupEnd();
 extern const MoeTensor moeTensors[1] = {};
 extern const int32_t moeTensorCount = 0;
 extern const int64_t moeMaxTokens = 100;
@@ -34,9 +36,7 @@ static int rank;
 static void (*body)();
 
 void moeLayerForward(int64_t, void *const *) { body(); }
-void moeLayerPrepare(void *const *) {}
 int64_t moeLayerWorkspaceSize(int64_t numTokens) { return 16 * numTokens; }
-int64_t moeLayerPreparedSize() { return 0; }
 
 static void expect(bool holds, const char *what) {
   if (!holds)
@@ -87,19 +87,15 @@ static void checkAxis(MoeAxis axis, const std::vector<int> &members,
   moeAllGather(axis, target.data(), source.data(), rows.data(), width * 4);
   expect(target == expected, "all-gather");
 
-  // Member i gets rows[i] rows from row i on, and leaves a row between them.
-  Counts sourceOffsets, targetRows(size, rows[self]), targetOffsets;
+  // Member i gets the next rows[i] rows.
+  Counts targetRows(size, rows[self]);
   expected.clear();
-  for (int i = 0; i < size; ++i) {
-    sourceOffsets.push_back(i);
-    targetOffsets.push_back(i * (rows[self] + 1));
-    append(expected, makeData(rows[self] * width, members[i] + self * width));
-    append(expected, Data(width, -1));
-  }
-  source = makeData(2 * size * width, rank);
+  for (int member : members)
+    append(expected, makeData(rows[self] * width, member + before));
+  source = makeData(total, rank);
   target.assign(expected.size(), -1);
-  moeAllToAll(axis, target.data(), targetRows.data(), targetOffsets.data(),
-              source.data(), rows.data(), sourceOffsets.data(), width * 4);
+  moeAllToAll(axis, target.data(), targetRows.data(), source.data(),
+              rows.data(), width * 4);
   expect(target == expected, "all-to-all");
 }
 
@@ -206,6 +202,9 @@ int main(int argc, char **argv) {
 
 #ifdef MOCK_NCCL
   call("swapped", [&](auto &args) { args.tp_communicator = ep; });
+  ncclGroupStart();
+  call("group", asItIs);
+  ncclGroupEnd();
   body = [] { moeAllReduce(MoeAxis::EP, MoeElement::I32, &rank, &rank, 1); };
   call("no ep", [](auto &args) { args.ep_communicator = nullptr; });
   body = [] { moeAllReduce(MoeAxis::EP, MoeElement::F16, &rank, &rank, 1); };

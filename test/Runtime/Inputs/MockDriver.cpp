@@ -4,7 +4,8 @@
 // the driver and the device. With MOCK_CURRENT, the context starts current.
 // MOCK_CAPTURED names a stream that a graph is being captured from. With
 // MOCK_QUERIES, it also prints the calls that change nothing. With
-// MOCK_FOREIGN, streams belong to another context.
+// MOCK_FOREIGN, streams belong to another context, which starts current on the
+// device that the value names. Streams have the priority MOCK_PRIORITY.
 //
 //===----------------------------------------------------------------------===//
 
@@ -16,9 +17,11 @@
 
 using namespace moe::cuda;
 
-static char primary;
+static char primary, foreign;
+static CUcontext streamContext =
+    reinterpret_cast<CUcontext>(getenv("MOCK_FOREIGN") ? &foreign : &primary);
 static CUcontext current =
-    getenv("MOCK_CURRENT") ? reinterpret_cast<CUcontext>(&primary) : nullptr;
+    getenv("MOCK_CURRENT") || getenv("MOCK_FOREIGN") ? streamContext : nullptr;
 static CUcontext pushedOver;
 
 static int getSetting(const char *name, int fallback) {
@@ -110,6 +113,10 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetDevice(CUdevice *device) {
+  return cuDeviceGet(device, getSetting("MOCK_FOREIGN", 0));
+}
+
 CUresult cuCtxPushCurrent(CUcontext context) {
   puts("push");
   pushedOver = current;
@@ -161,9 +168,16 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes,
   return finish(__func__, /*needsContext=*/true);
 }
 
-CUresult cuStreamCreate(CUstream *stream, unsigned) {
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned, int priority) {
   static uintptr_t next = 0x100;
+  if (priority)
+    printf("create %#lx with priority %d\n", next, priority);
   return createHandle(stream, next);
+}
+
+CUresult cuStreamGetPriority(CUstream, int *priority) {
+  *priority = getSetting("MOCK_PRIORITY", 0);
+  return finish(__func__, /*needsContext=*/true);
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned) {
@@ -216,8 +230,8 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
 
 CUresult cuStreamGetCtx(CUstream, CUcontext *context) {
   noteQuery(__func__);
-  *context = getenv("MOCK_FOREIGN") ? nullptr : current;
-  return finish(__func__, /*needsContext=*/true);
+  *context = streamContext;
+  return finish(__func__);
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {

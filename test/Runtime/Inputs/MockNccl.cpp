@@ -29,7 +29,7 @@ MoeStatus library::createDevice(const MoeContextOptions &, Device *&device) {
 void library::destroyDevice(Device *) {}
 MoeStatus library::runOnDevice(Device &, const Call &call) {
   status = MOE_SUCCESS;
-  call.entry(call.numTokens, call.buffers);
+  moeLayerForward(call.numTokens, call.buffers);
   return status;
 }
 MoeStatus &library::getCallStatus() { return status; }
@@ -38,11 +38,11 @@ void moeCopy(void *target, const void *source, int64_t bytes) {
   std::memcpy(target, source, bytes);
 }
 
-static bool isInGroup;
+static thread_local int groupDepth;
 static std::vector<MPI_Request> requests;
 
 static MPI_Request *queue(CUstream given) {
-  assert(isInGroup && static_cast<void *>(given) == &stream);
+  assert(groupDepth == 1 && static_cast<void *>(given) == &stream);
   return &requests.emplace_back();
 }
 
@@ -68,14 +68,14 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t *error) {
   return *error = ncclSuccess;
 }
 ncclResult_t ncclGroupStart() {
-  assert(!isInGroup);
-  isInGroup = true;
+  ++groupDepth;
   return ncclSuccess;
 }
 ncclResult_t ncclGroupEnd() {
-  MPI_Waitall(requests.size(), requests.data(), MPI_STATUSES_IGNORE);
+  if (!requests.empty())
+    MPI_Waitall(requests.size(), requests.data(), MPI_STATUSES_IGNORE);
   requests.clear();
-  isInGroup = false;
+  --groupDepth;
   return ncclSuccess;
 }
 ncclResult_t ncclSend(const void *source, size_t count, ncclDataType_t,

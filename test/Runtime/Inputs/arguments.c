@@ -51,7 +51,8 @@ int main(void) {
   TRY("cap", call->args.max_multiprocessors = -1);
   TRY("no array", call->args.weights = NULL);
   TRY("null", call->inputs[LAYER_INPUT_IDS] = NULL);
-  TRY("misaligned", call->weights[0] = &call->experts[0][0][1]);
+  TRY("misaligned", call->weights[0] = (char *)call->experts + 2);
+  TRY("any element", call->weights[0] = &call->experts[0][0][1]);
   TRY("small", --call->args.workspace_size);
   TRY("no workspace", call->args.workspace = NULL);
   TRY("in place", call->outputs[LAYER_OUTPUT_OUTPUT] = call->x);

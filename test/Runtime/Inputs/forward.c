@@ -31,7 +31,6 @@ int main(int argc, char **argv) {
                          .inputs = inputs,
                          .weights = weights,
                          .outputs = outputs};
-  args.prepared = reserve();
   args.workspace = reserve();
 
   MoeStatus status = MOE_SUCCESS;

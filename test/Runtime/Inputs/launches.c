@@ -17,25 +17,12 @@ int main(int argc, char **argv) {
   if (report("create", layer_create(&options, &context)))
     return context != NULL;
 
-  MoePrepareArgs prepare = {.struct_size = sizeof prepare,
-                            .weights = (const void *[]){(void *)0x1000},
-                            .prepared = (void *)0x1050,
-                            .prepared_size = 95,
-                            .stream = (void *)0x5};
-  report("small", layer_prepare_weights(context, &prepare));
-  prepare.prepared_size = layer_prepared_size();
-  report("overlap", layer_prepare_weights(context, &prepare));
-  prepare.prepared = (void *)0x1060;
-  report("prepare", layer_prepare_weights(context, &prepare));
-
   MoeForwardArgs args = {.struct_size = sizeof args,
                          .num_tokens = 200,
                          .inputs = (const void *[]){(void *)0x10000},
-                         .weights = prepare.weights,
+                         .weights = (const void *[]){(void *)0x1000},
                          .outputs = (void *[]){(void *)0x20000},
                          .stream = (void *)0x7};
-  report("unprepared", layer_forward(context, &args));
-  args.prepared = prepare.prepared;
   report("forward", layer_forward(context, &args));
   args.max_multiprocessors = 100;
   report("capped", layer_forward(context, &args));

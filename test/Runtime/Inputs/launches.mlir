@@ -59,21 +59,6 @@ module attributes {gpu.container_module} {
     llvm.return
   }
 
-  llvm.func @moeLayerPrepare(%buffers: !llvm.ptr) {
-    %second = llvm.getelementptr %buffers[1] : (!llvm.ptr) -> !llvm.ptr, !llvm.ptr
-    %fourth = llvm.getelementptr %buffers[3] : (!llvm.ptr) -> !llvm.ptr, !llvm.ptr
-    %weight = llvm.load %second : !llvm.ptr -> !llvm.ptr
-    %prepared = llvm.load %fourth : !llvm.ptr -> !llvm.ptr
-    %bytes = llvm.call @moeLayerPreparedSize() : () -> i64
-    llvm.call @moeCopy(%prepared, %weight, %bytes) : (!llvm.ptr, !llvm.ptr, i64) -> ()
-    llvm.return
-  }
-
-  llvm.func @moeLayerPreparedSize() -> i64 {
-    %bytes = llvm.mlir.constant(96 : i64) : i64
-    llvm.return %bytes : i64
-  }
-
   llvm.func @moeLayerWorkspaceSize(%tokens: i64) -> i64 {
     %bytes = llvm.mlir.constant(0 : i64) : i64
     llvm.return %bytes : i64

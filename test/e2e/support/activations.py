@@ -40,6 +40,13 @@ _TANH = """^bb0(%g: f32, %u: f32):
     %tanh = math.tanh %g : f32
     %value = arith.mulf %tanh, %u : f32
     moe.yield %value"""
+# It is 0 times infinity at 0.
+_SIGNED_ROOT = """^bb0(%g: f32, %u: f32):
+    %size = math.absf %g : f32
+    %inverse = math.rsqrt %size : f32
+    %root = arith.mulf %g, %inverse : f32
+    %value = arith.mulf %root, %u : f32
+    moe.yield %value"""
 _SQUARED_RELU = """^bb0(%u: f32):
     %zero = arith.constant 0.0 : f32
     %relu = arith.maximumf %u, %zero : f32
@@ -50,5 +57,6 @@ ACTIVATIONS = {
     "swiglu": Activation(_SWIGLU, lambda g, u: g * sigmoid(g) * u),
     "clamped": Activation(_CLAMPED, lambda g, u: np.clip(g, -0.5, 1.5) * (u + 1.5)),
     "tanh": Activation(_TANH, lambda g, u: np.tanh(g) * u),
+    "signed_root": Activation(_SIGNED_ROOT, lambda g, u: g / np.sqrt(np.abs(g)) * u),
     "squared_relu": Activation(_SQUARED_RELU, lambda u: np.maximum(u, 0) ** 2),
 }

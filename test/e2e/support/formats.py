@@ -41,6 +41,12 @@ def quantize(x, scales):
     return round_to(np.clip(scaled, -MAX_E4M3, MAX_E4M3), "f8e4m3") * scales
 
 
+def halve_down_to(scale, least):
+    """Returns `scale`, halved as often as leaves it no less than `least`."""
+    halvings = np.floor(np.log2(scale / least.astype(np.float64))).clip(0)
+    return scale / 2**halvings
+
+
 def dynamic_scales(x, group, pow2):
     """Returns the scale of each element's group."""
     largest = np.maximum.reduceat(np.abs(x), np.arange(0, x.shape[1], group), axis=1)
@@ -132,10 +138,10 @@ class Product:
         """Returns the unrounded result. `x` is rounded first, as its type says."""
         x = round_to(x, self.dtype)
         if self.format and self.format.encoding == "e4m3":
-            scales = tensors.get(f"{self.name}_input_scale")
-            if scales is None:
-                group = min(self.block[1], 128) if self.block[1] < self.depth else 128
-                scales = dynamic_scales(x, group, self.format.pow2)
+            group = min(self.block[1], 128) if self.block[1] < self.depth else 128
+            scales = dynamic_scales(x, group, self.format.pow2)
+            if self.format.static:
+                scales = halve_down_to(tensors[f"{self.name}_input_scale"], scales)
             x = quantize(x, scales.astype(np.float32))
         sums = x @ self._decode(tensors, expert).T
         return sums + tensors[f"{self.name}_bias"][expert] if self.bias else sums

@@ -77,3 +77,8 @@ ENGINE_TYPES = _layer(
 )
 UNFUSABLE = _layer("test/e2e/Inputs/unfusable.mlir", reference.given_routing, _unfusable)
 BROADCAST = _layer("test/e2e/Inputs/broadcast.mlir", _gate(2), _broadcast)
+LOOP = _layer(
+    "test/e2e/Inputs/loop.mlir",
+    None,
+    lambda t, _: {"output": t["hidden_states"] @ t["turns"][0].T @ t["turns"][1].T},
+)

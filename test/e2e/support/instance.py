@@ -13,16 +13,10 @@ class Instance:
         self.library = library
         self.memory = memory
         self.weights = {w.name: Buffer(memory, w.dtype, w.shape) for w in library.weights}
-        self.prepared = Buffer(memory, "byte", (library.prepared_size(),))
 
     def set_weights(self, arrays):
         for name, buffer in self.weights.items():
             buffer.write(arrays[name])
-        if self.prepared.size:
-            self.library.prepare_weights(
-                _addresses(self.weights), self.prepared.address, self.memory.stream()
-            )
-            self.memory.synchronize()
 
     def bind(self, inputs):
         """Returns a call with these inputs, which has not been launched."""
@@ -63,7 +57,6 @@ class Call:
             inputs=_addresses(self.inputs),
             weights=_addresses(self.instance.weights),
             outputs=_addresses(self.outputs),
-            prepared=self.instance.prepared.address,
             workspace=self.workspace.address,
             workspace_size=self.workspace.size,
         )
@@ -78,7 +71,7 @@ class Call:
         except (RuntimeError, TimeoutError) as error:
             message = f"with {self.num_tokens} tokens: {str(error).splitlines()[0]}"
             raise pytest.fail.Exception(message, pytrace=False) from None
-        written = {**self.outputs, "workspace": self.workspace, "prepared": self.instance.prepared}
+        written = {**self.outputs, "workspace": self.workspace}
         for name, buffer in written.items():
             if offsets := buffer.overwritten_guards():
                 pytest.fail(

@@ -68,6 +68,9 @@ def _with_each(name, candidates, **options):
         ]
         for matmul in matmuls
     }
+    # The compiler gives experts that fit in L2 a band of 1.
+    for ranges in schedules.values():
+        ranges.append(ranges[-1] | {"max_tokens": ranges[-1]["max_tokens"] + 1, "band": 1})
     return with_schedules(block.layer(f"every_schedule_{name}"), schedules)
 
 

@@ -25,7 +25,7 @@ SHAPES = [
     (r"^memref", "tensor"),
 ]
 NAMES = ["layer", "moeLayerForward", "moeLayerWorkspaceSize", "moeParallelFor", "memcpy", "a b"]
-MARKS = ["moe.forward", "moe.prepare", "moe.micro_batches"] + [
+MARKS = ["moe.forward", "moe.micro_batches"] + [
     f'moe.mesh = #moe.mesh<tp = 2, ep = 2, dispatch = "{mode}">'
     for mode in ("replicated", "all-gather")
 ]

@@ -16,6 +16,8 @@
 
 namespace mlir::moe {
 
+struct LayerSpec;
+
 /// For each weight, the runs of elements that make up the whole of it when they
 /// are laid end to end. Each can be converted to the weight's type, and lives
 /// as long as the checkpoint.
@@ -25,16 +27,21 @@ using WeightRuns = std::vector<std::vector<TensorView>>;
 /// needed.
 class Checkpoint {
 public:
-  /// `model` is a folder, its config.json, an index or one safetensors file.
-  static llvm::Expected<Checkpoint> open(llvm::StringRef model);
+  /// Is told of each file before it is looked for, and may download it.
+  using Fetch = std::function<void(llvm::StringRef path)>;
 
-  /// If set, is told of each shard before it is opened, and may download it.
-  std::function<void(llvm::StringRef path)> fetch;
+  /// `model` is a folder, its config.json, an index or one safetensors file.
+  static llvm::Expected<Checkpoint> open(llvm::StringRef model,
+                                         Fetch fetch = nullptr);
 
   /// `layer` fills the `{layer}` of the tensors' names. A placement gets no
   /// runs. Data is read only if it must be rearranged.
   llvm::Expected<WeightRuns> findWeights(const Manifest &manifest,
                                          std::optional<int64_t> layer);
+
+  /// Returns true if the router is stored in f32 among narrower experts, and a
+  /// 16-bit type would round it.
+  bool hasF32Router(const LayerSpec &spec, int64_t layer);
 
   /// Returns every file that belongs to the checkpoint.
   std::vector<std::string> getPaths() const;
@@ -47,14 +54,22 @@ public:
                                                    llvm::StringRef weight);
 
 private:
-  llvm::Error checkModel(const Manifest &manifest, int64_t layer) const;
+  /// These refuse another model's checkpoint, once its weights have been found.
+  llvm::Error checkModel(const Manifest &manifest, int64_t layer);
+  llvm::Error checkConfig(const Manifest &manifest, int64_t layer);
+  llvm::Error checkUnusedTensors(const Manifest &manifest, int64_t layer);
+  /// Finds the first spelling of `pattern` that is there, for the first expert.
+  std::optional<TensorView> peek(llvm::StringRef pattern, int64_t layer);
+
+  bool fetchIfAny(llvm::StringRef path) const;
   llvm::Error addFolder(llvm::StringRef folder);
-  llvm::Error addIndex(llvm::StringRef path);
+  llvm::Error addIndex(llvm::StringRef path, llvm::StringRef folder);
   llvm::Error addFile(llvm::StringRef path);
   llvm::Expected<const SafetensorsFile &> getFile(llvm::StringRef path);
 
+  Fetch fetch;
   std::string origin;
-  /// Empty unless the checkpoint was named as a model. It need not exist.
+  /// The path of the config.json beside the tensors. It need not exist.
   std::string config;
   /// The paths of the files that hold each tensor.
   llvm::StringMap<llvm::SmallVector<std::string, 1>> locations;

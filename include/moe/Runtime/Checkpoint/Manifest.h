@@ -7,6 +7,7 @@
 #include "moe/Runtime/Generated.h"
 #include "llvm/Support/Error.h"
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -62,9 +63,10 @@ struct Manifest {
   std::string target;
   MoeMesh mesh = {1, 1, 1};
   std::optional<int64_t> layer;
-  /// The layer's `moe.model_types` and `moe.foreign_tensors`.
+  /// The layer's `moe.model_types`, `moe.foreign_tensors` and `moe.config`.
   std::vector<std::string> modelTypes;
   std::vector<std::string> foreignTensors;
+  std::map<std::string, std::string> config;
   /// There is at least one input, and each has tokens. No weight does.
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> weights;

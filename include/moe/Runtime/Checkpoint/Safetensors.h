@@ -23,8 +23,11 @@ public:
   auto getNames() const { return entries.keys(); }
   bool contains(llvm::StringRef name) const { return entries.contains(name); }
 
-  /// Fails unless the tensor exists and can be converted to `dtype`. The view
+  /// Gives nothing for a tensor that is absent or of an unknown type. The view
   /// has the file's type, and lives as long as the file.
+  std::optional<TensorView> lookup(llvm::StringRef name) const;
+
+  /// Fails unless the tensor exists and `dtype` can hold its values.
   llvm::Expected<TensorView> getTensor(llvm::StringRef name,
                                        const DType &dtype) const;
 

@@ -79,6 +79,10 @@ struct TensorView {
 void convertElements(const TensorView &source, const DType &dtype,
                      void *target);
 
+/// Returns a finite element that would become infinite as `dtype`, if any.
+std::optional<double> findOverflow(const TensorView &tensor,
+                                   const DType &dtype);
+
 } // namespace mlir::moe
 
 #endif // MOE_RUNTIME_CHECKPOINT_TENSOR_H

@@ -57,6 +57,15 @@ LogicalResult MoeDialect::verifyOperationAttribute(Operation *op,
     return isNameList(attr.getValue())
                ? success()
                : emitBadAttribute(op, attr, "a list of names");
+  if (attr.getName() == ModelSource::kConfigAttr) {
+    auto traits = dyn_cast<DictionaryAttr>(attr.getValue());
+    auto hasText = [](NamedAttribute trait) {
+      return isName(trait.getValue());
+    };
+    return traits && llvm::all_of(traits, hasText)
+               ? success()
+               : emitBadAttribute(op, attr, "a dictionary of strings");
+  }
   if (attr.getName() == kMeshAttr) {
     auto function = dyn_cast<FunctionOpInterface>(op);
     if (!function)
@@ -65,8 +74,9 @@ LogicalResult MoeDialect::verifyOperationAttribute(Operation *op,
       return emitBadAttribute(op, attr, "a #moe.mesh");
     return op->hasAttr(kForwardAttr) ? success() : verifyDistribution(function);
   }
-  if (attr.getName() == kForwardAttr || attr.getName() == kPrepareAttr ||
-      attr.getName() == kMicroBatchesAttr) {
+  // Stored IR may have the last, which means nothing now.
+  if (attr.getName() == kForwardAttr || attr.getName() == kMicroBatchesAttr ||
+      attr.getName() == "moe.prepare") {
     if (!isa<FunctionOpInterface>(op))
       return emitUnknownAttribute(op, attr, "anything but a function");
     return isa<UnitAttr>(attr.getValue())

@@ -37,5 +37,6 @@ ModelSource ModelSource::get(DictionaryAttr attrs) {
     source.types = getNames(names);
   if (auto names = attrs.getAs<ArrayAttr>(kForeignAttr))
     source.foreignTensors = getNames(names);
+  source.config = attrs.getAs<DictionaryAttr>(kConfigAttr);
   return source;
 }

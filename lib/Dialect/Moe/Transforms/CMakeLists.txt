@@ -1,4 +1,5 @@
 moe_add_library(MoeTransforms
+  Bounds.cpp
   ChunkActivations.cpp
   DivideScale.cpp
   EmitEntryPoints.cpp

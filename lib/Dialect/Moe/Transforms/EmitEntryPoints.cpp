@@ -3,7 +3,6 @@
 #include "EntryPoints.h"
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
@@ -75,13 +74,6 @@ static LogicalResult emitEntryPoints(ModuleOp module) {
   if (!workspaceSize)
     return emitError(module.getLoc()) << "expected @" << kWorkspaceSizeEntry
                                       << ", which moe-plan-workspace defines";
-  func::FuncOp prepare = getPrepareFunction(module);
-  if (prepare && (prepare.isExternal() ||
-                  prepare.getFunctionType() != forward->getFunctionType()))
-    return emitError(prepare.getLoc())
-           << "expected a definition of the forward function's type "
-           << forward->getFunctionType() << ", but found "
-           << prepare.getFunctionType();
 
   ImplicitLocOpBuilder builder(forward->getLoc(), module.getContext());
   Type i64 = builder.getI64Type();
@@ -97,24 +89,6 @@ static LogicalResult emitEntryPoints(ModuleOp module) {
       func::CallOp::create(builder, workspaceSize, tokens).getResult(0);
   buildCall(builder, *forward, entry->getArgument(1), {tokens, bytes});
   func::ReturnOp::create(builder);
-
-  entry = addEntryPoint(builder, module, kPrepareEntry,
-                        builder.getFunctionType(pointer, {}));
-  if (failed(entry))
-    return failure();
-  if (prepare) {
-    Value zero = arith::ConstantIntOp::create(builder, i64, 0);
-    buildCall(builder, prepare, entry->getArgument(0), {zero, zero});
-  }
-  func::ReturnOp::create(builder);
-
-  if (failed(addEntryPoint(builder, module, kPreparedSizeEntry,
-                           builder.getFunctionType({}, i64))))
-    return failure();
-  auto prepared = cast<MemRefType>(getPreparedArgument(*forward).getType());
-  Value size =
-      arith::ConstantIntOp::create(builder, i64, prepared.getNumElements());
-  func::ReturnOp::create(builder, size);
   return success();
 }
 

@@ -1,5 +1,6 @@
 //===- ExposeBuffers.cpp - A layer on its caller's buffers ----------------===//
 
+#include "RowCounts.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -79,6 +80,38 @@ static void exposeResults(Block &body) {
   terminator->setOperands({});
 }
 
+/// Returns true if `value` is `origin`, updated by ops that can work in place.
+static bool isUpdateOf(Value value, Value origin) {
+  while (auto result = dyn_cast<OpResult>(value)) {
+    if (auto loop = dyn_cast<scf::ForOp>(result.getOwner()))
+      value = loop.getTiedLoopInit(result)->get();
+    else if (auto op = dyn_cast<DestinationStyleOpInterface>(result.getOwner()))
+      value = op.getTiedOpOperand(result)->get();
+    else
+      break;
+  }
+  return value == origin;
+}
+
+/// Copies a tensor that a turn of `loop` makes afresh into the one before's
+/// buffer.
+static LogicalResult carryInPlace(scf::ForOp loop, const RowCounts &counts) {
+  OpBuilder builder(loop.getBody()->getTerminator());
+  for (BlockArgument carried : loop.getRegionIterArgs()) {
+    OpOperand &next = *loop.getTiedLoopYieldedValue(carried);
+    auto type = dyn_cast<TensorType>(carried.getType());
+    if (!type || isUpdateOf(next.get(), carried))
+      continue;
+    if (!type.hasStaticShape() && counts.get(next.get()) != counts.get(carried))
+      return loop.emitOpError() << "carries a " << type
+                                << " whose size may change from turn to turn";
+    next.set(bufferization::MaterializeInDestinationOp::create(
+                 builder, loop.getLoc(), next.get(), carried)
+                 .getResult());
+  }
+  return success();
+}
+
 /// Bufferization could only say that it does not know such an op.
 static WalkResult refuseTensorArithmetic(Operation *op) {
   if (!op->hasTrait<OpTrait::Elementwise>() ||
@@ -102,14 +135,22 @@ struct ExposeBuffersPass : moe::impl::ExposeBuffersPassBase<ExposeBuffersPass> {
       return signalPassFailure();
     }
 
+    RowCounts counts(function);
+    if (function
+            .walk([&](scf::ForOp loop) {
+              return WalkResult(carryInPlace(loop, counts));
+            })
+            .wasInterrupted())
+      return signalPassFailure();
+
     Block &body = function.front();
     Builder builder(&getContext());
     for (BlockArgument argument : llvm::reverse(body.getArguments()))
       exposeArgument(argument);
     exposeResults(body);
-    for (int64_t size : {int64_t{0}, ShapedType::kDynamic})
-      body.addArgument(MemRefType::get({size}, builder.getI8Type()),
-                       function.getLoc());
+    body.addArgument(
+        MemRefType::get({ShapedType::kDynamic}, builder.getI8Type()),
+        function.getLoc());
 
     function.removeArgAttrsAttr();
     function.removeResAttrsAttr();

@@ -8,13 +8,6 @@
 using namespace mlir;
 using namespace mlir::moe;
 
-static SmallVector<func::FuncOp> getMarkedFunctions(ModuleOp module,
-                                                    StringRef mark) {
-  return llvm::filter_to_vector(
-      module.getOps<func::FuncOp>(),
-      [&](func::FuncOp function) { return function->hasAttr(mark); });
-}
-
 static bool takesBuffers(func::FuncOp function) {
   auto isBuffer = [](Type type) {
     auto memref = dyn_cast<MemRefType>(type);
@@ -27,16 +20,16 @@ static bool takesBuffers(func::FuncOp function) {
       !llvm::all_of(function.getArgumentTypes(), isBuffer))
     return false;
   Type byte = IntegerType::get(function.getContext(), 8);
-  auto prepared = cast<MemRefType>(getPreparedArgument(function).getType());
-  return prepared.hasStaticShape() && prepared.getElementType() == byte &&
-         getWorkspaceArgument(function).getType() ==
+  return getWorkspaceArgument(function).getType() ==
              MemRefType::get({ShapedType::kDynamic}, byte) &&
          !getTokenArguments(function).empty();
 }
 
 FailureOr<func::FuncOp> moe::getForwardFunction(ModuleOp module) {
-  SmallVector<func::FuncOp> functions =
-      getMarkedFunctions(module, MoeDialect::kForwardAttr);
+  auto functions = llvm::filter_to_vector(
+      module.getOps<func::FuncOp>(), [](func::FuncOp function) {
+        return function->hasAttr(MoeDialect::kForwardAttr);
+      });
   if (functions.size() != 1)
     return emitError(module.getLoc())
            << "expected 1 function marked " << MoeDialect::kForwardAttr
@@ -47,12 +40,6 @@ FailureOr<func::FuncOp> moe::getForwardFunction(ModuleOp module) {
            << "expected the signature that moe-expose-buffers gives, but found "
            << function.getFunctionType();
   return function;
-}
-
-func::FuncOp moe::getPrepareFunction(ModuleOp module) {
-  SmallVector<func::FuncOp> functions =
-      getMarkedFunctions(module, MoeDialect::kPrepareAttr);
-  return functions.empty() ? func::FuncOp() : functions.front();
 }
 
 SmallVector<BlockArgument> moe::getTokenArguments(func::FuncOp function) {

@@ -19,6 +19,8 @@ public:
   /// Names the rows of a tensor, the tokens of a plan, or an index.
   Value get(Value value) const { return known.lookup_or(value, value); }
 
+  Value getTokens() const { return tokens; }
+
   /// Emits an error at a result of dynamic size that has not one row for each
   /// token, which is all that the caller's buffer has room for.
   LogicalResult verifyResults(bool allowUnknown) const;

@@ -1,5 +1,6 @@
 //===- VerifyLayer.cpp - What both targets ask of a layer -----------------===//
 
+#include "Bounds.h"
 #include "RowCounts.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -112,7 +113,8 @@ static LogicalResult verifyOperandRows(Operation *op, const RowCounts &counts) {
 }
 
 LogicalResult moe::verifyLayer(ModuleOp module) {
-  if (failed(LayerSignature::get(module)))
+  FailureOr<LayerSignature> signature = LayerSignature::get(module);
+  if (failed(signature))
     return failure();
   func::FuncOp layer = *getLayerFunction(module);
   RowCounts counts(layer);
@@ -129,7 +131,12 @@ LogicalResult moe::verifyLayer(ModuleOp module) {
                    (!checksRows || !layer->isAncestor(op) ||
                     succeeded(verifyOperandRows(op, counts))));
   });
-  if (result.wasInterrupted())
+  // `counts` takes what a rank gets back in a micro-batch for all its tokens.
+  bool checksBounds =
+      checksRows || !layer->hasAttr(MoeDialect::kMicroBatchesAttr);
+  if (result.wasInterrupted() ||
+      (checksBounds &&
+       failed(verifyBounds(layer, counts, signature->maxTokens))))
     return failure();
   return counts.verifyResults(/*allowUnknown=*/false);
 }

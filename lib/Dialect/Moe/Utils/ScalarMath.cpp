@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/OwningOpRef.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -99,4 +100,32 @@ Value moe::cloneScalarBody(OpBuilder &b, Region &body, ValueRange arguments) {
   for (Operation &op : body.front().without_terminator())
     b.clone(op, mapping);
   return mapping.lookupOrDefault(body.front().getTerminator()->getOperand(0));
+}
+
+void moe::foldConstants(Operation &op, DenseMap<Value, Attribute> &known) {
+  auto operands = llvm::map_to_vector(
+      op.getOperands(), [&](Value operand) { return known.lookup(operand); });
+  // A fold may change its op.
+  OwningOpRef<Operation *> copy = op.clone();
+  SmallVector<OpFoldResult> folded;
+  if (failed(copy.get()->fold(operands, folded)))
+    return;
+  for (auto [result, value] : llvm::zip(op.getResults(), folded)) {
+    Attribute constant = isa<Value>(value) ? known.lookup(cast<Value>(value))
+                                           : cast<Attribute>(value);
+    known[result] = constant;
+  }
+}
+
+Value moe::halveDownTo(ImplicitLocOpBuilder &b, Value value, Value least) {
+  constexpr int32_t kExponent = 0x7F800000;
+  // Positive floats are ordered as their bits are, and NaN lies above them all.
+  Value high = arith::BitcastOp::create(b, b.getI32Type(), value);
+  Value low = arith::BitcastOp::create(b, b.getI32Type(), least);
+  Value gap =
+      arith::SubIOp::create(b, high, arith::MinUIOp::create(b, low, high));
+  Value halvings = arith::AndIOp::create(
+      b, gap, arith::ConstantIntOp::create(b, kExponent, 32));
+  return arith::BitcastOp::create(b, b.getF32Type(),
+                                  arith::SubIOp::create(b, high, halvings));
 }

@@ -8,20 +8,34 @@
 
 using namespace mlir;
 
+static Value fill(ImplicitLocOpBuilder &b, tensor::EmptyOp empty,
+                  function_ref<Value()> element) {
+  int64_t rank = empty.getType().getRank();
+  auto body = [&](OpBuilder &, Location, ValueRange) {
+    linalg::YieldOp::create(b, element());
+  };
+  return linalg::GenericOp::create(b, empty.getType(), ValueRange(),
+                                   empty.getResult(),
+                                   b.getMultiDimIdentityMap(rank),
+                                   SmallVector<utils::IteratorType>(
+                                       rank, utils::IteratorType::parallel),
+                                   body)
+      .getResult(0);
+}
+
 Value moe::tabulate(ImplicitLocOpBuilder &b, Type type, Value like,
                     function_ref<Value(Value row, Value column)> element) {
   Value rows = tensor::DimOp::create(b, like, 0);
-  Value empty = tensor::EmptyOp::create(b, type, rows);
-  auto body = [&](OpBuilder &, Location, ValueRange) {
+  return fill(b, tensor::EmptyOp::create(b, type, rows), [&] {
     Value row = linalg::IndexOp::create(b, 0);
-    Value column = linalg::IndexOp::create(b, 1);
-    linalg::YieldOp::create(b, element(row, column));
-  };
-  return linalg::GenericOp::create(
-             b, type, ValueRange(), empty, b.getMultiDimIdentityMap(2),
-             SmallVector<utils::IteratorType>(2, utils::IteratorType::parallel),
-             body)
-      .getResult(0);
+    return element(row, linalg::IndexOp::create(b, 1));
+  });
+}
+
+Value moe::tabulateColumns(ImplicitLocOpBuilder &b, int64_t width, Type type,
+                           function_ref<Value(Value column)> element) {
+  return fill(b, tensor::EmptyOp::create(b, ArrayRef(width), type),
+              [&] { return element(linalg::IndexOp::create(b, 0)); });
 }
 
 Value moe::createCheckedExtract(ImplicitLocOpBuilder &b, Value tensor,

@@ -5,6 +5,9 @@
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "llvm/ADT/TypeSwitch.h"
 
+#include <climits>
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::moegpu;
 
@@ -113,7 +116,8 @@ QuantizationAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> emitError,
                                Type element, ScheduleAttr, bool,
                                int stagedColumns, int team,
-                               moe::FormatAttr format, bool, int slabScales) {
+                               moe::FormatAttr format, bool, int slabScales,
+                               int oddScaleBytes) {
   bool isScaled = format && format.quantizesInput();
   if (isScaled ? !isa<Float8E4M3FNType>(element)
                : !element.isBF16() && !element.isF16())
@@ -124,7 +128,9 @@ LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> emitError,
       emitError,
       {Bounded{"staged_columns", stagedColumns, kFragmentSize, 0, kMmaMaxRows},
        Bounded{"team", team, 1, 1, 2},
-       Bounded{"slab_scales", slabScales, 1, 0, kMmaMaxRows}});
+       Bounded{"slab_scales", slabScales, 1, 0, kMmaMaxRows},
+       Bounded{"odd_scale_bytes", oddScaleBytes, 1, 0,
+               format && !isScaled ? INT_MAX : 0}});
 }
 
 LogicalResult
@@ -150,4 +156,10 @@ int RingType::getScalesPerGroup() const {
 
 int RingType::getWeightScaleBytes() const {
   return getFormat().getEncoding() == moe::Encoding::E2M1 ? 1 : kElementBytes;
+}
+
+int RingType::getOddScaleWords() const {
+  int bytes = getGroupsPerStage() * getWeightScaleBytes();
+  int alignment = std::gcd(std::gcd(bytes, getOddScaleBytes()), kWordBytes);
+  return llvm::divideCeil(kWordBytes - alignment + bytes, kWordBytes);
 }

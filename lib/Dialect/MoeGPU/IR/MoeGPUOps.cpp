@@ -217,7 +217,13 @@ static LogicalResult verifyMma(OpT op) {
 
 LogicalResult MmaOp::verify() { return verifyMma(*this); }
 
-LogicalResult PackedMmaOp::verify() { return verifyMma(*this); }
+LogicalResult PackedMmaOp::verify() {
+  size_t rows = getRing().getType().getOddScaleBytes() != 0 ? 2 : 0;
+  if (getScaleRows().size() != rows)
+    return emitOpError() << "has " << getScaleRows().size()
+                         << " rows of scales, but its ring takes " << rows;
+  return verifyMma(*this);
+}
 
 LogicalResult ScaledMmaOp::verify() {
   if (failed(verifyMma(*this)))

@@ -39,6 +39,14 @@ static int countSlabScales(MatmulOp op, ScheduleAttr schedule) {
              : schedule.getSlab();
 }
 
+static int getOddScaleBytes(MatmulOp op) {
+  if (!op.getFormat() || op.getFormat()->quantizesInput())
+    return 0;
+  int bytes = moe::getWidth(op.getScales()) *
+              op.getScales().getType().getElementTypeBitWidth() / 8;
+  return bytes % kVectorBytes == 0 ? 0 : bytes;
+}
+
 RingType moegpu::getRingType(MatmulOp op, ScheduleAttr schedule) {
   // Staging transposes 16-bit values into whole, aligned vectors.
   bool staged = !getElementTypeOrSelf(op.getOutput()).isF32() &&
@@ -47,11 +55,12 @@ RingType moegpu::getRingType(MatmulOp op, ScheduleAttr schedule) {
   // Upright, each warp has whole rows, and stages a line's worth at a time.
   bool upright = schedule.getUpright();
   int columns = upright ? kLineBytes : getSlabColumns(op, schedule);
-  return RingType::get(
-      op.getContext(), getElementTypeOrSelf(op.getInput()), schedule,
-      static_cast<bool>(op.getSources()), staged ? columns : 0,
-      quantizes && !upright ? schedule.getSlabsPerTile() : 1,
-      op.getFormatAttr(), op.getTransposed(), countSlabScales(op, schedule));
+  return RingType::get(op.getContext(), getElementTypeOrSelf(op.getInput()),
+                       schedule, static_cast<bool>(op.getSources()),
+                       staged ? columns : 0,
+                       quantizes && !upright ? schedule.getSlabsPerTile() : 1,
+                       op.getFormatAttr(), op.getTransposed(),
+                       countSlabScales(op, schedule), getOddScaleBytes(op));
 }
 
 LogicalResult
@@ -107,11 +116,14 @@ SharedLayout::SharedLayout(RingType ring) {
 
   scalesOffset = schedule.getStages() * stageBytes;
   scaleBytes = 0;
+  scalePitch = kVectorBytes;
+  if (ring.getOddScaleBytes() != 0)
+    scalePitch = std::max(scalePitch, ring.getOddScaleWords() * kWordBytes);
   if (ring.isScaled())
     scaleBytes =
         ring.getGroupsPerStage() * ring.getScalesPerGroup() * kScaleBytes;
   else if (ring.isPacked())
-    scaleBytes = schedule.getWeightRows() * kVectorBytes;
+    scaleBytes = schedule.getWeightRows() * scalePitch;
 
   // The padding spreads a column's rows over all banks.
   int columns = ring.getStagedColumns() * ring.getTeam();

@@ -60,6 +60,13 @@ static WalkResult verifyHostOp(Operation *op) {
   if (isa<linalg::LinalgOp>(op))
     return op->emitOpError()
            << "has no kernel on sm_90a; use moe ops to compute on tensors";
+  auto hasGaps = [](Type type) {
+    auto buffer = dyn_cast<MemRefType>(type);
+    return !buffer || !buffer.areTrailingDimsContiguous(buffer.getRank());
+  };
+  if (isa<memref::CopyOp>(op) && llvm::any_of(op->getOperandTypes(), hasGaps))
+    return emitError(op->getLoc())
+           << "on sm_90a, only whole rows can be copied";
   auto load = dyn_cast<memref::LoadOp>(op);
   auto store = dyn_cast<memref::StoreOp>(op);
   if ((load && isOnDevice(load.getMemRef())) ||

@@ -5,7 +5,6 @@ moe_add_library(MoeGPUTransforms
   BuildKernels.cpp
   CostModel.cpp
   Fuse.cpp
-  HoistPadding.cpp
   Kernels/Counts.cpp
   Kernels/Forecast.cpp
   Kernels/Matmul.cpp

@@ -219,11 +219,13 @@ std::string ScheduleFile::print() const {
 
 std::string moegpu::getMatmulName(MatmulOp op) {
   Value weights = op.getWeights();
-  while (auto view = weights.getDefiningOp<ViewLikeOpInterface>()) {
-    if (auto name = view->getAttrOfType<StringAttr>(kWeightNameAttr))
-      return name.str();
+  // Weights that need padding reach the matmul as a copy.
+  for (Operation *user : weights.getUsers())
+    if (auto copy = dyn_cast<CopyOp>(user);
+        copy && copy.getOutput() == op.getWeights())
+      weights = copy.getInput();
+  while (auto view = weights.getDefiningOp<ViewLikeOpInterface>())
     weights = view.getViewSource();
-  }
   if (auto argument = dyn_cast<BlockArgument>(weights))
     if (auto function =
             dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp()))

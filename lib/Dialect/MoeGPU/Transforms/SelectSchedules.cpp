@@ -180,7 +180,7 @@ LogicalResult SelectSchedulesPass::readOptions() {
   std::set<std::string> names;
   for (MatmulOp op : collect<MatmulOp>())
     names.insert(getMatmulName(op));
-  // A function without matmuls, such as the one that prepares, is not meant.
+  // A function without matmuls is not meant.
   for (const auto &[name, ranges] : given.matmuls)
     if (!names.empty() && !names.count(name))
       return report(moe::makeFileError(

@@ -12,6 +12,8 @@
 #include "mlir/Interfaces/ControlFlowInterfaces.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "moe/Dialect/Moe/IR/Enums.h"
+#include "moe/Support/Limits.h"
 
 namespace mlir::moe {
 
@@ -42,7 +44,6 @@ LogicalResult verifyRequiredOperands(Operation *op, size_t first,
 } // namespace mlir::moe
 
 #include "moe/Dialect/Moe/IR/MoeDialect.h.inc"
-#include "moe/Dialect/Moe/IR/MoeEnums.h.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "moe/Dialect/Moe/IR/MoeAttrs.h.inc"

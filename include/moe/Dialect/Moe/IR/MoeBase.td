@@ -30,6 +30,7 @@ def Moe_Dialect : Dialect {
     | `moe.version` | module | The version of this format. Absent means 1. |
     | `moe.layer` | function | The index of the layer in its model. |
     | `moe.model_types` | function | The `model_type`s whose checkpoints may fill it. |
+    | `moe.config` | function | What a checkpoint's config must say of the layer. |
     | `moe.foreign_tensors` | function | Tensors that only other models' checkpoints hold. |
     | `moe.name` | argument, result | Its name in the header and in files. |
     | `moe.checkpoint` | argument | The checkpoint tensors that fill a weight. |
@@ -44,7 +45,6 @@ def Moe_Dialect : Dialect {
     | `moe.partial` | result | The caller has yet to sum it over all ranks. |
     | `moe.divisor` | result | It is the layer's result divided by this. |
     | `moe.forward` | function | The layer, once it works on buffers. |
-    | `moe.prepare` | function | What fills the prepared weights. |
     | `moe.micro_batches` | function | Its tokens are in parts that may overlap. |
 
     `moe.checkpoint` lists tensors of equal shape, whose rows are concatenated.
@@ -83,7 +83,6 @@ def Moe_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kPartialAttr = "moe.partial";
     static constexpr ::llvm::StringLiteral kDivisorAttr = "moe.divisor";
     static constexpr ::llvm::StringLiteral kForwardAttr = "moe.forward";
-    static constexpr ::llvm::StringLiteral kPrepareAttr = "moe.prepare";
     static constexpr ::llvm::StringLiteral kMicroBatchesAttr =
         "moe.micro_batches";
   }];
@@ -187,10 +186,13 @@ def Moe_FormatAttr : AttrDef<Moe_Dialect, "Format"> {
     Under `e4m3` the product takes its input in groups of 128 columns, or of `C`
     where that is less than both 128 and K. Each group of each row has the scale
     `max(largest magnitude, 1e-10) / 448`, which `pow2` rounds up to a power of
-    two, unless the product has one static `input_scale`. An element becomes
-    `x * (1 / scale)`, rounded to the nearest even e4m3 and saturated. Each
-    group's sum is multiplied by `input scale * weight scale`, and these terms
-    are added in `f32`, in order.
+    two. An element becomes `x * (1 / scale)`, rounded to the nearest even e4m3
+    and saturated. Each group's sum is multiplied by `input scale * weight
+    scale`, and these terms are added in `f32`, in order.
+
+    With a static `input_scale`, a group's scale is that one, halved for as long
+    as it stays at least the dynamic one. Values then round and saturate as they
+    do under the static scale, but a small group does not underflow.
   }];
   let parameters = (ins
     EnumParameter<Moe_Encoding>:$encoding,
@@ -202,7 +204,7 @@ def Moe_FormatAttr : AttrDef<Moe_Dialect, "Format"> {
   }];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
-    static constexpr int64_t kMinBlockColumns = 32;
+    static constexpr int64_t kMinBlockColumns = moe::kMinBlockColumns;
     static constexpr int64_t kMaxGroupSize = 128;
     /// The largest e4m3, and the least magnitude that sets an input's scale.
     static constexpr float kMaxE4M3 = 448;

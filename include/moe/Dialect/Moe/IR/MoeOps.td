@@ -217,7 +217,7 @@ def Moe_MatmulOp : Moe_ProductOp<"matmul", 2> {
 
     - `transposed` weights lie as `[k, n]`, and are not quantised.
     - Quantised weights have a `#moe.format` and `scales`. Under `e4m3`, an
-      `input_scale` of one element replaces the input's dynamic scales.
+      `input_scale` of one element is the input's static scale.
     - `bias[n]` is added to the sum before it is rounded.
 
     ```mlir

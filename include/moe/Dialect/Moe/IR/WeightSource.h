@@ -38,12 +38,15 @@ struct WeightSource {
 struct ModelSource {
   static constexpr StringLiteral kTypesAttr = "moe.model_types";
   static constexpr StringLiteral kForeignAttr = "moe.foreign_tensors";
+  static constexpr StringLiteral kConfigAttr = "moe.config";
 
   /// `attrs` have been verified.
   static ModelSource get(DictionaryAttr attrs);
 
   WeightSource::Names types;
   WeightSource::Names foreignTensors;
+  /// Strings by name; null if absent.
+  DictionaryAttr config;
 };
 
 } // namespace mlir::moe

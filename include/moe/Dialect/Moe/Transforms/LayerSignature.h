@@ -72,20 +72,11 @@ LogicalResult verifyLayer(ModuleOp module);
 
 /// The names that moe/Runtime/Generated.h declares.
 constexpr StringLiteral kForwardEntry = "moeLayerForward";
-constexpr StringLiteral kPrepareEntry = "moeLayerPrepare";
-constexpr StringLiteral kPreparedSizeEntry = "moeLayerPreparedSize";
 constexpr StringLiteral kWorkspaceSizeEntry = "moeLayerWorkspaceSize";
 
 /// Returns the function marked `moe.forward`, or emits an error.
 FailureOr<func::FuncOp> getForwardFunction(ModuleOp module);
 
-/// Returns the function marked `moe.prepare`, or null.
-func::FuncOp getPrepareFunction(ModuleOp module);
-
-/// These take the forward or the prepare function.
-inline BlockArgument getPreparedArgument(func::FuncOp function) {
-  return function.getArgument(function.getNumArguments() - 2);
-}
 inline BlockArgument getWorkspaceArgument(func::FuncOp function) {
   return function.getArgument(function.getNumArguments() - 1);
 }

@@ -38,7 +38,7 @@ def VerifyLayerPass : Pass<"moe-verify-layer", "::mlir::ModuleOp"> {
     signature, keep to the limits on sizes, and call no function that has no
     body or takes tensors. It must be evident that the operands of each op have
     the row counts that it needs, and that each result of dynamic size has one
-    row for each token.
+    row for each token. No op may suit only some token counts.
   }];
 }
 
@@ -71,8 +71,8 @@ def ShardPass : Pass<"moe-shard", "::mlir::ModuleOp"> {
            "of fixed capacity and does not wait for the host">
   ];
   let dependentDialects = [
-    "::mlir::moe::MoeDialect", "::mlir::scf::SCFDialect",
-    "::mlir::tensor::TensorDialect"
+    "::mlir::linalg::LinalgDialect", "::mlir::moe::MoeDialect",
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"
   ];
 }
 
@@ -156,9 +156,10 @@ def ExposeBuffersPass : Pass<"moe-expose-buffers", "::mlir::ModuleOp"> {
   let summary = "Makes the layer work on its caller's buffers";
   let description = [{
     Marks the layer's function `moe.forward`. It then returns nothing, and takes
-    memrefs: its old arguments, one for each old result, the prepared weights
-    (`memref<0xi8>`) and the workspace (`memref<?xi8>`). Its body stays on
-    tensors, for `one-shot-bufferize`, which never writes to an old argument.
+    memrefs: its old arguments, one for each old result, and the workspace
+    (`memref<?xi8>`). Its body stays on tensors, for `one-shot-bufferize`, which
+    never writes to an old argument. Each tensor that a loop carries stays in
+    one buffer.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect",
@@ -194,15 +195,11 @@ def PlanWorkspacePass : Pass<"moe-plan-workspace", "::mlir::ModuleOp"> {
 def EmitEntryPointsPass : Pass<"moe-emit-entry-points", "::mlir::ModuleOp"> {
   let summary = "Defines the functions that the runtime calls";
   let description = [{
-    Defines `@moeLayerForward`, `@moeLayerPrepare` and `@moeLayerPreparedSize`
-    of `moe/Runtime/Generated.h`. The first two make memrefs of an array of
-    pointers and call the functions marked `moe.forward` and `moe.prepare`, which
-    become private.
+    Defines `@moeLayerForward` of `moe/Runtime/Generated.h`. It makes memrefs of
+    an array of pointers and calls the function marked `moe.forward`, which
+    becomes private.
   }];
-  let dependentDialects = [
-    "::mlir::arith::ArithDialect",
-    "::mlir::LLVM::LLVMDialect"
-  ];
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
 }
 
 #endif // MOE_DIALECT_MOE_TRANSFORMS_PASSES_TD

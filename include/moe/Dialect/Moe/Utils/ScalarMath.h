@@ -37,6 +37,13 @@ Value createKeyOfRank(ImplicitLocOpBuilder &b, Value rank);
 /// Clones a scalar body at the insertion point and returns what it yields.
 Value cloneScalarBody(OpBuilder &b, Region &body, ValueRange arguments);
 
+/// Adds the results of `op` to the constants that are `known`, as null where
+/// they do not fold to one.
+void foldConstants(Operation &op, DenseMap<Value, Attribute> &known);
+
+/// Halves the positive f32 `value` for as long as it stays at least `least`.
+Value halveDownTo(ImplicitLocOpBuilder &b, Value value, Value least);
+
 } // namespace mlir::moe
 
 #endif // MOE_DIALECT_MOE_UTILS_SCALARMATH_H

@@ -11,6 +11,10 @@ namespace mlir::moe {
 Value tabulate(ImplicitLocOpBuilder &b, Type type, Value like,
                function_ref<Value(Value row, Value column)> element);
 
+/// Builds a vector with a value for each of `width` columns.
+Value tabulateColumns(ImplicitLocOpBuilder &b, int64_t width, Type type,
+                      function_ref<Value(Value column)> element);
+
 /// Returns `tensor[indices]`, or `otherwise` if the index of `dim`, whose size
 /// is static, is out of range.
 Value createCheckedExtract(ImplicitLocOpBuilder &b, Value tensor,

@@ -23,6 +23,9 @@ constexpr int kL2Bytes = 50 * 1024 * 1024;
 constexpr int kElementBytes = 2;
 constexpr int kScaleBytes = 4;
 
+/// The least that `cp.async` copies.
+constexpr int kWordBytes = 4;
+
 /// The widest access of a thread, to which TMA also needs rows aligned.
 constexpr int kVectorBytes = 16;
 constexpr int kVectorElements = kVectorBytes / kElementBytes;

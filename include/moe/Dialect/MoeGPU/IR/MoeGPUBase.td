@@ -141,7 +141,9 @@ def MoeGPU_RingType : TypeDef<MoeGPU_Dialect, "Ring"> {
     DefaultValuedParameter<"bool", "false",
         "the weights' lines run along N">:$transposed,
     DefaultValuedParameter<"int", "0", "the `e4m3` weight scales of a slab and "
-        "group: one, one for gate and one for up, or one a row">:$slab_scales);
+        "group: one, one for gate and one for up, or one a row">:$slab_scales,
+    DefaultValuedParameter<"int", "0", "the bytes in a row of a 4-bit weight's "
+        "scales, if TMA cannot step by that">:$odd_scale_bytes);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
@@ -159,6 +161,10 @@ def MoeGPU_RingType : TypeDef<MoeGPU_Dialect, "Ring"> {
     int getScalesPerGroup() const;
     /// The size of a 4-bit weight's scale.
     int getWeightScaleBytes() const;
+    /// Whether loaders copy the scales by `cp.async`, word by word.
+    bool copiesScales() const { return isScaled() || getOddScaleBytes() != 0; }
+    /// The aligned words that cover a stage's part of a row of odd scales.
+    int getOddScaleWords() const;
   }];
 }
 

@@ -40,9 +40,10 @@ struct SharedLayout {
   int stageBytes;
 
   /// Each stage's scales: for e4m3, those of one group after the other; for
-  /// 4-bit weights, a vector for each weight row.
+  /// 4-bit weights, `scalePitch` bytes for each weight row.
   int scalesOffset;
   int scaleBytes;
+  int scalePitch;
 
   /// Each team of consumers has two staging buffers of `stagedRows` rows.
   int stagingOffset;

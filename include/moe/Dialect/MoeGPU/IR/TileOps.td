@@ -116,7 +116,7 @@ def MoeGPU_LoadWeightsOp : MoeGPU_Op<"load_weights", [AttrSizedOperandSegments]>
   let summary = "Starts to copy a stage's weights by TMA";
   let description = [{
     The coordinates end in a weight row and a place in K, however the weights
-    lie. 4-bit weights bring their `scales`.
+    lie. 4-bit weights bring their `scales`, unless those are odd.
   }];
   let arguments = (ins
     MoeGPU_RingType:$ring, I32:$position, MoeGPU_TensorMapType:$map,
@@ -186,6 +186,23 @@ def MoeGPU_LoadWeightScaleOp : MoeGPU_Op<"load_weight_scale"> {
   }];
 }
 
+def MoeGPU_LoadOddScalesOp : MoeGPU_Op<"load_odd_scales"> {
+  let summary = "Starts to copy 4-bit weights' scales whose rows are unaligned";
+  let description = [{
+    The loader's threads take the tile's weight rows in turn, and `rows` says
+    where this thread's lie in `scales`. The copies are whole words, with zeros
+    past a row's end. In a ring that gathers, the stage's `moe_gpu.gather_rows`
+    must follow.
+  }];
+  let arguments = (ins
+    MoeGPU_RingType:$ring, I32:$position,
+    MemRefOf<[BF16, F16, F8E8M0FNU]>:$scales, Variadic<I32>:$rows, I32:$k);
+  let assemblyFormat = [{
+    $scales `[` $rows `]` `at` $k `into` $ring `[` $position `]`
+    attr-dict `:` type($scales) `,` qualified(type($ring))
+  }];
+}
+
 def MoeGPU_LoadRowScalesOp : MoeGPU_Op<"load_row_scales"> {
   let summary = "Starts to copy the scales of a stage's quantised rows";
   let description = [{
@@ -251,13 +268,16 @@ def MoeGPU_PackedMmaOp
   let summary = "Adds the product of a stage's 4-bit slab and rows, and waits";
   let description = [{
     The weights are unpacked and scaled in registers. The stage starts at `k`.
+    With odd scales, `scale_rows` says where this thread's first two weight rows
+    have theirs.
   }];
   let arguments = (ins
     MoeGPU_RingType:$ring, I32:$position, I32:$slab, I32:$k,
-    MoeGPU_AccumulatorType:$acc);
+    MoeGPU_AccumulatorType:$acc, Variadic<I32>:$scale_rows);
   let results = (outs MoeGPU_AccumulatorType:$result);
   let assemblyFormat = [{
-    $ring `[` $position `]` `slab` $slab `at` $k `into` $acc
+    $ring `[` $position `]` `slab` $slab `at` $k
+    (`scale_rows` $scale_rows^)? `into` $acc
     attr-dict `:` qualified(type($ring)) `,` qualified(type($acc))
   }];
   let hasVerifier = 1;

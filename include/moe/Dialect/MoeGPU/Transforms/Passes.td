@@ -27,15 +27,6 @@ def MergeSharedExpertPass
   let dependentDialects = ["arith::ArithDialect", "tensor::TensorDialect"];
 }
 
-def HoistPaddingPass : Pass<"moe-gpu-hoist-padding", "ModuleOp"> {
-  let summary = "Pads weights once, ahead of the calls";
-  let description = [{
-    Moves each copy of a weight out of the `moe.forward` function, into a new
-    `moe.prepare` function. The copies live in the prepared-weights argument.
-  }];
-  let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect"];
-}
-
 def AssignStreamsPass : Pass<"moe-gpu-assign-streams", "func::FuncOp"> {
   let summary = "Lets independent kernels and collectives run side by side";
   let description = [{

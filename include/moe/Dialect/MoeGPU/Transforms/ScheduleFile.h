@@ -20,9 +20,6 @@ namespace mlir::moegpu {
 /// The attribute in which --moe-gpu-select-schedules=record leaves a file.
 constexpr StringLiteral kRecordedSchedulesAttr = "moe_gpu.schedules";
 
-/// On the view of a prepared weight: the name of the original.
-constexpr StringLiteral kWeightNameAttr = "moe_gpu.name";
-
 /// The end of the last range.
 constexpr int64_t kAllTokens = INT64_MAX;
 

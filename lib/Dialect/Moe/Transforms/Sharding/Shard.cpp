@@ -170,12 +170,6 @@ LogicalResult Sharder::splitByColumns(RoutedExperts &experts) {
                << "cannot be split over 'tp': its input must come from other "
                   "products by way of elementwise ops, and nothing else may "
                   "use their results or weights";
-      if (layer->spoilsPadding(mesh, Axis::TP))
-        return op->emitOpError()
-               << "cannot be split over 'tp': the " << mesh.getTp()
-               << " shards of its " << getWidth(down.getInput())
-               << " columns need padding, but its activation is not finite at "
-                  "0";
       layer->split(mesh, Axis::TP);
     }
   }
@@ -263,8 +257,7 @@ void Sharder::shardDense(MatmulOp down) {
       mesh.getDispatch() == DispatchMode::AllToAll ? Axis::TP : Axis::All;
   std::optional<RowSpace> space = getRowSpace(down);
   std::optional<HiddenLayer> layer = HiddenLayer::find(down);
-  if (mesh.getSize(axis) == 1 || !space || !space->isTokens() || !layer ||
-      layer->spoilsPadding(mesh, axis))
+  if (mesh.getSize(axis) == 1 || !space || !space->isTokens() || !layer)
     return;
   layer->split(mesh, axis);
   for (OpOperand *input : layer->getInputs())

@@ -2,9 +2,12 @@
 
 #include "Weights.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/IR/OwningOpRef.h"
+#include "mlir/IR/Matchers.h"
 #include "moe/Dialect/Moe/IR/Distribution.h"
+#include "moe/Dialect/Moe/Utils/ScalarMath.h"
+#include "moe/Dialect/Moe/Utils/Tables.h"
 
 #include <numeric>
 
@@ -248,29 +251,12 @@ int64_t HiddenLayer::getShare(MeshAttr mesh, Axis axis) {
   return share;
 }
 
-/// Folds a scalar body, given the constants that are `known`. Gives null where
-/// that fails.
-static Attribute evaluate(Block &body, DenseMap<Value, Attribute> &known) {
-  for (Operation &op : body.without_terminator()) {
-    auto operands = llvm::map_to_vector(
-        op.getOperands(), [&](Value operand) { return known.lookup(operand); });
-    // A fold may change its op.
-    OwningOpRef<Operation *> copy = op.clone();
-    SmallVector<OpFoldResult> folded;
-    if (failed(copy.get()->fold(operands, folded)))
-      continue;
-    for (auto [result, value] : llvm::zip(op.getResults(), folded)) {
-      Attribute constant = isa<Value>(value) ? known.lookup(cast<Value>(value))
-                                             : cast<Attribute>(value);
-      known[result] = constant;
-    }
-  }
-  return known.lookup(body.getTerminator()->getOperand(0));
-}
-
-bool HiddenLayer::spoilsPadding(MeshAttr mesh, Axis axis) {
-  if (getShare(mesh, axis) * mesh.getSize(axis) == getWidth(down.getInput()))
-    return false;
+/// Returns true if the down projection's input is known to be zero wherever the
+/// weights are padded.
+bool HiddenLayer::isZeroInPadding() {
+  auto isZero = [](Attribute value) {
+    return value && matchPattern(value, m_AnyZeroFloat());
+  };
   // What each value holds in a padded column.
   DenseMap<Value, Attribute> known;
   for (Value value : llvm::make_first_range(values))
@@ -285,15 +271,45 @@ bool HiddenLayer::spoilsPadding(MeshAttr mesh, Axis axis) {
           known.lookup(op.getOperand(isa<ActivationOp>(op) ? 0 : index));
       known[argument] = input;
     }
-    Attribute result = evaluate(body, known);
-    known[op.getResult(0)] = result;
+    for (Operation &step : body.without_terminator())
+      foldConstants(step, known);
+    // Only zero is sure to outlast the result's rounding.
+    Attribute result = known.lookup(body.getTerminator()->getOperand(0));
+    known[op.getResult(0)] = isZero(result) ? result : nullptr;
   }
-  auto padding = dyn_cast_if_present<FloatAttr>(known.lookup(down.getInput()));
-  return padding && !padding.getValue().isFinite();
+  return isZero(known.lookup(down.getInput()));
+}
+
+/// Zeroes the columns of `down`'s input that lie past the whole's `width`.
+static void maskPadding(MatmulOpInterface down, int64_t width, Axis axis) {
+  ImplicitLocOpBuilder b(down.getLoc(), down);
+  Value hidden = down.getInput();
+  Type f32 = b.getF32Type();
+  Value first = arith::MulIOp::create(
+      b, RankOp::create(b, b.getIndexType(), axis),
+      arith::ConstantIndexOp::create(b, getWidth(hidden)));
+  Value mask = tabulateColumns(b, getWidth(hidden), f32, [&](Value column) {
+    Value isReal = arith::CmpIOp::create(
+        b, arith::CmpIPredicate::ult, arith::AddIOp::create(b, first, column),
+        arith::ConstantIndexOp::create(b, width));
+    return arith::UIToFPOp::create(b, f32, isReal);
+  });
+  auto masked =
+      ElementwiseOp::create(b, hidden.getType(), ValueRange{hidden, mask});
+  down->setOperand(0, masked);
+
+  Block *body = b.createBlock(&masked.getBody(), {}, {f32, f32},
+                              {b.getLoc(), b.getLoc()});
+  Value zero = arith::ConstantOp::create(b, b.getF32FloatAttr(0));
+  Value isReal = arith::CmpFOp::create(b, arith::CmpFPredicate::ONE,
+                                       body->getArgument(1), zero);
+  YieldOp::create(
+      b, arith::SelectOp::create(b, isReal, body->getArgument(0), zero));
 }
 
 void HiddenLayer::split(MeshAttr mesh, Axis axis) {
   int64_t width = getWidth(down.getInput()), share = getShare(mesh, axis);
+  bool needsMask = share * mesh.getSize(axis) != width && !isZeroInPadding();
   cutDepth(down, {axis, width, share, /*parts=*/1}, mesh.getSize(axis));
 
   for (auto [value, parts] : values) {
@@ -306,4 +322,8 @@ void HiddenLayer::split(MeshAttr mesh, Axis axis) {
       cutWidth(product, cut);
     setDimSize(value, 1, cut.share);
   }
+  // The down projection's zeros cancel no NaN, and keep no value out of an
+  // input's scale.
+  if (needsMask)
+    maskPadding(down, width, axis);
 }

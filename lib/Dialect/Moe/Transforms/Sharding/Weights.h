@@ -32,10 +32,6 @@ public:
   /// Gives nothing unless all that leads to `down` is private to it.
   static std::optional<HiddenLayer> find(MatmulOpInterface down);
 
-  /// Returns true if a shard would have padding that is known to become
-  /// infinite or NaN, which the down projection's zeros could not cancel.
-  bool spoilsPadding(MeshAttr mesh, Axis axis);
-
   /// Leaves the down projection's result partial over `axis`.
   void split(MeshAttr mesh, Axis axis);
 
@@ -47,6 +43,7 @@ private:
   LogicalResult add(Value value, int64_t parts);
   LogicalResult addSources(Value value, int64_t parts);
   int64_t getShare(MeshAttr mesh, Axis axis);
+  bool isZeroInPadding();
 
   MatmulOpInterface down;
   /// Rows and per-column weights, with the number of runs in their columns.

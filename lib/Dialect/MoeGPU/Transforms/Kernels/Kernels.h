@@ -20,7 +20,7 @@ void buildKernel(KernelBuilder &b, RouteAndOrderOp op);
 void buildKernel(KernelBuilder &b, RouteOp op);
 void buildKernel(KernelBuilder &b, ScatterOp op);
 
-/// Returns true if `op` makes each element of a matrix from its indices alone.
+/// Returns true if `op` makes a matrix or a vector from its indices alone.
 bool isTable(linalg::GenericOp op);
 void buildTableKernel(KernelBuilder &b, linalg::GenericOp op);
 

@@ -33,6 +33,7 @@ private:
   void emitRowLoader();
   void emitScaleLoader();
 
+  SmallVector<Value> findOwnScaleRows(const Tile &tile, Int slab);
   Value multiplyStage(const Tile &tile, Int slab, Int stage, Value sums);
   Value multiply(const Tile &tile, Int slab, int rows);
   Value multiplyRagged(const Tile &tile, Int slab);
@@ -72,9 +73,16 @@ void MatmulKernel::forEachStage(const Tile &tile,
   });
 }
 
-/// Returns the input rows whose scales this thread copies, as one of `threads`.
+/// Returns the rows whose scales this thread copies, as one of `threads`: the
+/// input's for `e4m3`, and otherwise the weights'.
 SmallVector<Value> MatmulKernel::findScaledRows(const Tile &tile, int threads) {
   SmallVector<Value> rows;
+  if (ringType.isPacked()) {
+    for (int first = 0; first < schedule.getWeightRows(); first += threads)
+      rows.push_back(weights.findScaleRow(tile, tile.column,
+                                          b.threadId() % threads + first));
+    return rows;
+  }
   for (int first = 0; first < schedule.getRows(); first += threads) {
     Int inTile = b.threadId() % threads + first;
     rows.push_back(b.whenOr(
@@ -91,6 +99,8 @@ SmallVector<Value> MatmulKernel::findScaledRows(const Tile &tile, int threads) {
 /// The rows' scales go last, as they may signal the stage's barrier.
 void MatmulKernel::loadScales(const Tile &tile, ValueRange rows, Int position,
                               Int k, int threads) {
+  if (ringType.isPacked())
+    return weights.loadOddScales(tile, ring, position, k, rows);
   weights.loadScales(tile, ring, position, k, threads);
   LoadRowScalesOp::create(b, ring, position, op.getInput(), rows, k, depth);
 }
@@ -103,11 +113,11 @@ void MatmulKernel::emitGatherer() {
     Value rows =
         LookupRowsOp::create(b, type, op.getSources(), tile.row, tile.count);
     SmallVector<Value> scaledRows;
-    if (ringType.isScaled())
+    if (ringType.copiesScales())
       scaledRows = findScaledRows(tile, kWarpgroupSize);
     forEachStage(tile, [&](Int position, Int k) {
       weights.load(tile, ring, position, k);
-      if (ringType.isScaled())
+      if (ringType.copiesScales())
         loadScales(tile, scaledRows, position, k, kWarpgroupSize);
       GatherRowsOp::create(b, ring, position, op.getInput(), rows, k, depth);
     });
@@ -147,6 +157,18 @@ void MatmulKernel::emitScaleLoader() {
 // Consumers
 //===----------------------------------------------------------------------===//
 
+/// Returns the rows of odd scales, if any, for this thread's first two weight
+/// rows.
+SmallVector<Value> MatmulKernel::findOwnScaleRows(const Tile &tile, Int slab) {
+  SmallVector<Value> rows;
+  if (ringType.getOddScaleBytes() != 0)
+    for (int row : {0, 1})
+      rows.push_back(weights.findScaleRow(
+          tile, tiles.getSlabColumn(tile, slab),
+          b.getStripColumn(row, /*gated=*/false) + b.laneId() / 4));
+  return rows;
+}
+
 Value MatmulKernel::multiplyStage(const Tile &tile, Int slab, Int stage,
                                   Value sums) {
   Int position = tile.ordinal * stagesPerTile + stage;
@@ -163,7 +185,8 @@ Value MatmulKernel::multiplyStage(const Tile &tile, Int slab, Int stage,
     sums = ScaledMmaOp::create(b, ring, position, slab, sums);
   else
     sums = PackedMmaOp::create(b, ring, position, slab,
-                               stage * schedule.getDepth(), sums);
+                               stage * schedule.getDepth(), sums,
+                               findOwnScaleRows(tile, slab));
   ReleaseOp::create(b, ring, position);
   return sums;
 }
@@ -283,7 +306,7 @@ void MatmulKernel::build() {
         Sizes{schedule.getStep(), ringType.getLineElements()});
     maps.push_back(rowMap);
     loaders = {&MatmulKernel::emitWeightLoader, &MatmulKernel::emitRowLoader};
-    if (ringType.isScaled())
+    if (ringType.copiesScales())
       loaders.push_back(&MatmulKernel::emitScaleLoader);
   }
 

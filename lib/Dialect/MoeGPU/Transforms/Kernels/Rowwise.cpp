@@ -40,7 +40,8 @@ static void launchOverPieces(KernelBuilder &b, StringRef name, Value output,
                              int64_t length,
                              function_ref<void(const Piece &)> body) {
   int64_t piecesPerRow = getWidth(output) / length;
-  Int pieces = b.rowCount(output) * piecesPerRow;
+  bool isVector = cast<MemRefType>(output.getType()).getRank() == 1;
+  Int pieces = (isVector ? b.index(1) : b.rowCount(output)) * piecesPerRow;
   emitLaunch(b, {name.str(), pieces.ceilDiv(kThreads), kThreads}, [&] {
     Int index = b.blockId().toIndex() * kThreads + b.threadId().toIndex();
     b.when(index < pieces, [&] {
@@ -198,7 +199,8 @@ void moegpu::buildKernel(KernelBuilder &b, MapOp op) {
 
 bool moegpu::isTable(linalg::GenericOp op) {
   return op.hasPureBufferSemantics() && op->getNumOperands() == 1 &&
-         op.getNumParallelLoops() == 2 &&
+         op.getNumReductionLoops() == 0 &&
+         llvm::is_contained({1U, 2U}, op.getNumLoops()) &&
          op.getIndexingMapsArray().front().isIdentity() &&
          moe::getWidth(op->getOperand(0)) > 0 &&
          op.getBody()->getArgument(0).use_empty();
@@ -208,17 +210,18 @@ void moegpu::buildTableKernel(KernelBuilder &b, linalg::GenericOp op) {
   Value output = op->getOperand(0);
   launchOverPieces(b, "table", output, /*length=*/1, [&](const Piece &piece) {
     AwaitInputsOp::create(b);
+    SmallVector<Int> indices = {piece.row, piece.column};
+    if (op.getNumLoops() == 1)
+      indices = {piece.column};
     op.walk([&](linalg::IndexOp index) {
-      index.replaceAllUsesWith(
-          Value(index.getDim() == 0 ? piece.row : piece.column));
+      index.replaceAllUsesWith(Value(indices[index.getDim()]));
       index.erase();
     });
     IRMapping mapping;
     for (Operation &step : op.getBody()->without_terminator())
       b.clone(step, mapping);
     Value element = op.getBody()->getTerminator()->getOperand(0);
-    b.store(mapping.lookupOrDefault(element), output,
-            {piece.row, piece.column});
+    b.store(mapping.lookupOrDefault(element), output, indices);
   });
 }
 

@@ -50,7 +50,8 @@ Value Weights::map(Value buffer, int lineBytes) {
 
 Weights::Maps Weights::map(Value values, Value scales) {
   return {map(values, SharedLayout(ring).weightLineBytes),
-          ring.isPacked() ? map(scales, kVectorBytes) : Value()};
+          ring.isPacked() && !ring.copiesScales() ? map(scales, kVectorBytes)
+                                                  : Value()};
 }
 
 Values Weights::getMaps() const {
@@ -122,6 +123,22 @@ Int Weights::findRow(Int column, Int n) {
   return op.getGating() == moe::Gating::Stacked
              ? column + isUp * op.getColumns()
              : column * 2 + isUp;
+}
+
+Int Weights::findScaleRow(const Tile &tile, Int column, Int n) {
+  // The shared expert's scales lie apart.
+  Int expert =
+      op.getSharedWeights() ? tile.expert % op.getNumExperts() : tile.expert;
+  return expert * op.getWeightRows() + findRow(column, n);
+}
+
+void Weights::loadOddScales(const Tile &tile, Value stages, Int position, Int k,
+                            ValueRange rows) {
+  forOwner(tile, [&](bool isShared, Int) {
+    LoadOddScalesOp::create(b, stages, position,
+                            isShared ? op.getSharedScales() : op.getScales(),
+                            rows, k);
+  });
 }
 
 Values Weights::loadBias(const Tile &tile, Int column) {

@@ -24,6 +24,14 @@ public:
   void loadScales(const Tile &tile, Value ring, Int position, Int k,
                   int threads);
 
+  /// Returns where in the odd scales the n-th weight row lies that follows the
+  /// start of the result's `column`.
+  Int findScaleRow(const Tile &tile, Int column, Int n);
+
+  /// In a loader: starts to copy a stage's odd scales, of these `rows`.
+  void loadOddScales(const Tile &tile, Value ring, Int position, Int k,
+                     ValueRange rows);
+
   /// In a warp: brings an expert's first tiles into L2, up to `bytes` in all.
   /// The warp does the `part`-th of `parts` shares of that.
   void prefetch(Int expert, int64_t bytes, Int part, Int parts);

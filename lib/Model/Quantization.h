@@ -1,11 +1,11 @@
 //===- Quantization.h - Reads a quantization_config -------------*- C++ -*-===//
 
-#ifndef MOE_LIB_IMPORT_QUANTIZATION_H
-#define MOE_LIB_IMPORT_QUANTIZATION_H
+#ifndef MOE_LIB_MODEL_QUANTIZATION_H
+#define MOE_LIB_MODEL_QUANTIZATION_H
 
 #include "Config.h"
 #include "ModuleSet.h"
-#include "Projection.h"
+#include "moe/Model/Projection.h"
 
 #include <optional>
 
@@ -40,6 +40,10 @@ private:
   std::optional<Scheme> dense;
 };
 
+/// Refuses the files beside a config in which quantisers state formats that are
+/// not read. `isQuantized` says that the config has a `quantization_config`.
+llvm::Error refuseQuantizationFiles(StringRef configPath, bool isQuantized);
+
 } // namespace mlir::moe
 
-#endif // MOE_LIB_IMPORT_QUANTIZATION_H
+#endif // MOE_LIB_MODEL_QUANTIZATION_H

@@ -1,7 +1,7 @@
 //===- LayerKinds.h - Which layers of a model have experts ------*- C++ -*-===//
 
-#ifndef MOE_LIB_IMPORT_LAYERKINDS_H
-#define MOE_LIB_IMPORT_LAYERKINDS_H
+#ifndef MOE_LIB_MODEL_LAYERKINDS_H
+#define MOE_LIB_MODEL_LAYERKINDS_H
 
 #include "Config.h"
 #include "Families.h"
@@ -22,4 +22,4 @@ SparseLayer chooseLayer(Config &config, const LayerRules &rules,
 
 } // namespace mlir::moe
 
-#endif // MOE_LIB_IMPORT_LAYERKINDS_H
+#endif // MOE_LIB_MODEL_LAYERKINDS_H

@@ -59,6 +59,7 @@ static Family describeMinimaxM2() {
   Family family =
       derive(describeMixtral(), "minimax_m2", {62, 3072, 1536, 256, 8});
   family.tensors.gateBias = "e_score_correction_bias";
+  family.hasF32Gate = true;
   family.score = Text::fixed("sigmoid");
   return family;
 }
@@ -228,14 +229,14 @@ static Family describeDeepseekV2() {
       derive(describeGlm4Moe(), "deepseek_v2", {32, 4096, 1407, 64, 0});
   family.tensors.gateBias = "";
   family.layers.firstSparse.fallback = 0;
-  family.unusedKeys = {"norm_topk_prob"};
   family.numExperts.keys = {"n_routed_experts", "num_experts"};
   family.hasDenseBias = {{"mlp_bias"}, false};
   family.score = Text::fixed("softmax");
   family.keptGroups.fallback = 0;
   family.groupTop = 1;
   family.topKMethod = {{"topk_method"}, "greedy"};
-  family.renormalize = Setting<bool>::fixed(false);
+  family.renormalize.fallback = false;
+  family.renormalizesOrScales = true;
   family.numSharedExperts.fallback = 2;
   return family;
 }
@@ -255,11 +256,13 @@ static Family describeDeepseekV4() {
   family.layers.lists = {{{"mlp_layer_types"}, "moe", "hash_moe"}};
   family.layers.firstSparse = Integer::fixed(0);
   family.layers.numTableLayers = {{"num_hash_layers"}, 3, /*ifNull=*/3};
-  family.unusedKeys = {"norm_topk_prob", "n_shared_experts", "expert_dtype"};
+  family.unusedKeys = {"expert_dtype"};
   family.vocabularySize = {{"vocab_size"}, 129280};
   family.limit = {{"swiglu_limit"}, 10};
   family.hasDenseBias = {{"mlp_bias"}, false};
   family.score = {{"scoring_func"}, "sqrtsoftplus"};
+  // DeepSeek's code does not renormalise a softmax, and engines do.
+  family.scores = {"sigmoid", "sqrtsoftplus"};
   family.numGroups = Integer::fixed(1);
   family.keptGroups = Integer::fixed(1);
   family.renormalize = Setting<bool>::fixed(true);
@@ -285,13 +288,14 @@ static Family describeNemotronH() {
        "",
        {"linear_attention", "full_attention", "mlp", "mamba", "attention"}},
       {{"hybrid_override_pattern"}, "E", "", {"M", "*", "-"}}};
-  family.unusedKeys = {"n_shared_experts"};
+  family.hasF32Gate = true;
   family.latentSize = {{"moe_latent_size"}, 0, /*ifNull=*/0};
   family.gating = std::nullopt;
   family.activation = {{"mlp_hidden_act"}, "relu2"};
   family.hasDenseBias = {{"mlp_bias"}, false};
   family.numSharedExperts = Integer::fixed(1);
   family.sharedSize = {{"moe_shared_expert_intermediate_size"}, 7688};
+  family.sharedIsOptional = false;
   return family;
 }
 

@@ -1,12 +1,14 @@
 //===- LayerSpec.cpp - Reads a config by its family's entry ---------------===//
 
-#include "LayerSpec.h"
+#include "moe/Model/LayerSpec.h"
 
 #include "Families.h"
+#include "Identity.h"
 #include "LayerKinds.h"
 #include "Quantization.h"
 #include "moe/Support/Limits.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringSwitch.h"
 
 #include <utility>
 
@@ -54,11 +56,21 @@ public:
 private:
   void readRouter(bool hasIdTable);
   std::optional<GroupSpec> readGroups();
+  void readNormalization();
   void readActivation();
   void readExperts();
   int64_t readSharedSize(int64_t intermediateSize);
   ProjectionPair describeExpert(ArrayRef<ExpertNames> layouts, int64_t width,
                                 int64_t intermediateSize) const;
+
+  /// Records a trait that `setting` decides.
+  template <typename T>
+  void note(StringRef name, const Setting<T> &setting,
+            const json::Value &value) {
+    std::optional<StringRef> text = value.getAsString();
+    spec.identity.traits.push_back(
+        {name, text ? text->str() : abbreviate(value), config.getKey(setting)});
+  }
 
   /// Gives the whole name of a tensor that the family has.
   std::string qualify(StringRef name) const {
@@ -75,12 +87,16 @@ private:
 
 void SpecReader::read(std::optional<int64_t> requestedLayer) {
   SparseLayer layer = chooseLayer(config, family.layers, requestedLayer);
-  spec.identity = Identity::get(family, prefix);
+  spec.identity = identifyFamily(family, prefix);
   spec.layer = layer.index;
   spec.hiddenSize = config.getInteger(family.hiddenSize, 1, kMaxWidth);
   spec.numExperts = config.getInteger(family.numExperts, 1, kMaxExperts);
   readActivation();
+  size_t numTraits = spec.identity.traits.size();
   readRouter(layer.hasIdTable);
+  // The caller's ids and weights take the place of all routing.
+  if (spec.routing == Routing::Ids)
+    spec.identity.traits.truncate(numTraits);
   readExperts();
 }
 
@@ -127,7 +143,6 @@ std::optional<GroupSpec> SpecReader::readGroups() {
 void SpecReader::readRouter(bool hasIdTable) {
   RouterSpec &router = spec.router;
   router.gate = qualify(names.gate);
-  router.hasF32Gate = family.hasF32Gate;
   router.routerBias = qualify(names.routerBias);
   if (hasIdTable) {
     router.idTable = qualify(names.idTable);
@@ -137,18 +152,34 @@ void SpecReader::readRouter(bool hasIdTable) {
     router.gateBias = qualify(names.gateBias);
   }
 
-  static constexpr ScoreFunction kScores[] = {ScoreFunction::Softmax,
-                                              ScoreFunction::Sigmoid,
-                                              ScoreFunction::SqrtSoftplus};
-  router.score = kScores[config.getChoice(
-      family.score, {"softmax", "sigmoid", "sqrtsoftplus"})];
+  note("id_table", family.layers.numTableLayers, hasIdTable);
+
+  StringRef score =
+      family.scores[config.getChoice(family.score, family.scores)];
+  router.score = llvm::StringSwitch<ScoreFunction>(score)
+                     .Case("softmax", ScoreFunction::Softmax)
+                     .Case("sigmoid", ScoreFunction::Sigmoid)
+                     .Case("sqrtsoftplus", ScoreFunction::SqrtSoftplus);
+  note("score", family.score, score);
   router.choosesByLogits = family.choosesByLogits;
   router.topK = config.getInteger(family.topK, 1, kMaxTopK);
   if (router.topK > spec.numExperts)
     config.fail("'{0}' is {1}, but '{2}' is only {3}",
                 config.getKey(family.topK), router.topK,
                 config.getKey(family.numExperts), spec.numExperts);
+  note("top_k", family.topK, router.topK);
   router.groups = readGroups();
+  note("groups", family.numGroups,
+       router.groups ? llvm::formatv("{0} of {1}", router.groups->keep,
+                                     router.groups->count)
+                           .str()
+                     : "none");
+  readNormalization();
+  router.weightsInput = family.weightsInput;
+}
+
+void SpecReader::readNormalization() {
+  RouterSpec &router = spec.router;
   float epsilon = config.getFloat(family.epsilon);
   if (epsilon < 0)
     config.fail("'{0}' must be at least 0, but is {1}",
@@ -157,18 +188,67 @@ void SpecReader::readRouter(bool hasIdTable) {
     router.renormalize = epsilon;
   router.clampsSum = family.clampsSum;
   router.scale = config.getFloat(family.routedScale);
-  router.weightsInput = family.weightsInput;
+  if (family.renormalizesOrScales && router.renormalize &&
+      (router.topK == 1 || router.scale != 1))
+    config.fail("'{0}' is true, on which the publisher's code and engines "
+                "agree only if '{1}' is 1 and '{2}' is more",
+                config.getKey(family.renormalize),
+                config.getKey(family.routedScale), config.getKey(family.topK));
+  note("renormalize", family.renormalize, router.renormalize.has_value());
+  if (!family.epsilon.keys.empty())
+    note("epsilon", family.epsilon, epsilon);
+  note("scale", family.routedScale, router.scale);
 }
+
+namespace {
+struct ActivationName {
+  StringRef name;
+  Nonlinearity function;
+};
+} // namespace
+
+/// The values of `hidden_act`.
+static constexpr ActivationName kActivations[] = {
+    {"gelu", Nonlinearity::Gelu},
+    {"gelu_accurate", Nonlinearity::GeluTanh},
+    {"gelu_fast", Nonlinearity::GeluTanh},
+    {"gelu_new", Nonlinearity::GeluTanh},
+    {"gelu_python", Nonlinearity::Gelu},
+    {"gelu_python_tanh", Nonlinearity::GeluTanh},
+    {"gelu_pytorch_tanh", Nonlinearity::GeluTanh},
+    {"hardswish", Nonlinearity::HardSwish},
+    {"leaky_relu", Nonlinearity::LeakyRelu},
+    {"linear", Nonlinearity::Linear},
+    {"mish", Nonlinearity::Mish},
+    {"quick_gelu", Nonlinearity::QuickGelu},
+    {"relu", Nonlinearity::Relu},
+    {"relu2", Nonlinearity::SquaredRelu},
+    {"relu6", Nonlinearity::Relu6},
+    {"sigmoid", Nonlinearity::Sigmoid},
+    {"silu", Nonlinearity::Silu},
+    {"swish", Nonlinearity::Silu},
+    {"tanh", Nonlinearity::Tanh},
+};
 
 void SpecReader::readActivation() {
   ActivationSpec &activation = spec.activation;
   activation.gating = family.gating;
   activation.function =
-      &config.getEntry(family.activation, getActivations(), &Activation::name);
+      config
+          .getEntry<ActivationName>(family.activation, kActivations,
+                                    &ActivationName::name)
+          .function;
+  auto isSame = [&](ActivationName entry) {
+    return entry.function == activation.function;
+  };
+  note("activation", family.activation,
+       llvm::find_if(kActivations, isSame)->name);
   activation.upOffset = family.upOffset;
   // Engines take 0 for no limit, and transformers does not.
-  if (family.limit)
+  if (family.limit) {
     activation.limit = config.getPositive(*family.limit);
+    note("limit", *family.limit, *activation.limit);
+  }
 }
 
 ProjectionPair SpecReader::describeExpert(ArrayRef<ExpertNames> layouts,
@@ -191,9 +271,11 @@ ProjectionPair SpecReader::describeExpert(ArrayRef<ExpertNames> layouts,
 
 int64_t SpecReader::readSharedSize(int64_t intermediateSize) {
   int64_t count = config.getInteger(family.numSharedExperts, 0, kMaxExperts);
-  int64_t size = family.sharedSize
-                     ? config.getInteger(*family.sharedSize, 0, kMaxWidth)
-                     : intermediateSize;
+  int64_t size =
+      family.sharedSize
+          ? config.getInteger(*family.sharedSize,
+                              family.sharedIsOptional ? 0 : 1, kMaxWidth)
+          : intermediateSize;
   if (count * size > kMaxWidth)
     config.fail("'{0}' is {1}, which makes them {2} wide, but the limit is {3}",
                 config.getKey(family.numSharedExperts), count, count * size,
@@ -231,6 +313,12 @@ void SpecReader::readExperts() {
     spec.shared->in.hasBias = spec.shared->out.hasBias = hasDenseBias;
     spec.sharedGate = qualify(names.sharedGate);
   }
+  note("shared_expert", family.sharedSize.value_or(family.numSharedExperts),
+       spec.shared.has_value());
+  if (!family.latentSize.keys.empty())
+    note("latent", family.latentSize, spec.latent.has_value());
+  if (spec.shared || spec.latent)
+    note("dense_bias", family.hasDenseBias, hasDenseBias);
 }
 
 /// Refuses each key that changes an MoE layer in some model or engine, unless
@@ -244,6 +332,8 @@ void SpecReader::refuseOtherOptions() {
   const std::pair<StringRef, json::Value> options[] = {
       {"expert_dtype", nullptr},
       {"per_layer_config", json::Object()},
+      {"block_configs", nullptr},
+      {"use_moe", true},
       {"mlp_layer_types", nullptr},
       {"moe_layers", nullptr},
       {"moe_layer_freq", 1},
@@ -251,6 +341,7 @@ void SpecReader::refuseOtherOptions() {
       {"decoder_sparse_step", 1},
       {"mlp_only_layers", json::Array()},
       {"num_hash_layers", 0},
+      {"vision_n_layers", 0},
       {"num_experts", spec.numExperts},
       {"n_routed_experts", spec.numExperts},
       {"scoring_func", family.score.fallback},
@@ -275,10 +366,15 @@ void SpecReader::refuseOtherOptions() {
       config.require(key, harmless, family.modelType);
 }
 
-static void quantize(LayerSpec &spec, Quantization quantization) {
+/// `quantization` is null for a model that has none.
+static void quantize(LayerSpec &spec, Quantization *quantization) {
   auto quantizePair = [&](ProjectionPair &pair) {
-    for (Projection *projection : {&pair.in, &pair.out})
-      projection->scheme = quantization.findScheme(*projection, spec.layer);
+    for (Projection *projection : {&pair.in, &pair.out}) {
+      if (quantization)
+        projection->scheme = quantization->findScheme(*projection, spec.layer);
+      spec.identity.traits.push_back(
+          {projection->name, describeStorage(*projection), kQuantizationKey});
+    }
   };
   quantizePair(spec.experts);
   if (spec.latent)
@@ -287,21 +383,29 @@ static void quantize(LayerSpec &spec, Quantization quantization) {
     quantizePair(*spec.shared);
 }
 
-/// Returns null for a text model.
-static const Wrapper *findWrapper(Config &config) {
+/// Returns nothing for a text model.
+static std::optional<Wrapper> findWrapper(Config &config, bool takesAny) {
   SmallVector<StringRef> modelTypes;
   for (const Family &family : getFamilies())
     modelTypes.push_back(family.modelType);
   for (const Wrapper &wrapper : getWrappers())
     modelTypes.push_back(wrapper.modelType);
+  if (takesAny && config.lookup("text_config") &&
+      !llvm::is_contained(modelTypes, config.getString({{"model_type"}})))
+    return Wrapper();
   size_t index = config.getChoice({{"model_type"}}, modelTypes);
-  size_t numFamilies = getFamilies().size();
-  return index < numFamilies ? nullptr : &getWrappers()[index - numFamilies];
+  if (index < getFamilies().size())
+    return std::nullopt;
+  return getWrappers()[index - getFamilies().size()];
 }
 
-llvm::Expected<LayerSpec> moe::readLayerSpec(Config &config,
-                                             const ImportOptions &options) {
-  const Wrapper *wrapper = findWrapper(config);
+static llvm::Expected<LayerSpec>
+readSpec(StringRef model, const ImportOptions &options, bool takesAnyWrapper) {
+  llvm::Expected<Config> opened = Config::open(model);
+  if (!opened)
+    return opened.takeError();
+  Config &config = *opened;
+  std::optional<Wrapper> wrapper = findWrapper(config, takesAnyWrapper);
   Config text = wrapper ? config.getSection("text_config") : config;
   const Family &family =
       text.getEntry({{"model_type"}, wrapper ? wrapper->textType : ""},
@@ -313,19 +417,45 @@ llvm::Expected<LayerSpec> moe::readLayerSpec(Config &config,
       options.dtype
           ? *options.dtype
           : readDtype(config.lookup(getDtypeKey(config)) ? config : text);
-  SpecReader reader(text, family, wrapper ? wrapper->root : family.tensors.root,
+  SpecReader reader(text, family,
+                    wrapper && !wrapper->root.empty() ? wrapper->root
+                                                      : family.tensors.root,
                     spec);
   reader.read(options.layer);
+  spec.router.hasF32Gate = options.f32Router.value_or(family.hasF32Gate);
   if (wrapper)
     spec.identity.modelTypes.push_back(wrapper->modelType);
+
   Config &quantized = config.lookup(kQuantizationKey) ? config : text;
+  std::optional<Quantization> quantization;
   if (quantized.lookup(kQuantizationKey) && !config.hasFailed())
-    quantize(spec, Quantization(quantized.getSection(kQuantizationKey), text));
+    quantization.emplace(quantized.getSection(kQuantizationKey), text);
+  quantize(spec, quantization ? &*quantization : nullptr);
   for (Config *section : {&config, &text})
-    for (StringRef key : {"compression_config", "quantization"})
+    for (StringRef key :
+         {"compression_config", "quantization", "moe_quant_algo"})
       section->require(key, nullptr, family.modelType);
   reader.refuseOtherOptions();
   if (llvm::Error error = config.takeError())
     return error;
+  if (llvm::Error error =
+          refuseQuantizationFiles(config.getPath(), quantization.has_value()))
+    return error;
   return spec;
+}
+
+llvm::Expected<LayerSpec> moe::readLayerSpec(StringRef model,
+                                             const ImportOptions &options) {
+  return readSpec(model, options, /*takesAnyWrapper=*/false);
+}
+
+llvm::Expected<LayerSpec> moe::readStoredLayerSpec(StringRef model,
+                                                   int64_t layer) {
+  // The type is the loader's to convert.
+  ImportOptions options = {layer, Routing::Gate, Precision::F32, std::nullopt};
+  if (auto spec = llvm::expectedToOptional(
+          readSpec(model, options, /*takesAnyWrapper=*/true)))
+    return *spec;
+  options.layer.reset();
+  return readSpec(model, options, /*takesAnyWrapper=*/true);
 }

@@ -2,7 +2,7 @@
 
 #include "Config.h"
 
-#include "moe/Import/Import.h"
+#include "moe/Model/ImportOptions.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 

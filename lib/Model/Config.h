@@ -1,7 +1,7 @@
 //===- Config.h - Checked access to a config.json ---------------*- C++ -*-===//
 
-#ifndef MOE_LIB_IMPORT_CONFIG_H
-#define MOE_LIB_IMPORT_CONFIG_H
+#ifndef MOE_LIB_MODEL_CONFIG_H
+#define MOE_LIB_MODEL_CONFIG_H
 
 #include "mlir/Support/LLVM.h"
 #include "moe/Support/Files.h"
@@ -71,6 +71,7 @@ public:
 
   /// Returns the value of `key`, unless it is absent or null.
   const llvm::json::Value *lookup(StringRef key) const;
+  StringRef getPath() const { return file->path; }
   /// Returns the keys in alphabetical order.
   SmallVector<StringRef> getKeys() const;
 
@@ -118,4 +119,4 @@ private:
 
 } // namespace mlir::moe
 
-#endif // MOE_LIB_IMPORT_CONFIG_H
+#endif // MOE_LIB_MODEL_CONFIG_H

@@ -1,9 +1,9 @@
 //===- Projection.h - One matrix product of a layer -------------*- C++ -*-===//
 
-#ifndef MOE_LIB_IMPORT_PROJECTION_H
-#define MOE_LIB_IMPORT_PROJECTION_H
+#ifndef MOE_MODEL_PROJECTION_H
+#define MOE_MODEL_PROJECTION_H
 
-#include "moe/Dialect/Moe/IR/Moe.h"
+#include "moe/Dialect/Moe/IR/Enums.h"
 
 #include <optional>
 #include <string>
@@ -76,4 +76,4 @@ struct Projection {
 
 } // namespace mlir::moe
 
-#endif // MOE_LIB_IMPORT_PROJECTION_H
+#endif // MOE_MODEL_PROJECTION_H

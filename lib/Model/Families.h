@@ -1,10 +1,10 @@
 //===- Families.h - The model families, as data -----------------*- C++ -*-===//
 
-#ifndef MOE_LIB_IMPORT_FAMILIES_H
-#define MOE_LIB_IMPORT_FAMILIES_H
+#ifndef MOE_LIB_MODEL_FAMILIES_H
+#define MOE_LIB_MODEL_FAMILIES_H
 
 #include "Config.h"
-#include "moe/Dialect/Moe/IR/Moe.h"
+#include "moe/Dialect/Moe/IR/Enums.h"
 
 #include <optional>
 
@@ -90,7 +90,7 @@ struct Family {
   StringRef sameAs;
   TensorNames tensors;
   LayerRules layers;
-  /// Keys of the configuration class that its MoE block does not read.
+  /// Keys that its MoE block reads neither in transformers nor in vLLM.
   SmallVector<StringRef, 3> unusedKeys;
 
   Integer hiddenSize;
@@ -114,10 +114,12 @@ struct Family {
   /// Whether the shared expert and the latent projections have biases.
   Setting<bool> hasDenseBias = Setting<bool>::fixed(false);
 
-  /// Whether the router's weights stay f32 in a 16-bit model.
+  /// Whether the publisher stores the router in f32 in a 16-bit model.
   bool hasF32Gate = false;
   /// As `scoring_func` spells it.
   Setting<StringRef> score = Setting<StringRef>::fixed("softmax");
+  /// The values that it may have.
+  SmallVector<StringRef, 3> scores = {"softmax", "sigmoid"};
   /// Whether only the best logits are scored.
   bool choosesByLogits = false;
   Integer topK;
@@ -132,12 +134,17 @@ struct Family {
   /// Whether the epsilon bounds the sum from below instead of being added.
   bool clampsSum = false;
   Setting<float> routedScale = Setting<float>::fixed(1);
+  /// Whether the publisher's code either renormalises two or more weights or
+  /// scales them, where engines do both.
+  bool renormalizesOrScales = false;
   /// Whether a slot's weight scales its expert's input instead of its output.
   bool weightsInput = false;
 
   Integer numSharedExperts = Integer::fixed(0);
   /// The intermediate size of each, where it is not the routed experts'.
   std::optional<Integer> sharedSize;
+  /// Whether a size of zero means that there is none.
+  bool sharedIsOptional = true;
 };
 
 ArrayRef<Family> getFamilies();
@@ -155,4 +162,4 @@ ArrayRef<Wrapper> getWrappers();
 
 } // namespace mlir::moe
 
-#endif // MOE_LIB_IMPORT_FAMILIES_H
+#endif // MOE_LIB_MODEL_FAMILIES_H

@@ -3,8 +3,10 @@
 #include "Quantization.h"
 
 #include "moe/Support/Choices.h"
+#include "moe/Support/Limits.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
+#include "llvm/Support/FileSystem.h"
 
 #include <algorithm>
 #include <utility>
@@ -14,7 +16,6 @@ using namespace mlir::moe;
 namespace json = llvm::json;
 
 static constexpr int64_t kMaxBlockSize = 1 << 20;
-static constexpr int64_t kMinBlockColumns = FormatAttr::kMinBlockColumns;
 static constexpr Scheme kMxfp4 = {Encoding::E2M1, 1, 32};
 
 static void checkBlockColumns(Config &config, StringRef key, int64_t columns) {
@@ -59,9 +60,16 @@ void Quantization::readFp8(Config &model) {
   for (StringRef key : {"weight_per_tensor", "act_per_tensor"})
     config.require(key, scheme.blockRows == Scheme::kWhole, "this scheme");
   dense = routed = scheme;
-  if (model.getChoice({{"expert_dtype"}, "fp8", /*ifNull=*/"fp8"},
+
+  StringRef outer = model.getString({{"expert_dtype"}, "", /*ifNull=*/""});
+  Config &owner = config.lookup("expert_dtype") ? config : model;
+  if (!outer.empty())
+    config.require("expert_dtype", outer, "the key of that name outside it");
+  if (owner.getChoice({{"expert_dtype"}, "fp8", /*ifNull=*/"fp8"},
                       {"fp8", "fp4"}) == 1)
     routed = kMxfp4;
+  config.require("store_dtype", routed == kMxfp4 ? "mxfp4" : "fp8",
+                 "this 'expert_dtype'");
 }
 
 //===----------------------------------------------------------------------===//
@@ -178,6 +186,13 @@ Quantization::Quantization(Config section, Config &model)
     routed = kMxfp4;
   else
     dense = routed = readFbgemm(config);
+  // Engines let these override the method, for the experts or for any layer.
+  if (!config.getString({{"moe_quant_algo"}, "", /*ifNull=*/""}).empty())
+    config.require("moe_quant_algo", nullptr, method);
+  config.require("quant_algo", method == "fp8" ? json::Value("FP8") : nullptr,
+                 method);
+  for (StringRef key : {"quantized_layers", "moe_sparsity_config"})
+    config.require(key, nullptr, method);
   for (StringRef key : {"ignore", "ignored_layers", "modules_to_not_convert",
                         "exclude_modules"})
     ignored.add(config, key,
@@ -246,4 +261,32 @@ std::optional<Scheme> Quantization::findScheme(const Projection &projection,
                 "{2}",
                 first, projection.depth, kMinBlockColumns);
   return scheme;
+}
+
+llvm::Error moe::refuseQuantizationFiles(StringRef configPath,
+                                         bool isQuantized) {
+  auto find = [&](StringRef name) {
+    std::string path = joinPath(getFolder(configPath), name);
+    return llvm::sys::fs::exists(path) ? path : "";
+  };
+  for (StringRef name : {"quant_config.json", "quantization_config.json",
+                         "quantize_config.json"})
+    if (std::string path = find(name); !path.empty() && !isQuantized)
+      return makeFileError(path,
+                           "says that the model is quantised, but only a "
+                           "'quantization_config' in config.json is supported");
+
+  std::string path = find("hf_quant_config.json");
+  if (path.empty())
+    return llvm::Error::success();
+  llvm::Expected<Config> file = Config::open(path);
+  if (!file)
+    return file.takeError();
+  // Without these keys, it is the attention's cache that is quantised.
+  for (Config section : {*file, file->getSection("quantization")}) {
+    section.require("quant_algo", isQuantized ? json::Value("FP8") : nullptr,
+                    "a model with a 'quantization_config'");
+    section.require("moe_quant_algo", nullptr, "");
+  }
+  return file->takeError();
 }

@@ -1,7 +1,7 @@
 //===- ModuleSet.h - The modules that a list of patterns names --*- C++ -*-===//
 
-#ifndef MOE_LIB_IMPORT_MODULESET_H
-#define MOE_LIB_IMPORT_MODULESET_H
+#ifndef MOE_LIB_MODEL_MODULESET_H
+#define MOE_LIB_MODEL_MODULESET_H
 
 #include "Config.h"
 #include "llvm/ADT/SetVector.h"
@@ -52,4 +52,4 @@ private:
 
 } // namespace mlir::moe
 
-#endif // MOE_LIB_IMPORT_MODULESET_H
+#endif // MOE_LIB_MODEL_MODULESET_H

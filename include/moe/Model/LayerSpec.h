@@ -1,0 +1,127 @@
+//===- LayerSpec.h - One layer, apart from its family -----------*- C++ -*-===//
+
+#ifndef MOE_MODEL_LAYERSPEC_H
+#define MOE_MODEL_LAYERSPEC_H
+
+#include "moe/Model/ImportOptions.h"
+#include "moe/Model/Projection.h"
+#include "llvm/Support/Error.h"
+
+#include <optional>
+#include <string>
+
+namespace mlir::moe {
+
+/// The fields of a `GroupsAttr`.
+struct GroupSpec {
+  int64_t keep;
+  int64_t count;
+  int64_t top;
+};
+
+struct RouterSpec {
+  /// The names of its tensors, which are empty for those that it lacks.
+  std::string gate;
+  std::string routerBias;
+  std::string gateBias;
+  std::string idTable;
+  int64_t vocabularySize = 0;
+  bool hasF32Gate = false;
+
+  ScoreFunction score = ScoreFunction::Softmax;
+  bool choosesByLogits = false;
+  int64_t topK = 0;
+  std::optional<GroupSpec> groups;
+  /// The epsilon, if the weights are renormalized.
+  std::optional<float> renormalize;
+  bool clampsSum = false;
+  float scale = 1;
+  bool weightsInput = false;
+};
+
+enum class Nonlinearity : uint8_t {
+  Gelu,
+  GeluTanh,
+  HardSwish,
+  LeakyRelu,
+  Linear,
+  Mish,
+  QuickGelu,
+  Relu,
+  Relu6,
+  Sigmoid,
+  Silu,
+  SquaredRelu,
+  Tanh
+};
+
+/// `function(min(gate, limit)) * (clamp(up, limit) + upOffset)`, or without
+/// gating `function(up)`.
+struct ActivationSpec {
+  std::optional<Gating> gating;
+  Nonlinearity function = Nonlinearity::Silu;
+  std::optional<float> limit;
+  float upOffset = 0;
+};
+
+/// Something that changes a layer's result, though the weights' shapes may not
+/// show it.
+struct Trait {
+  StringRef name;
+  /// In words that do not depend on how the config spells it.
+  std::string value;
+  /// The config's key that decides it, if any does.
+  StringRef key;
+};
+
+/// A trait that no config has: the user has asked for a rounded router.
+constexpr llvm::StringLiteral kRoundedRouter = "rounded_router";
+
+/// Families share most of their tensors' names, so another model's checkpoint
+/// can fill every weight. These let a loader refuse it.
+struct Identity {
+  SmallVector<StringRef> modelTypes;
+  /// Spells the parts that some blocks have. A checkpoint that holds one for
+  /// which the layer has no weight is another model's.
+  std::string foreignTensors;
+  SmallVector<Trait, 0> traits;
+};
+
+/// Two projections, with something between them.
+struct ProjectionPair {
+  Projection in;
+  Projection out;
+};
+
+/// Everything that decides a layer's IR. Its values have been checked.
+struct LayerSpec {
+  Identity identity;
+  int64_t layer = 0;
+  Routing routing = Routing::Gate;
+  Precision dtype = Precision::BF16;
+  int64_t hiddenSize = 0;
+  int64_t numExperts = 0;
+
+  RouterSpec router;
+  ActivationSpec activation;
+  ProjectionPair experts;
+  /// Around the routed experts.
+  std::optional<ProjectionPair> latent;
+  /// All shared experts, as one.
+  std::optional<ProjectionPair> shared;
+  /// Names the projection whose sigmoid scales them, if any.
+  std::string sharedGate;
+};
+
+/// `model` is a folder or its config.json.
+llvm::Expected<LayerSpec> readLayerSpec(StringRef model,
+                                        const ImportOptions &options);
+
+/// Reads the layer whose weights a checkpoint holds at this index. Unlike an
+/// imported one, it may lie past the model's layers, as those for multi-token
+/// prediction do, or in a multimodal model of an unknown type.
+llvm::Expected<LayerSpec> readStoredLayerSpec(StringRef model, int64_t layer);
+
+} // namespace mlir::moe
+
+#endif // MOE_MODEL_LAYERSPEC_H
