@@ -36,6 +36,13 @@ function(moe_add_library name)
   set_property(GLOBAL APPEND PROPERTY MOE_LIBRARIES ${name})
   target_link_libraries(${name} PUBLIC ${ARG_LINK})
   moe_use_mlir(${name})
+
+  # An archive may use any symbol. Linking it alone shows that it needs only the
+  # libraries that it names, and so enforces the layering.
+  add_library(${name}-alone MODULE $<TARGET_OBJECTS:${name}>)
+  set_target_properties(${name}-alone PROPERTIES LINKER_LANGUAGE CXX)
+  target_link_libraries(${name}-alone PRIVATE ${name})
+  target_link_options(${name}-alone PRIVATE -s LINKER:-z,defs)
 endfunction()
 
 # moe_add_tool(name sources... [LINK libraries...])

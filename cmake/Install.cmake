@@ -12,11 +12,11 @@ install(TARGETS ${targets} EXPORT MoeTargets
   LIBRARY DESTINATION lib COMPONENT package
   RUNTIME DESTINATION bin COMPONENT package)
 
-# Target and Checkpoint are the tools' own, and not in libMoe.
+# Target and Host are the tools' own, and not in libMoe.
 install(DIRECTORY include/ ${PROJECT_BINARY_DIR}/include/
   DESTINATION include COMPONENT package
   FILES_MATCHING PATTERN *.h PATTERN *.h.inc PATTERN *.td
-  PATTERN CMakeFiles EXCLUDE PATTERN Checkpoint EXCLUDE PATTERN Target EXCLUDE)
+  PATTERN CMakeFiles EXCLUDE PATTERN Host EXCLUDE PATTERN Target EXCLUDE)
 
 set(folder lib/cmake/Moe)
 configure_package_config_file(cmake/MoeConfig.cmake.in cmake/MoeConfig.cmake

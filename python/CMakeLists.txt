@@ -23,7 +23,7 @@ moe_add_static_tool(moe-tools MoeToolsMain MoeOptDriver
 
 add_library(MoeLoader MODULE EXCLUDE_FROM_ALL native/Loader.cpp)
 target_link_libraries(MoeLoader PRIVATE
-  MoeCheckpoint $<TARGET_FILE:LLVMSupport> $<TARGET_FILE:LLVMDemangle>)
+  MoeHost $<TARGET_FILE:LLVMSupport> $<TARGET_FILE:LLVMDemangle>)
 # The process may hold another LLVM, such as Triton's, so export none of ours.
 set_target_properties(MoeLoader PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_link_options(MoeLoader PRIVATE

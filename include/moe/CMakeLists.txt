@@ -1,3 +1,5 @@
+add_subdirectory(ABI)
+add_subdirectory(Codegen)
 add_subdirectory(Conversion)
 add_subdirectory(Dialect/Moe/IR)
 add_subdirectory(Dialect/Moe/Transforms)

@@ -1,7 +1,7 @@
 add_subdirectory(CollectivesToRuntime)
+add_subdirectory(HopperToNVVM)
 add_subdirectory(LinalgToTasks)
 add_subdirectory(LinalgToVector)
-add_subdirectory(MoeGPUToNVVM)
 add_subdirectory(MoeGPUToRuntime)
 add_subdirectory(MoeToCalls)
 add_subdirectory(MoeToLinalg)

@@ -4,7 +4,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "moe/Dialect/Moe/Utils/ScalarMath.h"
+#include "moe/Codegen/Common/ScalarMath.h"
 #include "llvm/Support/MathExtras.h"
 
 using namespace mlir;

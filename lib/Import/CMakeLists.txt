@@ -2,4 +2,4 @@ moe_add_library(MoeImport
   Activations.cpp
   Arguments.cpp
   Import.cpp
-  LINK MoeCheckpoint MoeDialect MoeModel MoeUtils)
+  LINK MoeHost MoeDialect MoeModel MoeCodegenCommon)

@@ -6,10 +6,10 @@
 #include "Arguments.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "moe/Codegen/Common/ScalarMath.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/IR/WeightSource.h"
-#include "moe/Dialect/Moe/Utils/ScalarMath.h"
-#include "moe/Runtime/Checkpoint/Checkpoint.h"
+#include "moe/Runtime/Host/Checkpoint.h"
 
 using namespace mlir;
 using namespace mlir::moe;

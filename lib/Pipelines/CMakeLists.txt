@@ -5,9 +5,11 @@ moe_add_library(MoePipelines
   Registration.cpp
   Stages.cpp
   LINK
+  MoeABI
+  MoeCodegenGPU
   MoeCollectivesToRuntime
   MoeDialect
-  MoeGPUToNVVM
+  MoeHopperToNVVM
   MoeGPUToRuntime
   MoeGPUTransforms
   MoeLinalgToTasks

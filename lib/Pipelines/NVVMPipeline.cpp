@@ -7,6 +7,8 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "mlir/Transforms/Passes.h"
+#include "moe/ABI/Passes.h"
+#include "moe/Codegen/Passes.h"
 #include "moe/Conversion/Passes.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
@@ -59,8 +61,8 @@ void moe::buildPlanForNVVMPipeline(
 void moe::buildLowerToNVVMPipeline(
     OpPassManager &pm, const moegpu::SelectSchedulesPassOptions &schedules) {
   buildPlanForNVVMPipeline(pm, schedules);
-  pm.addNestedPass<func::FuncOp>(moegpu::createBuildKernelsPass());
-  pm.addPass(moegpu::createOutlineKernelsPass());
+  pm.addNestedPass<func::FuncOp>(createBuildKernelsPass());
+  pm.addPass(createOutlineKernelsPass());
   addCleanup(pm);
 
   // The launches go first, while their operands still match the kernels'.

@@ -23,6 +23,8 @@
 #include "mlir/Dialect/Tensor/Transforms/SubsetInsertionOpInterfaceImpl.h"
 #include "mlir/Dialect/Vector/Transforms/SubsetOpInterfaceImpl.h"
 #include "mlir/Pass/PassRegistry.h"
+#include "moe/ABI/Passes.h"
+#include "moe/Codegen/Passes.h"
 #include "moe/Conversion/Passes.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
@@ -72,6 +74,8 @@ void moe::registerDialects(DialectRegistry &registry) {
 
 static void registerPassesOnce() {
   using namespace mlir::moe;
+  registerMoeABIPasses();
+  registerMoeCodegenPasses();
   registerMoeConversionPasses();
   registerMoeTransformsPasses();
   moegpu::registerMoeGPUPasses();

@@ -34,7 +34,7 @@ set_source_files_properties(Ptxas.cpp PROPERTIES
   COMPILE_DEFINITIONS MOE_CONFIGURED_PTXAS="${MOE_PTXAS}")
 
 set(header ${PROJECT_SOURCE_DIR}/include/moe-c/Runtime.h)
-set(bitcode ${PROJECT_BINARY_DIR}/lib/Runtime/Library)
+set(bitcode ${PROJECT_BINARY_DIR}/lib/Runtime/Embedded)
 add_dependencies(MoeEmbedded MoeRuntimeBitcode)
 set_property(SOURCE Embedded.cpp PROPERTY COMPILE_DEFINITIONS
   MOE_RUNTIME_HEADER="${header}" MOE_BITCODE_DIR="${bitcode}")

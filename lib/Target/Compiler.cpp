@@ -13,8 +13,9 @@
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "moe/ABI/ForwardFunction.h"
+#include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
-#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 #include "moe/Dialect/MoeGPU/Transforms/ScheduleFile.h"
 #include "moe/Pipelines/Pipelines.h"
 

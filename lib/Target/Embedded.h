@@ -10,7 +10,7 @@ namespace mlir::moe {
 /// The text of moe-c/Runtime.h.
 llvm::StringRef getRuntimeHeader();
 
-/// The parts of lib/Runtime/Library.
+/// The parts of lib/Runtime/Embedded.
 llvm::StringRef getLibraryBitcode();
 llvm::StringRef getCPUBitcode();
 llvm::StringRef getCUDACallsBitcode();

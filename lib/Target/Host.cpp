@@ -7,6 +7,7 @@
 #include "Interface.h"
 #include "Linker.h"
 #include "moe-c/Runtime.h"
+#include "moe/ABI/ForwardFunction.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/IRBuilder.h"
@@ -19,7 +20,7 @@ using namespace mlir::moe;
 
 constexpr MachineSpec kBaseline = {"x86_64-unknown-linux-gnu", "x86-64", ""};
 
-/// Begins the names of the functions that lib/Runtime/Library exports.
+/// Begins the names of the functions that lib/Runtime/Embedded exports.
 constexpr StringLiteral kRuntimePrefix = "moe_prefix_";
 
 /// Lets the layer's computation use x86-64-v3. The runtime and the sizes stay

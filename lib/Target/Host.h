@@ -4,7 +4,7 @@
 #define MOE_LIB_TARGET_HOST_H
 
 #include "mlir/IR/BuiltinOps.h"
-#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
+#include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 #include "moe/Target/Compiler.h"
 
 #include <string>

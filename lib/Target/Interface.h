@@ -3,7 +3,7 @@
 #ifndef MOE_LIB_TARGET_INTERFACE_H
 #define MOE_LIB_TARGET_INTERFACE_H
 
-#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
+#include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 #include "moe/Target/Compiler.h"
 
 #include <string>

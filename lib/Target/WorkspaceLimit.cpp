@@ -10,7 +10,8 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
-#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
+#include "moe/ABI/ForwardFunction.h"
+#include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 
 #include <cmath>
 

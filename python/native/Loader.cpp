@@ -4,9 +4,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "moe/Runtime/Checkpoint/Checkpoint.h"
-#include "moe/Runtime/Checkpoint/Manifest.h"
-#include "moe/Runtime/Checkpoint/Shard.h"
+#include "moe/Runtime/Host/Checkpoint.h"
+#include "moe/Runtime/Host/Manifest.h"
+#include "moe/Runtime/Host/Shard.h"
 
 #include <cstdint>
 #include <optional>

@@ -22,6 +22,6 @@ list(TRANSFORM reader PREPEND ${lib}/Model/)
 
 moe_add_fuzzer(config MoeImport Config.cpp ${json} ${reader})
 moe_add_fuzzer(safetensors MoeSupport Safetensors.cpp ${json}
-  ${lib}/Runtime/Checkpoint/Safetensors.cpp ${lib}/Runtime/Checkpoint/Tensor.cpp)
+  ${lib}/Runtime/Host/Safetensors.cpp ${lib}/Runtime/Host/Tensor.cpp)
 moe_add_fuzzer(schedule MoeGPUTransforms Schedule.cpp ${json}
   ${lib}/Dialect/MoeGPU/Transforms/ScheduleFile.cpp)

@@ -1,6 +1,6 @@
 //===- Safetensors.cpp - Every tensor of a file that opens can be read ----===//
 
-#include "moe/Runtime/Checkpoint/Safetensors.h"
+#include "moe/Runtime/Host/Safetensors.h"
 #include "Fuzzer.h"
 
 #include <vector>

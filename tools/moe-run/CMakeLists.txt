@@ -13,7 +13,7 @@ add_executable(moe-run
 # It runs on hosts that have no LLVM. The archives are named as files because
 # their targets would add z3, zlib and zstd, which nothing here calls.
 target_link_libraries(moe-run PRIVATE
-  MoeCheckpoint
+  MoeHost
   $<TARGET_FILE:LLVMSupport>
   $<TARGET_FILE:LLVMDemangle>
   ${CMAKE_DL_LIBS})

@@ -4,7 +4,7 @@
 #define MOE_TOOLS_MOE_RUN_LIBRARY_H
 
 #include "moe-c/Runtime.h"
-#include "moe/Runtime/Checkpoint/Manifest.h"
+#include "moe/Runtime/Host/Manifest.h"
 #include "llvm/Support/Error.h"
 
 #include <string>

@@ -3,10 +3,10 @@
 #ifndef MOE_TOOLS_MOE_RUN_OPERANDS_H
 #define MOE_TOOLS_MOE_RUN_OPERANDS_H
 
-#include "moe/Runtime/Checkpoint/Checkpoint.h"
-#include "moe/Runtime/Checkpoint/Manifest.h"
-#include "moe/Runtime/Checkpoint/Safetensors.h"
-#include "moe/Runtime/Checkpoint/Shard.h"
+#include "moe/Runtime/Host/Checkpoint.h"
+#include "moe/Runtime/Host/Manifest.h"
+#include "moe/Runtime/Host/Safetensors.h"
+#include "moe/Runtime/Host/Shard.h"
 
 #include <optional>
 #include <vector>

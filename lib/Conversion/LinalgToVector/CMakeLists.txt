@@ -2,4 +2,4 @@ moe_add_library(MoeLinalgToVector
   DotProducts.cpp
   LinalgToVector.cpp
   ProductBody.cpp
-  LINK MoeUtils)
+  LINK MoeCodegenCommon)

@@ -1,4 +1,4 @@
 moe_add_library(MoeToCalls
   Caller.cpp
   OutlineLayers.cpp
-  LINK MoeSupport MoeTransforms)
+  LINK MoeABI MoeSupport MoeTransforms)

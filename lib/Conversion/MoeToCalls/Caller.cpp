@@ -16,6 +16,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "moe-c/Runtime.h"
+#include "moe/ABI/ForwardFunction.h"
 
 #include <cstddef>
 #include <pthread.h>

@@ -4,7 +4,7 @@
 #define MOE_LIB_CONVERSION_MOETOCALLS_CALLER_H
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
+#include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 
 namespace mlir::moe {
 

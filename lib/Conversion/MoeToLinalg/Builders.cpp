@@ -7,8 +7,8 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "moe/Codegen/Common/ScalarMath.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
-#include "moe/Dialect/Moe/Utils/ScalarMath.h"
 
 using namespace mlir;
 using namespace mlir::moe;

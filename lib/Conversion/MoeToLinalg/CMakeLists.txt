@@ -5,4 +5,4 @@ moe_add_library(MoeToLinalg
   Plan.cpp
   Product.cpp
   Route.cpp
-  LINK MoeDialect MoeUtils)
+  LINK MoeDialect MoeCodegenCommon)

@@ -14,7 +14,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "moe/Dialect/Moe/Utils/ScalarMath.h"
+#include "moe/Codegen/Common/ScalarMath.h"
 
 using namespace mlir;
 using namespace mlir::moe;

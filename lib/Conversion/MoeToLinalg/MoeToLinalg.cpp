@@ -15,10 +15,10 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/DialectConversion.h"
+#include "moe/Codegen/Common/ScalarMath.h"
+#include "moe/Codegen/Common/Tables.h"
 #include "moe/Conversion/Passes.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
-#include "moe/Dialect/Moe/Utils/ScalarMath.h"
-#include "moe/Dialect/Moe/Utils/Tables.h"
 
 namespace mlir::moe {
 #define GEN_PASS_DEF_CONVERTMOETOLINALG

@@ -13,8 +13,8 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "moe/Dialect/Moe/Utils/ScalarMath.h"
-#include "moe/Dialect/Moe/Utils/Tables.h"
+#include "moe/Codegen/Common/ScalarMath.h"
+#include "moe/Codegen/Common/Tables.h"
 
 using namespace mlir;
 using namespace mlir::moe;

@@ -5,11 +5,11 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/DialectConversion.h"
+#include "moe/Codegen/Common/KernelBuilder.h"
+#include "moe/Codegen/Common/Tables.h"
 #include "moe/Conversion/Passes.h"
-#include "moe/Dialect/Moe/Utils/Tables.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "moe/Dialect/MoeGPU/Utils/Destinations.h"
-#include "moe/Dialect/MoeGPU/Utils/KernelBuilder.h"
 
 namespace mlir::moe {
 #define GEN_PASS_DEF_CONVERTMOETOMOEGPUPASS

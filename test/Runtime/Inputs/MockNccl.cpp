@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "../../../lib/Runtime/Library/Device.h"
+#include "../../../lib/Runtime/Embedded/Device.h"
 #include "moe/Runtime/Generated.h"
 #include "moe/Runtime/Nccl.h"
 

@@ -34,7 +34,11 @@ LAYERS = [
     *(STORED / f"{name}.mlir" for name in ("plain", "quantized", "sharded")),
     *(ROOT / "test/conformance" / name for name in MODELS),
 ]
-TESTS = sorted([*ROOT.glob("test/Conversion/**/*.mlir"), *ROOT.glob("test/Dialect/**/*.mlir")])
+TESTS = sorted(
+    path
+    for folder in ("ABI", "Codegen", "Conversion", "Dialect")
+    for path in ROOT.glob(f"test/{folder}/**/*.mlir")
+)
 MARKER = "// -----\n"
 OPT = ["moe-opt", "--mlir-disable-threading", "--split-input-file"]
 GENERIC = ["--mlir-print-op-generic", "--mlir-print-local-scope"]

@@ -1,29 +1,14 @@
 moe_add_library(MoeTransforms
-  Bounds.cpp
-  ChunkActivations.cpp
-  DivideScale.cpp
-  EmitEntryPoints.cpp
-  EntryPoints.cpp
-  ExpandMath.cpp
-  ExposeBuffers.cpp
-  ForwardFunction.cpp
-  HostLayers.cpp
-  LayerSignature.cpp
-  MathExpansions.cpp
-  MicroBatch.cpp
-  PlanWorkspace.cpp
   Sharding/Bufferization.cpp
+  Sharding/DivideScale.cpp
   Sharding/ExpandSharding.cpp
   Sharding/FoldSharedReduction.cpp
   Sharding/Shard.cpp
   Sharding/TokenExchange.cpp
   Sharding/TokenGatherer.cpp
   Sharding/Weights.cpp
-  RowCounts.cpp
-  SizeBounds.cpp
-  TokenWork.cpp
-  VerifyLayer.cpp
-  LINK
-  MoeDialect
-  MoeUtils
-  )
+  Splitting/ChunkActivations.cpp
+  Splitting/HostLayers.cpp
+  Splitting/MicroBatch.cpp
+  Splitting/TokenWork.cpp
+  LINK MoeAnalysis MoeCodegenCommon)

@@ -2,21 +2,11 @@ moe_add_library(MoeGPUTransforms
   Accesses.cpp
   AssignStreams.cpp
   BufferizableOpInterfaceImpl.cpp
-  BuildKernels.cpp
   CostModel.cpp
   Fuse.cpp
-  Kernels/Counts.cpp
-  Kernels/Forecast.cpp
-  Kernels/Matmul.cpp
-  Kernels/Order.cpp
-  Kernels/Route.cpp
-  Kernels/Rowwise.cpp
-  Kernels/TileWalk.cpp
-  Kernels/Weights.cpp
   MergeSharedExpert.cpp
-  OutlineKernels.cpp
   OverlapLaunches.cpp
   ScheduleFile.cpp
   ScheduleRules.cpp
   SelectSchedules.cpp
-  LINK MoeGPUDialect MoeGPUUtils MoeSupport MoeUtils)
+  LINK MoeGPUUtils MoeSupport)

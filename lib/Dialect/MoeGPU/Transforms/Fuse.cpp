@@ -4,7 +4,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
-#include "moe/Dialect/Moe/Utils/ScalarMath.h"
+#include "moe/Codegen/Common/ScalarMath.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
 #include "moe/Dialect/MoeGPU/Utils/Destinations.h"

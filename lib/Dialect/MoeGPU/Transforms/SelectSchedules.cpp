@@ -3,9 +3,9 @@
 #include "ScheduleRules.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "moe/Codegen/Common/KernelBuilder.h"
 #include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
-#include "moe/Dialect/MoeGPU/Utils/KernelBuilder.h"
 #include "moe/Support/Files.h"
 #include "llvm/ADT/StringExtras.h"
 

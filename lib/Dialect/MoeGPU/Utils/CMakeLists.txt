@@ -1,3 +1,3 @@
 moe_add_library(MoeGPUUtils
   Destinations.cpp
-  KernelBuilder.cpp)
+  LINK MoeCodegenCommon MoeGPUDialect)

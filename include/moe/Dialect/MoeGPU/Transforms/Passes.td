@@ -73,25 +73,4 @@ def SelectSchedulesPass : Pass<"moe-gpu-select-schedules", "func::FuncOp"> {
   ];
 }
 
-def BuildKernelsPass : Pass<"moe-gpu-build-kernels", "func::FuncOp"> {
-  let summary = "Expands kernel ops into `gpu.launch` ops";
-  let description = [{
-    A matmul becomes a persistent, warp-specialised kernel of tile ops. The
-    other kernels are plain `gpu`, `vector`, `scf` and `arith`.
-  }];
-  let dependentDialects = [
-    "arith::ArithDialect", "gpu::GPUDialect", "math::MathDialect",
-    "memref::MemRefDialect", "scf::SCFDialect", "vector::VectorDialect"
-  ];
-}
-
-def OutlineKernelsPass : Pass<"moe-gpu-outline-kernels", "ModuleOp"> {
-  let summary = "Moves every launch's body into one `gpu.module`";
-  let description = [{
-    Unlike `--gpu-kernel-outlining`, this makes a single module, in which equal
-    kernels appear once.
-  }];
-  let dependentDialects = ["gpu::GPUDialect"];
-}
-
 #endif // MOE_DIALECT_MOEGPU_TRANSFORMS_PASSES_TD

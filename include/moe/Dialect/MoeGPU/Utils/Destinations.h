@@ -3,7 +3,7 @@
 #ifndef MOE_DIALECT_MOEGPU_UTILS_DESTINATIONS_H
 #define MOE_DIALECT_MOEGPU_UTILS_DESTINATIONS_H
 
-#include "moe/Dialect/MoeGPU/Utils/KernelBuilder.h"
+#include "moe/Codegen/Common/KernelBuilder.h"
 
 namespace mlir::moegpu {
 

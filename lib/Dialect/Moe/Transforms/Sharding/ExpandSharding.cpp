@@ -6,10 +6,10 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "moe/Codegen/Common/RankCounts.h"
+#include "moe/Codegen/Common/Tables.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
-#include "moe/Dialect/Moe/Utils/RankCounts.h"
-#include "moe/Dialect/Moe/Utils/Tables.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::moe {

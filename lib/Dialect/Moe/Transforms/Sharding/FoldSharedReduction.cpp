@@ -3,8 +3,8 @@
 #include "TokenGatherer.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 #include "moe/Dialect/Moe/IR/Distribution.h"
-#include "moe/Dialect/Moe/Transforms/LayerSignature.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
 
 namespace mlir::moe {

@@ -5,7 +5,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "moe/Dialect/Moe/Utils/RankCounts.h"
+#include "moe/Codegen/Common/RankCounts.h"
 
 using namespace mlir;
 using namespace mlir::moe;

@@ -5,9 +5,9 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Matchers.h"
+#include "moe/Codegen/Common/ScalarMath.h"
+#include "moe/Codegen/Common/Tables.h"
 #include "moe/Dialect/Moe/IR/Distribution.h"
-#include "moe/Dialect/Moe/Utils/ScalarMath.h"
-#include "moe/Dialect/Moe/Utils/Tables.h"
 
 #include <numeric>
 

@@ -1,0 +1,1 @@
+moe_tablegen(Passes.td Passes.h.inc "-gen-pass-decls -name MoeCodegen")

@@ -1,0 +1,29 @@
+//===- Tables.h - Small matrices that every target can fill -----*- C++ -*-===//
+
+#ifndef MOE_CODEGEN_COMMON_TABLES_H
+#define MOE_CODEGEN_COMMON_TABLES_H
+
+#include "mlir/IR/Builders.h"
+
+namespace mlir::moe {
+
+/// Builds a matrix with as many rows as `like`, from each element's indices.
+Value tabulate(ImplicitLocOpBuilder &b, Type type, Value like,
+               function_ref<Value(Value row, Value column)> element);
+
+/// Builds a vector with a value for each of `width` columns.
+Value tabulateColumns(ImplicitLocOpBuilder &b, int64_t width, Type type,
+                      function_ref<Value(Value column)> element);
+
+/// Returns `tensor[indices]`, or `otherwise` if the index of `dim`, whose size
+/// is static, is out of range.
+Value createCheckedExtract(ImplicitLocOpBuilder &b, Value tensor,
+                           SmallVector<Value> indices, int64_t dim,
+                           TypedAttr otherwise);
+
+/// Returns the result of a `moe.lookup`.
+Value createLookup(ImplicitLocOpBuilder &b, Value table, Value indices);
+
+} // namespace mlir::moe
+
+#endif // MOE_CODEGEN_COMMON_TABLES_H

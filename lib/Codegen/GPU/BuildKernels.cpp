@@ -1,0 +1,141 @@
+//===- BuildKernels.cpp - From kernel ops to launches ---------------------===//
+
+#include "Kernels.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "moe/Codegen/Passes.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace mlir::moe {
+#define GEN_PASS_DEF_BUILDKERNELSPASS
+#include "moe/Codegen/Passes.h.inc"
+} // namespace mlir::moe
+
+using namespace mlir;
+using namespace mlir::moegpu;
+
+void moegpu::emitLaunch(KernelBuilder &b, const Launch &launch,
+                        function_ref<void()> body) {
+  Value blocks = launch.blocks.toIndex();
+  Value threads = b.index(launch.threads);
+  Value one = b.index(1);
+  auto op = gpu::LaunchOp::create(b, blocks, one, one, threads, one, one,
+                                  b.i32(launch.sharedBytes));
+  op.setFunction(launch.name);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(&op.getBody().front());
+  body();
+  gpu::TerminatorOp::create(b);
+}
+
+/// Kernels take each buffer to be dense, and aligned as the caller's are.
+static bool isAddressable(MemRefType type) {
+  SmallVector<int64_t> strides;
+  int64_t offset;
+  if (failed(type.getStridesAndOffset(strides, offset)) ||
+      !type.areTrailingDimsContiguous(type.getRank()))
+    return false;
+  return ShapedType::isDynamic(offset) ||
+         offset * type.getElementTypeBitWidth() / 8 % kVectorBytes == 0;
+}
+
+/// Returns true if `buffer` is part of an argument, and so on the device.
+static bool isOnDevice(Value buffer) {
+  while (auto view = buffer.getDefiningOp<ViewLikeOpInterface>())
+    buffer = view.getViewSource();
+  return isa<BlockArgument>(buffer);
+}
+
+/// What became no kernel stays on the host, which has memory of its own.
+static WalkResult verifyHostOp(Operation *op) {
+  if (isa<gpu::LaunchOp>(op))
+    return WalkResult::skip();
+  if (isa<memref::GetGlobalOp>(op))
+    return emitError(op->getLoc())
+           << "sm_90a has no constant tensors; make this one an argument";
+  if (isa<linalg::LinalgOp>(op))
+    return op->emitOpError()
+           << "has no kernel on sm_90a; use moe ops to compute on tensors";
+  auto hasGaps = [](Type type) {
+    auto buffer = dyn_cast<MemRefType>(type);
+    return !buffer || !buffer.areTrailingDimsContiguous(buffer.getRank());
+  };
+  if (isa<memref::CopyOp>(op) && llvm::any_of(op->getOperandTypes(), hasGaps))
+    return emitError(op->getLoc())
+           << "on sm_90a, only whole rows can be copied";
+  auto load = dyn_cast<memref::LoadOp>(op);
+  auto store = dyn_cast<memref::StoreOp>(op);
+  if ((load && isOnDevice(load.getMemRef())) ||
+      (store && isOnDevice(store.getMemRef())))
+    return emitError(op->getLoc())
+           << "on sm_90a, only moe ops can touch a tensor's elements";
+  return WalkResult::advance();
+}
+
+static LogicalResult verifyReady(DestinationStyleOpInterface op) {
+  if (!op.hasPureBufferSemantics())
+    return op.emitOpError() << "is on tensors, but kernels need buffers";
+  for (Type type : op->getOperandTypes())
+    if (auto buffer = dyn_cast<MemRefType>(type);
+        buffer && !isAddressable(buffer))
+      return op.emitOpError()
+             << "takes the slice " << buffer << ", but a kernel needs whole "
+             << "rows that start at a multiple of " << kVectorBytes << " bytes";
+  bool scheduled =
+      TypeSwitch<Operation *, bool>(op)
+          .Case([](MatmulOp op) { return op.getSchedule().has_value(); })
+          .Case<OrderOp, RouteAndOrderOp>(
+              [](auto op) { return op.getTileRows().size() == 3; })
+          .Default(true);
+  if (!scheduled)
+    return op.emitOpError()
+           << "has not been through --moe-gpu-select-schedules";
+  return success();
+}
+
+/// Lets a body divide within two units in the last place. A correctly rounded
+/// division would take longer than the rest of an activation.
+static void relaxDivisions(Operation *kernel) {
+  kernel->walk([](arith::DivFOp op) {
+    op.setFastmath(op.getFastmath() | arith::FastMathFlags::arcp);
+  });
+}
+
+namespace {
+struct BuildKernelsPass : moe::impl::BuildKernelsPassBase<BuildKernelsPass> {
+  void runOnOperation() override {
+    getOperation().walk([&](DestinationStyleOpInterface kernel) {
+      TypeSwitch<Operation *>(kernel)
+          .Case<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, QuantizeOp,
+                RouteAndOrderOp, RouteOp, ScatterOp>([&](auto op) {
+            if (failed(verifyReady(kernel)))
+              return signalPassFailure();
+            relaxDivisions(op);
+            KernelBuilder b(op.getLoc(), op);
+            buildKernel(b, op);
+            op.erase();
+          })
+          .Case<linalg::AddOp, linalg::FillOp>([](auto op) {
+            if (!worksOnCounts(op))
+              return;
+            KernelBuilder b(op.getLoc(), op);
+            buildCountsKernel(b, op);
+            op.erase();
+          })
+          .Case([](linalg::GenericOp op) {
+            if (!isTable(op))
+              return;
+            KernelBuilder b(op.getLoc(), op);
+            buildTableKernel(b, op);
+            op.erase();
+          });
+    });
+    if (getOperation().walk<WalkOrder::PreOrder>(verifyHostOp).wasInterrupted())
+      signalPassFailure();
+  }
+};
+} // namespace

@@ -1,0 +1,190 @@
+//===- Weights.cpp - How a matmul kernel reaches its weights --------------===//
+
+#include "Weights.h"
+
+#include "moe/Codegen/Common/ScalarMath.h"
+#include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
+
+using namespace mlir;
+using namespace mlir::moegpu;
+using Values = KernelBuilder::Values;
+
+Weights::Weights(KernelBuilder &b, MatmulOp op)
+    : b(b), op(op), schedule(op.getScheduleAttr()),
+      ring(getRingType(op, schedule)),
+      routed(map(op.getWeights(), op.getScales())) {
+  if (op.getSharedWeights())
+    shared = map(op.getSharedWeights(), op.getSharedScales());
+}
+
+//===----------------------------------------------------------------------===//
+// Copying
+//===----------------------------------------------------------------------===//
+
+/// Describes a buffer that has a row for each weight row.
+Value Weights::map(Value buffer, int lineBytes) {
+  using Sizes = SmallVector<int64_t>;
+  auto type = cast<MemRefType>(buffer.getType());
+  int64_t experts = type.getRank() == 3 ? type.getDimSize(0) : 1;
+  int64_t height = type.getShape().end()[-2], width = type.getShape().back();
+  int64_t line = lineBytes * 8 / type.getElementTypeBitWidth();
+  int64_t rows = op.getTransposed() ? kLineElements
+                                    : schedule.getWeightRows() /
+                                          schedule.getRowTilesPerCluster();
+  if (!op.getGating())
+    return TensorMapOp::create(b, buffer, Sizes{experts, height, width},
+                               Sizes{height * width, width, 1},
+                               Sizes{1, rows, line});
+
+  // The copy itself alternates between a fragment of gate rows and one of up
+  // rows, so the weights need no repacking.
+  bool stacked = op.getGating() == moe::Gating::Stacked;
+  int64_t nextRow = stacked ? width : 2 * width;
+  int64_t gateToUp = stacked ? height / 2 * width : width;
+  return TensorMapOp::create(
+      b, buffer,
+      Sizes{experts, height / 2 / kFragmentSize, 2, kFragmentSize, width},
+      Sizes{height * width, kFragmentSize * nextRow, gateToUp, nextRow, 1},
+      Sizes{1, rows / 2 / kFragmentSize, 2, kFragmentSize, line});
+}
+
+Weights::Maps Weights::map(Value values, Value scales) {
+  return {map(values, SharedLayout(ring).weightLineBytes),
+          ring.isPacked() && !ring.copiesScales() ? map(scales, kVectorBytes)
+                                                  : Value()};
+}
+
+Values Weights::getMaps() const {
+  Values maps{routed.values, routed.scales, shared.values, shared.scales};
+  llvm::erase(maps, Value());
+  return maps;
+}
+
+/// Tells `body` whether the tile's expert is the shared one, and its index.
+void Weights::forOwner(const Tile &tile, function_ref<void(bool, Int)> body) {
+  if (!op.getSharedWeights())
+    return body(false, tile.expert);
+  b.when(
+      tile.expert < op.getNumExperts(), [&] { body(false, tile.expert); },
+      [&] { body(true, b.i32(0)); });
+}
+
+Values Weights::getCoordinates(Int expert, Int column, Int k) {
+  if (op.getGating())
+    return {expert, column / kFragmentSize, b.i32(0), b.i32(0), k};
+  return {expert, column, k};
+}
+
+void Weights::load(const Tile &tile, Value stages, Int position, Int k) {
+  Int column = tile.column;
+  if (schedule.getPaired())
+    column = column + b.blockId() % 2 * (getTileColumns(op, schedule) / 2);
+  forOwner(tile, [&](bool isShared, Int expert) {
+    const Maps &maps = isShared ? shared : routed;
+    LoadWeightsOp::create(b, stages, position, maps.values, maps.scales,
+                          getCoordinates(expert, column, k));
+  });
+}
+
+void Weights::prefetch(Int expert, int64_t bytes, Int part, Int parts) {
+  // Memory serves rows best in long pieces, so lanes take neighbouring boxes.
+  constexpr int64_t kPieceBytes = 512;
+  int64_t lineBytes = SharedLayout(ring).weightLineBytes;
+  int64_t line = lineBytes / (ring.isPacked() ? 1 : ring.getElementBytes());
+  int64_t boxes = kPieceBytes / lineBytes;
+  int64_t width = moe::getWidth(op.getWeights());
+  int64_t tileColumns = getTileColumns(op, schedule);
+  int64_t piecesPerTile = llvm::divideCeilSigned(width, boxes * line);
+  int64_t pieces = std::min(
+      llvm::divideCeilSigned(bytes, kPieceBytes * schedule.getWeightRows()),
+      llvm::divideCeilSigned(op.getColumns(), tileColumns) * piecesPerTile);
+  b.forEach(part, pieces, parts, [&](Int piece) {
+    Int column = piece / piecesPerTile * tileColumns;
+    Int k = (piece % piecesPerTile * boxes + b.laneId()) * line;
+    b.when((b.laneId() < boxes) & (k < width), [&] {
+      PrefetchWeightsOp::create(b, routed.values,
+                                getCoordinates(expert, column, k));
+    });
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Values for each weight row
+//===----------------------------------------------------------------------===//
+
+/// Returns which of its expert's rows has been copied to the n-th after the
+/// start of the result's `column`. Those past the end are clamped.
+Int Weights::findRow(Int column, Int n) {
+  if (!op.getGating())
+    return (column + n).min(op.getColumns() - 1);
+  Int isUp = n / kFragmentSize % 2;
+  column = column + n / kFragmentSize / 2 * kFragmentSize + n % kFragmentSize;
+  column = column.min(op.getColumns() - 1);
+  return op.getGating() == moe::Gating::Stacked
+             ? column + isUp * op.getColumns()
+             : column * 2 + isUp;
+}
+
+Int Weights::findScaleRow(const Tile &tile, Int column, Int n) {
+  // The shared expert's scales lie apart.
+  Int expert =
+      op.getSharedWeights() ? tile.expert % op.getNumExperts() : tile.expert;
+  return expert * op.getWeightRows() + findRow(column, n);
+}
+
+void Weights::loadOddScales(const Tile &tile, Value stages, Int position, Int k,
+                            ValueRange rows) {
+  forOwner(tile, [&](bool isShared, Int) {
+    LoadOddScalesOp::create(b, stages, position,
+                            isShared ? op.getSharedScales() : op.getScales(),
+                            rows, k);
+  });
+}
+
+Values Weights::loadBias(const Tile &tile, Int column) {
+  if (!op.getBias())
+    return {};
+  auto sums =
+      b.getType<AccumulatorType>(schedule.getSlab(), schedule.getRows());
+  Values values;
+  for (int row = 0; row < sums.getWeightRowsPerThread(); ++row) {
+    Int n = b.getStripColumn(row, /*gated=*/false) + b.laneId() / 4;
+    SmallVector<Int> indices{findRow(column, n)};
+    if (op.getTiles())
+      indices.insert(indices.begin(), tile.expert);
+    values.push_back(
+        moe::convertFloat(b, b.load(op.getBias(), indices), b.getF32Type()));
+  }
+  return values;
+}
+
+void Weights::loadScales(const Tile &tile, Value stages, Int position, Int k,
+                         int threads) {
+  moe::FormatAttr format = op.getFormatAttr();
+  ArrayRef<int64_t> shape = op.getScales().getType().getShape().take_back(2);
+  int count = ring.getSlabScales(), slots = count * schedule.getSlabsPerTile();
+  auto loadFrom = [&](Value scales, Int expert, Int slot) {
+    // A scale that rows share is the first gate row's or the first up row's.
+    Int n = count == schedule.getSlab() ? slot
+                                        : slot / count * schedule.getSlab() +
+                                              slot % count * kFragmentSize;
+    Int row =
+        expert * shape[0] + findRow(tile.column, n) / format.getBlockRows();
+    for (int group = 0; group < ring.getGroupsPerStage(); ++group) {
+      Int column =
+          (k + int64_t{group} * ring.getGroup()) / format.getBlockColumns();
+      LoadWeightScaleOp::create(b, stages, position, scales,
+                                row.toI64() * shape[1] +
+                                    column.min(shape[1] - 1).toI64(),
+                                slot, group);
+    }
+  };
+  // The loader's first thread is busy with the weights.
+  b.forEach(b.i32(threads - 1) - b.threadId() % threads, slots, threads,
+            [&](Int slot) {
+              forOwner(tile, [&](bool isShared, Int expert) {
+                loadFrom(isShared ? op.getSharedScales() : op.getScales(),
+                         expert, slot);
+              });
+            });
+}

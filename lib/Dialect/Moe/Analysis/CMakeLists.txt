@@ -1,0 +1,6 @@
+moe_add_library(MoeAnalysis
+  Bounds.cpp
+  LayerSignature.cpp
+  RowCounts.cpp
+  VerifyLayer.cpp
+  LINK MoeCodegenCommon MoeDialect)

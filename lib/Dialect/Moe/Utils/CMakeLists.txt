@@ -1,4 +1,0 @@
-moe_add_library(MoeUtils
-  ScalarMath.cpp
-  Tables.cpp
-  LINK MoeDialect)
