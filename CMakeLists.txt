@@ -20,7 +20,7 @@ include_directories(${PROJECT_SOURCE_DIR}/include)
 # Generated code is not ours to warn about.
 include_directories(SYSTEM
   ${PROJECT_BINARY_DIR}/include ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
-add_compile_options(-Wall -Wextra -Wno-unused-parameter
+add_compile_options(-Wall -Wextra -Werror=switch -Wno-unused-parameter
   $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions>)
 
 include(AddMoe)

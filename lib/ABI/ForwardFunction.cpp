@@ -2,7 +2,6 @@
 
 #include "moe/ABI/ForwardFunction.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "moe/Dialect/Moe/Analysis/RowCounts.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 
 using namespace mlir;

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from harness.build import CPU, GPU
-from harness.compare import TOLERANCE, find_different_bits, find_wrong_rows
+from harness.compare import TOLERANCE, find_different_bits
 from harness.shapes import Shape
-from moe_mlir.runtime import Library, read_manifest
+from moe_mlir.runtime import Library
 from support import reference
 from support.blocks import Block, Router
 from support.formats import Format
 from support.instance import Instance
 from support.layers import ODD, imported, on, take
-from support.sharding import Job, Layout, on_layouts
+from support.sharding import Job, Layout, check_over_ranks, on_layouts
 from support.subject import assert_same_bits, report
 
 BLOCKS = Format("e4m3", 128, 128)
@@ -166,7 +166,7 @@ GIVEN_IDS = GIVEN_IDS.layer("weights_on_input")
     (GIVEN_IDS, Layout(ep=2, dispatch="all-gather")),
 )
 def test_formats_over_ranks(layer, layout, library_path, target, tmp_path):
-    check_over_ranks(Job(library_path, layout, target, tmp_path), layer)
+    check_over_ranks(Job(library_path, layout, target, tmp_path), layer, 5)
 
 
 @on_layouts(
@@ -174,7 +174,10 @@ def test_formats_over_ranks(layer, layout, library_path, target, tmp_path):
     (FP8_CHANNELS, Layout(tp=2, ep=2, dispatch="all-gather", chunk_size=16)),
 )
 def test_scales_over_ranks(layer, layout, library_path, target, tmp_path):
-    check_over_ranks(Job(library_path, layout, target, tmp_path), layer)
+    def change(inputs):
+        return spread_magnitudes(inputs) if "input_ids" in inputs else inputs
+
+    check_over_ranks(Job(library_path, layout, target, tmp_path), layer, 5, change)
 
 
 BIASED = Block(40, 24, 8, bias=True, routing="ids").layer("biased")
@@ -183,7 +186,7 @@ BIASED = Block(40, 24, 8, bias=True, routing="ids").layer("biased")
 @on_layouts((BIASED, Layout(tp=2)), (BIASED, Layout(tp=4)))
 def test_a_bias_counts_once_over_ranks(layer, layout, library_path, target, tmp_path):
     """The biases are as large as the products."""
-    check_over_ranks(Job(library_path, layout, target, tmp_path), layer)
+    check_over_ranks(Job(library_path, layout, target, tmp_path), layer, 5)
 
 
 NAN_AT_ZERO = Block(40, 33, 7, activation="signed_root").layer("nan_at_zero")
@@ -197,19 +200,7 @@ NAN_AT_ZERO_FP8 = NAN_AT_ZERO_FP8.layer("nan_at_zero_fp8")
     (NAN_AT_ZERO_FP8, Layout(tp=2)),
 )
 def test_padding_reaches_no_result(layer, layout, library_path, target, tmp_path):
-    check_over_ranks(Job(library_path, layout, target, tmp_path), layer)
-
-
-def check_over_ranks(job, layer):
-    random = np.random.default_rng(0)
-    weights = layer.draw_weights(random)
-    inputs = layer.draw_inputs(random, read_manifest(job.library).inputs, weights, 50)
-    if "input_ids" in inputs:
-        spread_magnitudes(inputs)
-    flags = job.layout.split_unevenly(50) + job.layout.shuffle_experts(5)
-    output = job.run(weights, inputs, *flags)["output"]
-    expected = layer.expected(weights | inputs)["output"]
-    report({"output": find_wrong_rows(output, expected, layer.tolerance)})
+    check_over_ranks(Job(library_path, layout, target, tmp_path), layer, 5)
 
 
 def bounded_experts(tensors, routing):

@@ -117,18 +117,26 @@ static Value quantizeInput(ImplicitLocOpBuilder &b, MatmulOpInterface op) {
 
 SmallVector<Value> moe::prepareInput(ImplicitLocOpBuilder &b,
                                      MatmulOpInterface op) {
-  if (op.getFormatAttr().quantizesInput())
-    return {quantizeInput(b, op)};
   Value input = op.getInput();
-  int64_t width = getWidth(input) / 2;
-  SmallVector<Value> halves;
-  for (int64_t first : {0, 1}) {
-    Value columns = Slice::columns(b, input, first, width, 2).extract(b);
-    halves.push_back(createMap(
+  switch (op.getFormatAttr().getTraits().input) {
+  case InputQuantization::E4M3:
+    input = quantizeInput(b, op);
+    break;
+  case InputQuantization::None:
+    break;
+  }
+  int64_t packing = op.getFormatAttr().getPacking();
+  if (packing == 1)
+    return {input};
+  int64_t width = getWidth(input) / packing;
+  SmallVector<Value> parts;
+  for (int64_t first = 0; first < packing; ++first) {
+    Value columns = Slice::columns(b, input, first, width, packing).extract(b);
+    parts.push_back(createMap(
         b, {columns}, createEmptyRows(b, input, width, b.getF32Type()),
         [&](ValueRange in) { return convertFloat(b, in[0], b.getF32Type()); }));
   }
-  return halves;
+  return parts;
 }
 
 //===----------------------------------------------------------------------===//
@@ -180,28 +188,48 @@ static Value decodeInt4(ImplicitLocOpBuilder &b, Value byte, int64_t shift,
                         Value scale) {
   Value bits = arith::ExtUIOp::create(b, b.getI32Type(), byte);
   bits = apply<arith::AndIOp>(b, apply<arith::ShRUIOp>(b, bits, shift), 0xF);
-  Value value = arith::SIToFPOp::create(b, b.getF32Type(),
-                                        apply<arith::SubIOp>(b, bits, 8));
+  Value value = arith::SIToFPOp::create(
+      b, b.getF32Type(),
+      apply<arith::SubIOp>(b, bits, describe(Encoding::Int4).zeroPoint));
   return arith::MulFOp::create(b, value, scale);
+}
+
+static Value decodeScale(ImplicitLocOpBuilder &b, ScaleType type, Value scale) {
+  switch (type) {
+  case ScaleType::E8M0:
+    return decodeE8M0(b, scale);
+  case ScaleType::F32:
+  case ScaleType::OfInput:
+    return convertFloat(b, scale, b.getF32Type());
+  }
+  llvm_unreachable("unknown type of scales");
 }
 
 SmallVector<Value> moe::decodeWeights(ImplicitLocOpBuilder &b,
                                       MatmulOpInterface op, Value element,
                                       Value scale) {
-  Encoding encoding = op.getFormatAttr().getEncoding();
-  if (encoding == Encoding::E4M3)
-    return {decodeE4M3(b, getBits(b, element), scale)};
-
-  bool isInt4 = encoding == Encoding::Int4;
-  Type f32 = b.getF32Type(), type = getElementTypeOrSelf(op.getInput());
-  scale = isInt4 ? convertFloat(b, scale, f32) : decodeE8M0(b, scale);
+  FormatAttr format = op.getFormatAttr();
+  Type type = getElementTypeOrSelf(op.getInput());
+  scale = decodeScale(b, format.getTraits().scaleType, scale);
+  auto round = [&](Value weight) {
+    return convertFloat(b, convertFloat(b, weight, type), b.getF32Type());
+  };
+  auto decode = [&](int64_t shift) {
+    switch (format.getEncoding()) {
+    case Encoding::E4M3:
+      return decodeE4M3(b, getBits(b, element), scale);
+    case Encoding::E2M1: {
+      // A bf16 holds every e2m1 times a power of two.
+      Value weight = decodeE2M1(b, element, shift, scale);
+      return type.isBF16() ? weight : round(weight);
+    }
+    case Encoding::Int4:
+      return round(decodeInt4(b, element, shift, scale));
+    }
+    llvm_unreachable("unknown encoding");
+  };
   SmallVector<Value> weights;
-  for (int64_t shift : {0, 4}) {
-    Value weight = (isInt4 ? decodeInt4 : decodeE2M1)(b, element, shift, scale);
-    // A bf16 holds every e2m1 times a power of two.
-    if (isInt4 || !type.isBF16())
-      weight = convertFloat(b, convertFloat(b, weight, type), f32);
-    weights.push_back(weight);
-  }
+  for (int64_t shift = 0; shift < 8; shift += format.getTraits().bits)
+    weights.push_back(decode(shift));
   return weights;
 }

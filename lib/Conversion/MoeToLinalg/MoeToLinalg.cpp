@@ -210,7 +210,7 @@ static Replacements convert(ImplicitLocOpBuilder &b, ElementwiseOp op) {
           tensor::CollapseShapeOp::create(b, input, both).getResult());
     }
   }
-  return {{mapBody(b, op, inputs, op.getFirstRowsInput())}};
+  return {{mapBody(b, op, inputs, RowOrigin::getDefault(op).source)}};
 }
 
 //===----------------------------------------------------------------------===//

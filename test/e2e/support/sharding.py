@@ -9,11 +9,15 @@ import random
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from harness.build import GPU, LIBRARIES, RUNNER
+from harness.compare import find_wrong_rows
+from moe_mlir.runtime import read_manifest
 from support import conformance
+from support.subject import report
 from support.tools import run
 
 MODES = ["replicated", "all-gather", "all-to-all"]
@@ -153,3 +157,14 @@ class Job:
         with _turn_on(self.target):
             self.log = run(*command, timeout=TIMEOUT + 10, env=_environment())
         return load_file(output)
+
+
+def check_over_ranks(job, layer, num_experts, change=lambda inputs: inputs):
+    """Compares a job on random weights, unevenly split tokens and shuffled experts."""
+    random = np.random.default_rng(0)
+    weights = layer.draw_weights(random)
+    inputs = change(layer.draw_inputs(random, read_manifest(job.library).inputs, weights, 50))
+    flags = job.layout.split_unevenly(50) + job.layout.shuffle_experts(num_experts)
+    output = job.run(weights, inputs, *flags)["output"]
+    expected = layer.expected(weights | inputs)["output"]
+    report({"output": find_wrong_rows(output, expected, layer.tolerance)})

@@ -3,19 +3,11 @@
 #include "moe/Dialect/Moe/Analysis/RowCounts.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::moe;
-
-bool moe::hasDynamicRows(Value value) {
-  auto type = dyn_cast<ShapedType>(value.getType());
-  return type && type.hasRank() && type.getRank() > 0 && type.isDynamicDim(0);
-}
 
 static bool hasCount(Value value) {
   return hasDynamicRows(value) || isa<IndexType, PlanType>(value.getType());
@@ -43,80 +35,16 @@ Value RowCounts::getCommon(ArrayRef<Value> values) const {
   return !counts.empty() && llvm::all_equal(counts) ? counts.front() : Value();
 }
 
-Value RowCounts::findForMoeOp(OpResult result) const {
-  return TypeSwitch<Operation *, Value>(result.getOwner())
-      .Case([&](DispatchOp op) {
-        return result == op.getPlan() ? get(op.getIds()) : op.getPlan();
-      })
-      .Case([](ReorderOp op) { return op.getPlan(); })
-      .Case([&](CombineOp op) { return get(op.getPlan()); })
-      // Distribution.cpp has seen to it that these are this rank's own.
-      .Case([&](ReduceScatterOp) { return tokens; })
-      .Case([&](CommunicateOp op) {
-        return op.getKind() == Collective::ReduceScatter ? tokens
-                                                         : get(op.getOutput());
-      })
-      .Case<AllGatherOp, AllToAllOp>([](auto) { return Value(); })
-      .Default([&](Operation *op) {
-        auto rows = llvm::find_if(op->getOperands(), hasDynamicRows);
-        return rows == op->operand_end() ? Value() : get(*rows);
-      });
-}
-
-/// Returns true if a reshape from `source` to `result` stays within each row.
-static bool keepsRows(Value source, Value result) {
-  auto getRowSize = [](Value rows) {
-    return ShapedType::getNumElements(
-        cast<ShapedType>(rows.getType()).getShape().drop_front());
-  };
-  auto hasStaticRow = [](Value rows) {
-    return hasDynamicRows(rows) &&
-           cast<ShapedType>(rows.getType()).getNumDynamicDims() == 1;
-  };
-  return hasStaticRow(source) && hasStaticRow(result) &&
-         getRowSize(source) == getRowSize(result);
-}
-
-Value RowCounts::findForTensorOp(OpResult result) const {
-  using namespace tensor;
-  auto getIf = [&](bool condition, Value source) {
-    return condition && hasCount(source) ? get(source) : Value();
-  };
-  return TypeSwitch<Operation *, Value>(result.getOwner())
-      .Case([&](DimOp op) {
-        return getIf(op.getConstantIndex() == 0, op.getSource());
-      })
-      .Case<EmptyOp, SplatOp>(
-          [&](auto op) { return get(op.getDynamicSizes().front()); })
-      .Case([&](GenerateOp op) { return get(op.getDynamicExtents().front()); })
-      .Case([&](ExtractSliceOp op) { return get(op.getSizes().front()); })
-      .Case([&](CastOp op) { return getIf(true, op.getSource()); })
-      .Case<CollapseShapeOp, ExpandShapeOp>([&](auto op) {
-        return getIf(keepsRows(op.getSrc(), result), op.getSrc());
-      })
-      .Case([&](PadOp op) {
-        return getIf(isZeroInteger(op.getMixedLowPad().front()) &&
-                         isZeroInteger(op.getMixedHighPad().front()),
-                     op.getSource());
-      })
-      .Case([&](ConcatOp op) {
-        return getIf(op.getDim() != 0, op.getInputs().front());
-      })
-      .Default(Value());
-}
-
 Value RowCounts::find(OpResult result) const {
   Operation *op = result.getOwner();
-  if (isa<ReadCountsOp, RankOp, RankTokensOp>(op))
-    return nullptr;
-  if (isa_and_present<MoeDialect>(op->getDialect()))
-    return findForMoeOp(result);
+  if (auto rows = dyn_cast<RowsOpInterface>(op)) {
+    auto [kind, source] = rows.getRowOrigin(result);
+    if (kind == RowOrigin::OwnTokens)
+      return tokens;
+    return source && kind != RowOrigin::ExpertRows ? get(source) : source;
+  }
   if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))
     return get(destinationStyle.getTiedOpOperand(result)->get());
-  if (isa<tensor::DimOp>(op) ||
-      (hasDynamicRows(result) &&
-       isa_and_present<tensor::TensorDialect>(op->getDialect())))
-    return findForTensorOp(result);
 
   SmallVector<Value> sources;
   if (auto loop = dyn_cast<scf::ForOp>(op)) {

@@ -1,11 +1,15 @@
 moe_add_library(MoeDialect
   Canonicalization.cpp
   Distribution.cpp
+  ElementwiseOps.cpp
+  ExternalModels.cpp
   LayerAttributes.cpp
   Linearity.cpp
+  MatmulOps.cpp
   MoeDialect.cpp
   MoeOps.cpp
-  RowSpace.cpp
+  RoutingOps.cpp
+  Rows.cpp
   ShardingOps.cpp
   Version.cpp
   WeightSource.cpp)

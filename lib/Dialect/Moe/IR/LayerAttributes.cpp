@@ -72,7 +72,8 @@ LogicalResult MoeDialect::verifyOperationAttribute(Operation *op,
       return emitUnknownAttribute(op, attr, "anything but a function");
     if (!isa<MeshAttr>(attr.getValue()))
       return emitBadAttribute(op, attr, "a #moe.mesh");
-    return op->hasAttr(kForwardAttr) ? success() : verifyDistribution(function);
+    return op->hasAttr(kForwardAttr) ? success()
+                                     : DistributionAnalysis::verify(op);
   }
   // Stored IR may have the last, which means nothing now.
   if (attr.getName() == kForwardAttr || attr.getName() == kMicroBatchesAttr ||

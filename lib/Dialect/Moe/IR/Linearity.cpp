@@ -2,7 +2,6 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "moe/Dialect/Moe/IR/Distribution.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 
 using namespace mlir;
@@ -44,8 +43,20 @@ Linearity Linearity::get(Region &body,
           variables.contains(body.front().getTerminator()->getOperand(0))};
 }
 
+Linearity Linearity::getDefault(Operation *op,
+                                function_ref<bool(OpOperand &)> isVariable) {
+  if (!op->hasTrait<HasScalarBody>()) {
+    bool isUsed = llvm::any_of(op->getOpOperands(), isVariable);
+    return {isUsed ? op : nullptr, /*addsConstant=*/false, isUsed};
+  }
+  // An activation's arguments all come from its one operand.
+  return get(op->getRegion(0), [&](unsigned index) {
+    return isVariable(op->getOpOperand(index % op->getNumOperands()));
+  });
+}
+
 bool moe::isLinearProjection(Operation *op) {
   auto product = dyn_cast_if_present<MatmulOp>(op);
-  return product && !product.getBias() &&
-         !(product.getFormat() && product.getFormatAttr().quantizesInput());
+  auto isInput = [](OpOperand &use) { return use.getOperandNumber() == 0; };
+  return product && product.getLinearity(isInput).isLinear();
 }

@@ -2,7 +2,9 @@
 
 #include "Version.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "mlir/Transforms/InliningUtils.h"
@@ -53,6 +55,7 @@ void MoeDialect::initialize() {
 #include "moe/Dialect/Moe/IR/MoeOps.cpp.inc"
       >();
   addInterfaces<MoeBytecodeInterface, MoeInlinerInterface>();
+  attachRowsModels();
 }
 
 //===----------------------------------------------------------------------===//
@@ -95,15 +98,37 @@ LogicalResult FormatAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   if (blockRows < 1 || blockColumns < 1)
     return emitError() << "a block cannot be " << blockRows << " x "
                        << blockColumns;
-  if (encoding == Encoding::E4M3)
-    return success();
-  if (blockRows != 1)
+  EncodingTraits traits = describe(encoding);
+  if (blockRows != 1 && !traits.hasBlocksOfRows)
     return emitError() << "a block of " << stringifyEncoding(encoding)
                        << " has 1 row, not " << blockRows;
-  if (powerOfTwo)
+  if (powerOfTwo && traits.input == InputQuantization::None)
     return emitError() << "pow2 rounds the input's scales, but "
                        << stringifyEncoding(encoding) << " has none";
   return success();
+}
+
+Type FormatAttr::getStorageType() const {
+  switch (getEncoding()) {
+  case Encoding::E4M3:
+    return Float8E4M3FNType::get(getContext());
+  case Encoding::E2M1:
+  case Encoding::Int4:
+    return IntegerType::get(getContext(), 8);
+  }
+  llvm_unreachable("unknown encoding");
+}
+
+Type FormatAttr::getScaleType(Type input) const {
+  switch (getTraits().scaleType) {
+  case ScaleType::F32:
+    return Float32Type::get(getContext());
+  case ScaleType::E8M0:
+    return Float8E8M0FNUType::get(getContext());
+  case ScaleType::OfInput:
+    return input;
+  }
+  llvm_unreachable("unknown type of scales");
 }
 
 LogicalResult MeshAttr::verify(function_ref<InFlightDiagnostic()> emitError,

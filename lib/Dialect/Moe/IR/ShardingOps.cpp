@@ -1,11 +1,6 @@
-//===- ShardingOps.cpp - Verifiers and effects of the sharding ops --------===//
-//
-// These check each op by itself. Distribution.cpp checks how they fit together.
-//
-//===----------------------------------------------------------------------===//
+//===- ShardingOps.cpp - Ops that span or tell apart ranks ----------------===//
 
 #include "moe/Dialect/Moe/IR/Moe.h"
-#include "moe/Dialect/Moe/IR/RowSpace.h"
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -68,6 +63,14 @@ LogicalResult LocalIdsOp::verify() {
                  failed(verifyPlacement(*this, getPlacement())));
 }
 
+LogicalResult LocalIdsOp::inferDistribution(DistributionAnalysis &analysis) {
+  if (failed(analysis.visitRowwise(*this)))
+    return failure();
+  Distribution ids = analysis.get(getResult());
+  ids.experts = analysis.getAxes(Axis::EP);
+  return analysis.set(getResult(), ids);
+}
+
 LogicalResult DestinationsOp::verify() {
   return failure(
       failed(verifyPerRank(*this, Axis::All, getWidth(getRanks()), "slots")) ||
@@ -76,12 +79,62 @@ LogicalResult DestinationsOp::verify() {
       failed(verifyPlacement(*this, getPlacement())));
 }
 
+LogicalResult
+DestinationsOp::inferDistribution(DistributionAnalysis &analysis) {
+  if (failed(analysis.visitRowwise(*this)))
+    return failure();
+  Distribution ids = analysis.get(getRanks());
+  ids.namesRanks = true;
+  return analysis.set(getResults(), ids);
+}
+
 LogicalResult ReorderOp::verify() { return verifyTokens(*this, getInput()); }
+
+LogicalResult ReorderOp::inferDistribution(DistributionAnalysis &analysis) {
+  if (failed(analysis.expectSameTokens(*this)))
+    return failure();
+  return analysis.set(getResult(), analysis.get(getInput()));
+}
+
+//===----------------------------------------------------------------------===//
+// Collectives
+//===----------------------------------------------------------------------===//
+
+static LogicalResult inferSum(Operation *op, Axis axis,
+                              DistributionAnalysis &analysis) {
+  Value input = op->getOperand(0);
+  Distribution result = analysis.get(input);
+  Axes axes = analysis.getAxes(axis);
+  bool scatters = isa<ReduceScatterOp>(op);
+  if (analysis.knows(input)) {
+    if (!axes || (axes & ~result.partial))
+      return op->emitOpError()
+             << "reduces over '" << stringifyAxis(axis)
+             << "', but its input is " << result.describeSum();
+    if (result.gathered == Distribution::kReceived ||
+        (scatters && result.gathered != axes))
+      return op->emitOpError()
+             << "reduces over '" << stringifyAxis(axis)
+             << "', but its input holds " << result.describeTokens();
+  }
+  result.partial &= ~axes;
+  if (scatters)
+    result.gathered = 0;
+  return analysis.set(op->getResults(), result);
+}
 
 LogicalResult AllReduceOp::verify() {
   return failure(failed(verifyInMesh(*this)) ||
                  failed(verifyHasRows(*this, getType())) ||
                  failed(verifyTokens(*this, getInput())));
+}
+
+RowOrigin AllReduceOp::getRowOrigin(OpResult) {
+  return RowOrigin::getDefault(*this);
+}
+
+LogicalResult AllReduceOp::inferDistribution(DistributionAnalysis &analysis) {
+  return inferSum(*this, getAxis(), analysis);
 }
 
 template <typename OpT>
@@ -93,13 +146,46 @@ static LogicalResult verifyTokenCollective(OpT op) {
 
 LogicalResult AllGatherOp::verify() { return verifyTokenCollective(*this); }
 
+RowOrigin AllGatherOp::getRowOrigin(OpResult) { return {RowOrigin::Tokens}; }
+
+LogicalResult AllGatherOp::inferDistribution(DistributionAnalysis &analysis) {
+  if (failed(analysis.expectComplete(*this, getInput())))
+    return failure();
+  Distribution result = analysis.get(getInput());
+  if (!MeshAttr::lookup(*this).splitsTokens() || result.gathered)
+    return emitOpError() << "gathers tokens that the ranks already share";
+  result.gathered = analysis.getAxes(getAxis());
+  return analysis.set(getResult(), result);
+}
+
 LogicalResult ReduceScatterOp::verify() { return verifyTokenCollective(*this); }
+
+RowOrigin ReduceScatterOp::getRowOrigin(OpResult) {
+  return {RowOrigin::OwnTokens};
+}
+
+LogicalResult
+ReduceScatterOp::inferDistribution(DistributionAnalysis &analysis) {
+  return inferSum(*this, getAxis(), analysis);
+}
 
 LogicalResult AllToAllOp::verify() {
   return failure(failed(verifyPerRank(*this, Axis::All, getNumOperands() - 1,
                                       "counts", /*each=*/2)) ||
                  failed(verifyHasRows(*this, getType())));
 }
+
+RowOrigin AllToAllOp::getRowOrigin(OpResult) { return {}; }
+
+LogicalResult AllToAllOp::inferDistribution(DistributionAnalysis &analysis) {
+  Distribution result = analysis.get(getInput());
+  result.gathered = Distribution::kReceived;
+  return analysis.set(getResult(), result);
+}
+
+//===----------------------------------------------------------------------===//
+// On tensors or on buffers
+//===----------------------------------------------------------------------===//
 
 LogicalResult ReadCountsOp::verify() {
   ShapedType type = getInput().getType();
@@ -128,6 +214,14 @@ LogicalResult CommunicateOp::verify() {
                  : getKind() == Collective::AllToAll ? 2
                                                      : 1;
   return verifyPerRank(*this, getAxis(), getCounts().size(), "counts", each);
+}
+
+RowOrigin CommunicateOp::getRowOrigin(OpResult) {
+  if (getNumOperands() < 2 || !getKindAttr())
+    return {};
+  if (getKind() == Collective::ReduceScatter)
+    return {RowOrigin::OwnTokens};
+  return {RowOrigin::SameAs, getOutput()};
 }
 
 void CommunicateOp::getEffects(Effects &effects) {

@@ -3,7 +3,9 @@ moe_add_library(MoeTransforms
   Sharding/DivideScale.cpp
   Sharding/ExpandSharding.cpp
   Sharding/FoldSharedReduction.cpp
+  Sharding/HiddenLayer.cpp
   Sharding/Shard.cpp
+  Sharding/TiedWeights.cpp
   Sharding/TokenExchange.cpp
   Sharding/TokenGatherer.cpp
   Sharding/Weights.cpp

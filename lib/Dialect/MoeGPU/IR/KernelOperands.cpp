@@ -216,13 +216,11 @@ LogicalResult moegpu::verifyOperands(MatmulOp op) {
   Elements input = is.halves, weights = {getElementTypeOrSelf(op.getInput())};
   Elements scales = weights;
   moe::FormatAttr format = op.getFormatAttr();
-  if (format && format.quantizesInput()) {
-    input = {is.e4m3};
-    scales = {is.f32};
-  } else if (format) {
-    weights = {is.byte};
-    if (format.getEncoding() == moe::Encoding::E2M1)
-      scales = {is.e8m0};
+  if (format) {
+    weights = {format.getStorageType()};
+    scales = {format.getScaleType(scales.front())};
+    if (format.getTraits().input == moe::InputQuantization::E4M3)
+      input = {is.e4m3};
   }
   int64_t depth = is.expect("input", op.getInput(), {kRows, kAny}, input);
   is.expect("output", op.getOutput(), {kRows, kAny},

@@ -93,10 +93,13 @@ func.func @constant_term(%x: !rows, %ids: tensor<?x2xi32>, %scores: tensor<?x2xf
 !weights = tensor<4x8x8xf32>
 !plan = !moe.plan<2 of 4>
 
+// A weight whose two uses need different shards becomes two.
+// CHECK-LABEL: @tied
+// CHECK-SAME: tensor<2x4x8xf32> {moe.shard =
+// CHECK-SAME: tensor<2x8x4xf32> {moe.checkpoint = ["arg3"], moe.name = "arg3_2", moe.shard =
 func.func @tied(%x: !rows, %ids: tensor<?x2xi32>, %scores: tensor<?x2xf32>, %w: !weights)
     -> !rows {
   %rows, %plan = moe.dispatch %x, %ids : !rows, tensor<?x2xi32> -> !rows, !plan
-  // expected-error @+1 {{cannot be split over 'ep': its weights must be an argument that it alone uses}}
   %hidden = moe.expert_matmul %rows, %w by %plan : !rows, !weights, !plan -> !rows
   %down = moe.expert_matmul %hidden, %w by %plan : !rows, !weights, !plan -> !rows
   %y = moe.combine %down, %scores by %plan : !rows, tensor<?x2xf32>, !plan -> !rows

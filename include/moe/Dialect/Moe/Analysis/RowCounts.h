@@ -7,8 +7,6 @@
 
 namespace mlir::moe {
 
-bool hasDynamicRows(Value value);
-
 /// Follows the row counts of a layer forward, through moe and upstream ops. A
 /// count is named by a value: the first input for the tokens, a plan for its
 /// expert rows, and otherwise the value where the count arises.
@@ -31,8 +29,6 @@ public:
 private:
   /// Gives null unless all of `values` have one count.
   Value getCommon(ArrayRef<Value> values) const;
-  Value findForMoeOp(OpResult result) const;
-  Value findForTensorOp(OpResult result) const;
   Value find(OpResult result) const;
   void visit(Block &block);
 

@@ -12,7 +12,9 @@
 #include "mlir/Interfaces/ControlFlowInterfaces.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
-#include "moe/Dialect/Moe/IR/Enums.h"
+#include "moe/Dialect/Moe/IR/Distribution.h"
+#include "moe/Dialect/Moe/IR/Encodings.h"
+#include "moe/Dialect/Moe/IR/Rows.h"
 #include "moe/Support/Limits.h"
 
 namespace mlir::moe {

@@ -63,7 +63,8 @@ def Moe_Dialect : Dialect {
     one, and to return one that is not declared.
   }];
   let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::math::MathDialect"
+    "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"
   ];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
@@ -71,6 +72,9 @@ def Moe_Dialect : Dialect {
   let hasRegionArgAttrVerify = 1;
   let hasRegionResultAttrVerify = 1;
   let extraClassDeclaration = [{
+    /// Gives ops of other dialects the `RowsOpInterface`.
+    void attachRowsModels();
+
     static constexpr int64_t kFormatVersion = 1;
     static constexpr ::llvm::StringLiteral kVersionAttr = "moe.version";
     static constexpr ::llvm::StringLiteral kLayerAttr = "moe.layer";
@@ -210,9 +214,15 @@ def Moe_FormatAttr : AttrDef<Moe_Dialect, "Format"> {
     static constexpr float kMaxE4M3 = 448;
     static constexpr float kMinMagnitude = 1e-10F;
 
-    bool quantizesInput() const { return getEncoding() == Encoding::E4M3; }
+    EncodingTraits getTraits() const { return describe(getEncoding()); }
+    bool quantizesInput() const {
+      return getTraits().input != InputQuantization::None;
+    }
     /// Returns the number of weights in one element of their tensor.
-    int64_t getPacking() const { return quantizesInput() ? 1 : 2; }
+    int64_t getPacking() const { return 8 / getTraits().bits; }
+    /// These return the element types of the weights' tensor and of the scales'.
+    ::mlir::Type getStorageType() const;
+    ::mlir::Type getScaleType(::mlir::Type input) const;
     /// Returns the number of input columns that share a scale, out of `depth`.
     int64_t getGroupSize(int64_t depth) const {
       return getBlockColumns() < depth

@@ -22,7 +22,8 @@ defvar Moe_NamedResults =
 // Routing
 //===----------------------------------------------------------------------===//
 
-def Moe_RouteOp : Moe_Op<"route", [AttrSizedOperandSegments, Moe_NamedResults]> {
+def Moe_RouteOp : Moe_Op<"route", [
+    AttrSizedOperandSegments, Moe_NamedResults, Moe_RowsOp<["getRowOrigin"]>]> {
   let summary = "Chooses experts and their weights for each token";
   let description = [{
     For each token:
@@ -73,20 +74,13 @@ def Moe_RouteOp : Moe_Op<"route", [AttrSizedOperandSegments, Moe_NamedResults]> 
     (`renormalize` `(` $renormalize^ (`clamp` $clamp^)? `)`)?
     attr-dict `:` type($logits) `->` type($ids) `,` type($weights)
   }];
-  let builders = [OpBuilder<(ins
-      "Type":$ids, "Type":$weights, "Value":$logits, "Value":$bias,
-      "ScoreFunction":$score, "uint64_t":$topK, "GroupsAttr":$groups,
-      "FloatAttr":$renormalize), [{
-    build($_builder, $_state, ids, weights, logits, bias, /*given=*/nullptr,
-          score, topK, groups, renormalize);
-  }]>];
   let extraClassDeclaration = [{
     int64_t getNumExperts() { return getWidth(getLogits()); }
   }];
   let hasCanonicalizeMethod = 1;
 }
 
-def Moe_LookupOp : Moe_Op<"lookup"> {
+def Moe_LookupOp : Moe_Op<"lookup", [Moe_RowsOp<["getRowOrigin"]>]> {
   let summary = "Takes each token's row of a table";
   let description = [{
     `result[t] = table[indices[t]]`. An index outside the table reads nothing
@@ -110,7 +104,8 @@ def Moe_LookupOp : Moe_Op<"lookup"> {
   }];
 }
 
-def Moe_DispatchOp : Moe_Op<"dispatch", [Moe_NamedResults]> {
+def Moe_DispatchOp : Moe_Op<"dispatch", [
+    Moe_NamedResults, Moe_RowsOp<["getRowOrigin", "inferDistribution"]>]> {
   let summary = "Copies tokens into rows that are ordered by expert";
   let description = [{
     Gives one row for each slot of each token. The rows of expert 0 come first,
@@ -136,13 +131,10 @@ def Moe_DispatchOp : Moe_Op<"dispatch", [Moe_NamedResults]> {
     attr-dict `:` type($input) `,` type($ids)
     `->` type($rows) `,` qualified(type($plan))
   }];
-  let builders = [OpBuilder<(ins
-      "Type":$rows, "Type":$plan, "Value":$input, "Value":$ids), [{
-    build($_builder, $_state, rows, plan, input, ids, /*weights=*/nullptr);
-  }]>];
 }
 
-def Moe_ExpertCountsOp : Moe_Op<"expert_counts", [Moe_NamedResults]> {
+def Moe_ExpertCountsOp : Moe_Op<"expert_counts", [
+    Moe_NamedResults, Moe_RowsOp<["inferDistribution"]>]> {
   let summary = "Gives the number of rows that each expert holds";
   let description = [{
     ```mlir
@@ -155,7 +147,8 @@ def Moe_ExpertCountsOp : Moe_Op<"expert_counts", [Moe_NamedResults]> {
       "$plan attr-dict `:` qualified(type($plan)) `->` type($counts)";
 }
 
-def Moe_CombineOp : Moe_Op<"combine"> {
+def Moe_CombineOp : Moe_Op<"combine", [
+    Moe_RowsOp<["getRowOrigin", "inferDistribution"]>]> {
   let summary = "Sums each token's expert rows, by their weights";
   let description = [{
     `result[t] = scale * (weights[t, 0] * row(t, 0) + weights[t, 1] * ...)`,
@@ -187,7 +180,9 @@ def Moe_CombineOp : Moe_Op<"combine"> {
 //===----------------------------------------------------------------------===//
 
 class Moe_ProductOp<string mnemonic, int rank, dag plan = (ins)>
-    : Moe_Op<mnemonic, [AttrSizedOperandSegments, Moe_MatmulOpInterface]> {
+    : Moe_Op<mnemonic, [
+        AttrSizedOperandSegments, Moe_MatmulOpInterface,
+        Moe_RowsOp<["getLinearity", "inferDistribution"]>]> {
   let arguments = !con(
     (ins Moe_Rows:$input,
          Moe_WeightsOf<rank, [Moe_Float, F8E4M3FN, I8]>:$weights),
@@ -257,11 +252,6 @@ def Moe_ExpertMatmulOp
   let assemblyFormat = !strconcat(
       "$input `,` $weights `by` $plan", Moe_ProductParts,
       "`,` qualified(type($plan)) `->` type($result)");
-  let builders = [OpBuilder<(ins
-      "Type":$result, "Value":$input, "Value":$weights, "Value":$plan), [{
-    build($_builder, $_state, result, input, weights, plan, /*scales=*/nullptr,
-          /*input_scale=*/nullptr, /*bias=*/nullptr, /*format=*/nullptr);
-  }]>];
 }
 
 //===----------------------------------------------------------------------===//
@@ -269,7 +259,7 @@ def Moe_ExpertMatmulOp
 //===----------------------------------------------------------------------===//
 
 class Moe_ScalarBodyOp<string mnemonic> : Moe_Op<mnemonic, [
-    IsolatedFromAbove, Moe_HasScalarBody,
+    IsolatedFromAbove, Moe_HasScalarBody, Moe_RowsOp<["getColumnUse"]>,
     DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmBlockArgumentNames"]>]> {
   let results = (outs Moe_Rows:$result);
   let regions = (region SizedRegion<1>:$body);
@@ -323,10 +313,6 @@ def Moe_ElementwiseOp : Moe_ScalarBodyOp<"elementwise"> {
     Variadic<AnyTypeOf<[Moe_Rows, Moe_WeightsOf<1>]>>:$inputs);
   let assemblyFormat = [{
     $inputs attr-dict `:` type($inputs) `->` type($result) $body
-  }];
-  let extraClassDeclaration = [{
-    /// Returns the first input that has rows, or null in an invalid op.
-    ::mlir::Value getFirstRowsInput();
   }];
   let hasCanonicalizer = 1;
 }

@@ -6,6 +6,7 @@
 include "mlir/Interfaces/DestinationStyleOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 include "moe/Dialect/Moe/IR/MoeBase.td"
+include "moe/Dialect/Moe/IR/MoeInterfaces.td"
 
 class Moe_MeshOp<string mnemonic, list<Trait> traits = []>
     : Op<Moe_Dialect, mnemonic, traits> {
@@ -49,7 +50,7 @@ def Moe_RankTokensOp : Moe_MeshOp<"rank_tokens", [Pure]> {
 }
 
 def Moe_LocalIdsOp : Moe_MeshOp<"local_ids", [
-    Pure, AllTypesMatch<["ids", "result"]>]> {
+    Pure, AllTypesMatch<["ids", "result"]>, Moe_RowsOp<["inferDistribution"]>]> {
   let summary = "Maps expert ids to this rank's own, or to -1";
   let description = [{
     Each rank has room for `n = ceil(experts / ep)` experts. The expert `e` is
@@ -66,7 +67,8 @@ def Moe_LocalIdsOp : Moe_MeshOp<"local_ids", [
       "$ids `,` $placement attr-dict `:` type($ids) `,` type($placement)";
 }
 
-def Moe_DestinationsOp : Moe_MeshOp<"destinations", [Pure]> {
+def Moe_DestinationsOp : Moe_MeshOp<"destinations", [
+    Pure, Moe_RowsOp<["inferDistribution"]>]> {
   let summary = "Routes each token to the ranks that hold its experts";
   let description = [{
     The results are ids and weights for a dispatch over ranks. Slot `r` of a
@@ -92,7 +94,8 @@ def Moe_DestinationsOp : Moe_MeshOp<"destinations", [Pure]> {
 }
 
 def Moe_ReorderOp : Moe_MeshOp<"reorder", [
-    Pure, AllTypesMatch<["input", "result"]>]> {
+    Pure, AllTypesMatch<["input", "result"]>,
+    Moe_RowsOp<["inferDistribution"]>]> {
   let summary = "Copies tokens into rows, in the order of an existing plan";
   let description = [{
     This lets a token's ids and weights travel with it.
@@ -116,7 +119,8 @@ def Moe_ReorderOp : Moe_MeshOp<"reorder", [
 /// passes from dropping, merging or moving one.
 class Moe_CollectiveOp<string mnemonic, list<Trait> traits = []>
     : Moe_MeshOp<mnemonic, traits # [
-        MemoryEffects<[MemWrite]>, AllTypesMatch<["input", "result"]>]>;
+        MemoryEffects<[MemWrite]>, AllTypesMatch<["input", "result"]>,
+        Moe_RowsOp<["getRowOrigin", "inferDistribution"]>]>;
 
 def Moe_AllReduceOp : Moe_CollectiveOp<"all_reduce"> {
   let summary = "Completes a partial value, on every rank of an axis";
@@ -202,7 +206,7 @@ def Moe_ReadCountsOp : Moe_MeshOp<"read_counts", [
 }
 
 def Moe_CommunicateOp : Moe_MeshOp<"communicate", [
-    DestinationStyleOpInterface,
+    DestinationStyleOpInterface, Moe_RowsOp<["getRowOrigin"]>,
     DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Any collective, in destination-passing style";
   let description = [{

@@ -2,7 +2,6 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "moe/Dialect/Moe/Analysis/LayerSignature.h"
-#include "moe/Dialect/Moe/IR/Distribution.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
 

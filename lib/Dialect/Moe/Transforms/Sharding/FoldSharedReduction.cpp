@@ -4,7 +4,6 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "moe/Dialect/Moe/Analysis/LayerSignature.h"
-#include "moe/Dialect/Moe/IR/Distribution.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
 
 namespace mlir::moe {
@@ -65,7 +64,7 @@ LogicalResult LinearSum::add(Operation *op, int depth) {
   }
   if (projectsAllReduce(op))
     return add(op->getOperand(0).getDefiningOp());
-  if (!isa<ActivationOp, ElementwiseOp>(op) || depth == kMaxDepth)
+  if (!isColumnwise(op) || depth == kMaxDepth)
     return failure();
 
   LinearSum extended = *this;
@@ -78,9 +77,10 @@ LogicalResult LinearSum::add(Operation *op, int depth) {
     if (!isTerm.back())
       extended.factors.push_back(&input);
   }
-  if (!Linearity::get(op->getRegion(0), [&](unsigned index) {
-         return isTerm[isa<ActivationOp>(op) ? 0 : index];
-       }).isLinear())
+  auto isVariable = [&](OpOperand &use) {
+    return isTerm[use.getOperandNumber()];
+  };
+  if (!cast<RowsOpInterface>(op).getLinearity(isVariable).isLinear())
     return failure();
   extended.maps.push_back(op);
   *this = std::move(extended);
@@ -112,8 +112,8 @@ static LogicalResult gatherFactors(const LinearSum &sum,
 /// `least`.
 static bool foldInto(Operation *root, size_t least) {
   LinearSum sum;
-  if (!isa<ActivationOp, ElementwiseOp, MatmulOp>(root) ||
-      failed(sum.add(root)) || sum.reductions.size() < least)
+  if ((!isColumnwise(root) && !isa<MatmulOp>(root)) || failed(sum.add(root)) ||
+      sum.reductions.size() < least)
     return false;
   auto scatter = dyn_cast<ReduceScatterOp>(sum.reductions.front());
   if (scatter && failed(gatherFactors(sum, scatter)))

@@ -1,5 +1,7 @@
 //===- Shard.cpp - One rank's part of a layer -----------------------------===//
 
+#include "HiddenLayer.h"
+#include "TiedWeights.h"
 #include "TokenExchange.h"
 #include "TokenGatherer.h"
 #include "Weights.h"
@@ -7,7 +9,6 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "moe/Dialect/Moe/Analysis/LayerSignature.h"
-#include "moe/Dialect/Moe/IR/RowSpace.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
 
 namespace mlir::moe {
@@ -43,7 +44,11 @@ private:
   void dispatchLocally(RoutedExperts &experts, Value tokens, Value ids,
                        Value weights);
   void exchangeTokens(RoutedExperts &experts);
-  void shardDense(MatmulOp down);
+  void shardDense(MatmulOp down, bool needsActivation);
+
+  std::optional<HiddenLayer> findUnsplit(MatmulOpInterface down) const;
+  void split(HiddenLayer &layer, Axis axis);
+  bool followsActivation(MatmulOpInterface op) const;
 
   ValueRange getRankTokens(Axis axis);
   void gather(OpOperand &operand, Axis axis);
@@ -53,6 +58,8 @@ private:
   MeshAttr mesh;
   int64_t fixedCapacity;
   Value placement;
+  /// The products whose matrices have been cut.
+  DenseSet<Operation *> cutProducts;
   DenseMap<Axis, RankTokensOp> rankTokens;
   DenseMap<Axis, TokenGatherer> gatherers;
 };
@@ -92,6 +99,41 @@ void Sharder::complete(Value partial, Axis axis) {
   else
     sum = AllReduceOp::create(b, partial.getType(), axis, partial);
   partial.replaceAllUsesExcept(sum->getResult(0), sum);
+}
+
+//===----------------------------------------------------------------------===//
+// Hidden layers
+//===----------------------------------------------------------------------===//
+
+std::optional<HiddenLayer> Sharder::findUnsplit(MatmulOpInterface down) const {
+  std::optional<HiddenLayer> layer = HiddenLayer::find(down);
+  auto isCut = [&](Operation *op) { return cutProducts.contains(op); };
+  if (!layer || llvm::any_of(layer->getUps(), isCut) ||
+      llvm::any_of(layer->getDowns(), isCut))
+    return std::nullopt;
+  return layer;
+}
+
+void Sharder::split(HiddenLayer &layer, Axis axis) {
+  layer.split(mesh, axis);
+  cutProducts.insert_range(layer.getUps());
+  cutProducts.insert_range(layer.getDowns());
+}
+
+/// Returns true if `op` is the second half of a low-rank product, whose first
+/// half reads an activation. The cut is then there, and `op` stays whole.
+bool Sharder::followsActivation(MatmulOpInterface op) const {
+  std::optional<HiddenLayer> waist = HiddenLayer::find(op);
+  FormatAttr format = op.getFormatAttr();
+  if (!waist || waist->hasActivation() || (format && format.quantizesInput()))
+    return false;
+  return llvm::all_of(waist->getUps(), [&](Operation *first) {
+    if (cutProducts.contains(first))
+      return true;
+    std::optional<HiddenLayer> layer =
+        findUnsplit(cast<MatmulOpInterface>(first));
+    return layer && layer->hasActivation();
+  });
 }
 
 //===----------------------------------------------------------------------===//
@@ -142,7 +184,7 @@ LogicalResult Sharder::splitByExperts(RoutedExperts &experts) {
   for (ExpertMatmulOp matmul : experts.matmuls) {
     if (!ownsWeights(matmul))
       return matmul.emitOpError() << "cannot be split over 'ep': its weights "
-                                     "must be an argument that it alone uses";
+                                     "must be arguments of the function";
     auto split = b.getAttr<SplitAttr>(/*dim=*/0, count, Axis::EP, /*parts=*/1,
                                       /*once=*/false);
     for (Value weight : getWeightTensors(matmul))
@@ -152,25 +194,32 @@ LogicalResult Sharder::splitByExperts(RoutedExperts &experts) {
 }
 
 LogicalResult Sharder::splitByColumns(RoutedExperts &experts) {
-  // The down projections are the last products before a combine.
+  // Each of these values is to become partial.
   SetVector<Value> rows;
   for (CombineOp combine : experts.combines)
     rows.insert(combine.getRows());
   for (size_t next = 0; next < rows.size(); ++next) {
     Operation *op = rows[next].getDefiningOp();
-    if (isa_and_present<ActivationOp, ElementwiseOp>(op)) {
+    if (isColumnwise(op)) {
       rows.insert_range(llvm::make_filter_range(
           op->getOperands(), [](Value input) { return getWidth(input) > 1; }));
       if (auto elementwise = dyn_cast<ElementwiseOp>(op))
         countBiasesOnce(elementwise, Axis::TP);
-    } else if (auto down = dyn_cast_if_present<MatmulOpInterface>(op)) {
-      std::optional<HiddenLayer> layer = HiddenLayer::find(down);
-      if (!layer)
-        return op->emitOpError()
-               << "cannot be split over 'tp': its input must come from other "
-                  "products by way of elementwise ops, and nothing else may "
-                  "use their results or weights";
-      layer->split(mesh, Axis::TP);
+    }
+    auto down = dyn_cast_if_present<MatmulOpInterface>(op);
+    if (!down || cutProducts.contains(op))
+      continue;
+    if (followsActivation(down)) {
+      rows.insert(down.getInput());
+      if (down.getBias())
+        leaveToOneRank(down.getBias(), Axis::TP);
+    } else if (std::optional<HiddenLayer> layer = findUnsplit(down)) {
+      split(*layer, Axis::TP);
+    } else {
+      return op->emitOpError()
+             << "cannot be split over 'tp': its input must come from other "
+                "products by way of elementwise ops, only products may use it, "
+                "and their weights must be arguments of the function";
     }
   }
   return success();
@@ -251,18 +300,20 @@ LogicalResult Sharder::shardRouted(DispatchOp dispatch) {
 // Shared experts
 //===----------------------------------------------------------------------===//
 
-void Sharder::shardDense(MatmulOp down) {
+void Sharder::shardDense(MatmulOp down, bool needsActivation) {
   // To gather every rank's tokens would undo what all-to-all saves.
   Axis axis =
       mesh.getDispatch() == DispatchMode::AllToAll ? Axis::TP : Axis::All;
   std::optional<RowSpace> space = getRowSpace(down);
-  std::optional<HiddenLayer> layer = HiddenLayer::find(down);
-  if (mesh.getSize(axis) == 1 || !space || !space->isTokens() || !layer)
+  std::optional<HiddenLayer> layer = findUnsplit(down);
+  if (mesh.getSize(axis) == 1 || !space || !space->isTokens() || !layer ||
+      (needsActivation && !layer->hasActivation()))
     return;
-  layer->split(mesh, axis);
+  split(*layer, axis);
   for (OpOperand *input : layer->getInputs())
     gather(*input, axis);
-  complete(down, axis);
+  for (Operation *product : layer->getDowns())
+    complete(product->getResult(0), axis);
 }
 
 //===----------------------------------------------------------------------===//
@@ -274,6 +325,7 @@ LogicalResult Sharder::run() {
   IRRewriter rewriter(function);
   (void)runRegionDCE(rewriter, function->getRegions());
   function->setAttr(MoeDialect::kMeshAttr, mesh);
+  TiedWeights tied(function);
 
   SmallVector<Operation *> ops;
   function.walk([&](Operation *op) {
@@ -286,14 +338,19 @@ LogicalResult Sharder::run() {
              << "is inside '" << op->getParentOp()->getName()
              << "', but a layer is sharded before it is cut into parts";
     if (auto down = dyn_cast<MatmulOp>(op))
-      shardDense(down);
+      shardDense(down, /*needsActivation=*/true);
     else if (failed(shardRouted(cast<DispatchOp>(op))))
       return failure();
   }
+  // A low-rank branch of a product that is cut must not be cut at its waist.
+  for (Operation *op : ops)
+    if (auto down = dyn_cast<MatmulOp>(op))
+      shardDense(down, /*needsActivation=*/false);
 
   (void)runRegionDCE(rewriter, function->getRegions());
   function.setType(rewriter.getFunctionType(function.front().getArgumentTypes(),
                                             function.getResultTypes()));
+  tied.tie();
   return success();
 }
 

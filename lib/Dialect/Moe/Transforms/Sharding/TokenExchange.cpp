@@ -31,7 +31,7 @@ TokenExchange::TokenExchange(DispatchOp dispatch, const Options &options) {
       isFixed, options.placement);
   auto overRanks = DispatchOp::create(
       b, dispatch.getRows().getType(), b.getType<PlanType>(ranks, ranks),
-      dispatch.getInput(), destinations.getRanks());
+      dispatch.getInput(), destinations.getRanks(), /*weights=*/nullptr);
   ones = destinations.getWeights();
   plan = overRanks.getPlan();
   countRows(b, dispatch.getIds(), isFixed, options.rankTokens);

@@ -7,11 +7,14 @@
 using namespace mlir;
 using namespace mlir::moe;
 
+/// Returns the op that makes `value`, if it can as well run on gathered tokens.
 static Operation *getRowwiseProducer(Value value) {
-  Operation *op = value.getDefiningOp();
-  return isa_and_present<ActivationOp, ElementwiseOp, MatmulOp, RouteOp>(op)
-             ? op
-             : nullptr;
+  auto op = value.getDefiningOp<RowsOpInterface>();
+  if (!op || !isa<MoeDialect>(op->getDialect()) || !isMemoryEffectFree(op) ||
+      !op.keepsTokensApart())
+    return nullptr;
+  Value source = op.getRowOrigin(cast<OpResult>(value)).source;
+  return source && isRowsType(source.getType()) ? op.getOperation() : nullptr;
 }
 
 /// Returns a builder at the first place in `block` that has all of `values`.

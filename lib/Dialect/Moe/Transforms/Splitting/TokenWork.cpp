@@ -138,30 +138,17 @@ static bool onlyGivesSizes(Value count) {
   return true;
 }
 
-/// Returns true for a linalg op that maps each row to the same row.
-static bool isRowMap(Operation *op) {
-  auto map = dyn_cast<linalg::LinalgOp>(op);
-  if (!map || map.hasIndexSemantics() || map.getNumReductionLoops() > 0 ||
-      !llvm::all_of(op->getResults(), hasRows))
-    return false;
-  return llvm::all_of(op->getOpOperands(), [&](OpOperand &use) {
-    AffineMap indices = map.getMatchingIndexingMap(&use);
-    return hasRows(use.get()) ? indices.isIdentity()
-                              : !indices.isFunctionOfDim(0);
-  });
-}
-
 static bool keepsTokensApart(Operation *op) {
-  if (isa_and_present<MoeDialect>(op->getDialect()) || !touchesTokens(op) ||
-      op->hasTrait<OpTrait::Elementwise>() || isRowMap(op) ||
+  if (!touchesTokens(op) || op->hasTrait<OpTrait::Elementwise>() ||
       isa<scf::IfOp, scf::YieldOp>(op) || isSliceOfPart(op))
     return true;
-  if (auto cast = dyn_cast<tensor::CastOp>(op))
-    return hasRows(cast.getSource()) && hasRows(cast);
+  // These see the token count, which is another in a part.
   if (auto dim = dyn_cast<tensor::DimOp>(op))
     return dim.getConstantIndex() == 0 && onlyGivesSizes(dim);
-  return isa<tensor::EmptyOp>(op) &&
-         (op->getOperand(0).getDefiningOp<tensor::DimOp>() || isInCutLayer(op));
+  if (isa<tensor::EmptyOp>(op))
+    return op->getOperand(0).getDefiningOp<tensor::DimOp>() || isInCutLayer(op);
+  auto rows = dyn_cast<RowsOpInterface>(op);
+  return rows && rows.keepsTokensApart();
 }
 
 /// Returns true if the work uses `counts` for anything but to size a
