@@ -29,7 +29,7 @@ function(moe_add_static_tool name)
     ${objects} ${CMAKE_CURRENT_BINARY_DIR}/UnusedTargets.c)
   add_dependencies(${name} ${ARGN} ${libraries})
   set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX)
-  target_link_libraries(${name} PRIVATE ${library_files} MoeSupport
+  target_link_libraries(${name} PRIVATE ${library_files} MoeSupport MoePcre2
     ${MOE_LLD_ELF} ${MOE_LLD_COMMON} ${archives} -l:libz.a -l:libzstd.a)
   target_link_options(${name} PRIVATE -s LINKER:--gc-sections,--as-needed)
 endfunction()

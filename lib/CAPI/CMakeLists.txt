@@ -13,7 +13,7 @@ add_library(Moe SHARED Compile.cpp Dialect.cpp Import.cpp)
 moe_use_mlir(Moe)
 add_dependencies(Moe ${libraries})
 target_link_libraries(Moe PRIVATE
-  -Wl,--whole-archive ${archives} -Wl,--no-whole-archive ${CMAKE_DL_LIBS})
+  -Wl,--whole-archive ${archives} -Wl,--no-whole-archive MoePcre2 ${CMAKE_DL_LIBS})
 target_link_options(Moe PRIVATE LINKER:-z,defs)
 set_target_properties(Moe PROPERTIES
   # A definition of its own would not match the precompiled header.

@@ -4,14 +4,21 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Regex.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
 
 using namespace mlir;
 using namespace mlir::moe;
 
 static constexpr size_t kMaxTried = 1000;
+/// Of backtracking, for one expression on one name: a few milliseconds.
+static constexpr uint32_t kMaxSteps = 200'000;
 
 static bool isWordCharacter(char c) { return llvm::isAlnum(c) || c == '_'; }
 
@@ -20,6 +27,23 @@ static bool isWordCharacter(char c) { return llvm::isAlnum(c) || c == '_'; }
 static std::string unifySeparators(std::string text) {
   std::replace(text.begin(), text.end(), '_', '.');
   return text;
+}
+
+/// Whether `regex` begins with what lets its letters stand for others: a flag
+/// such as `(?i)`, a comment, or a character's code.
+static bool changesLetters(StringRef regex) {
+  if (regex.consume_front("(?"))
+    return regex.find_first_of(":=!<>P") != 0;
+  return regex.consume_front("\\") && regex.find_first_of("x0123456789") == 0;
+}
+
+/// Returns the index of the `]` that ends the class which begins at `start`.
+static size_t skipClass(StringRef regex, size_t start) {
+  size_t i = start + (regex.substr(start).starts_with("[^") ? 2 : 1);
+  // The first member may be a `]`.
+  for (size_t first = i; i < regex.size() && (i == first || regex[i] != ']');)
+    i += regex[i] == '\\' ? 2 : 1;
+  return i;
 }
 
 /// Returns texts that each match of `regex` contains, the longest first. There
@@ -37,18 +61,20 @@ static SmallVector<std::string, 2> findRequiredTexts(StringRef regex) {
     char c = regex[i];
     char next = i + 1 < regex.size() ? regex[i + 1] : '\0';
     bool isText = isWordCharacter(c);
+    if (changesLetters(regex.substr(i)) || (c == '|' && depth == 0))
+      return {""};
     if (c == '\\') {
       ++i;
       isText = next == '.';
       c = next;
     } else if (c == '.') {
       isText = !run.empty() && run.back() != '.' && isWordCharacter(next);
-    } else if (c == '|' && depth == 0) {
-      return {""};
+    } else if (c == '[') {
+      i = skipClass(regex, i);
     } else {
       if (StringRef("*?{").contains(c) && !run.empty())
         run.pop_back();
-      depth += StringRef("([{").contains(c) - StringRef(")]}").contains(c);
+      depth += StringRef("({").contains(c) - StringRef(")}").contains(c);
     }
     if (isText && depth == 0)
       run += c;
@@ -61,39 +87,6 @@ static SmallVector<std::string, 2> findRequiredTexts(StringRef regex) {
   llvm::sort(texts,
              [](StringRef a, StringRef b) { return a.size() > b.size(); });
   return texts;
-}
-
-/// Respells a Python expression for `llvm::Regex`. What has no spelling, such
-/// as a lookahead, gives an invalid one.
-static std::string toPosix(StringRef regex) {
-  std::string result;
-  bool isInBrackets = false;
-  auto addClass = [&](StringRef members) {
-    result += isInBrackets ? members.str() : ("[" + members + "]").str();
-  };
-  while (!regex.empty()) {
-    if (regex.consume_front("\\d")) {
-      addClass("0-9");
-    } else if (regex.consume_front("\\w")) {
-      addClass("[:alnum:]_");
-    } else if (regex.front() == '\\') {
-      if (regex.size() == 1 || llvm::isAlnum(regex[1]))
-        return "(";
-      result += regex.take_front(2).drop_front(isInBrackets ? 1 : 0);
-      regex = regex.drop_front(2);
-    } else if (regex.consume_front("(?:")) {
-      result += '(';
-    } else {
-      char c = regex.front();
-      regex = regex.drop_front();
-      result += c;
-      isInBrackets = c == '[' || (isInBrackets && c != ']');
-      // A lazy quantifier matches the same names.
-      if (!isInBrackets && StringRef("*+?").contains(c))
-        regex.consume_front("?");
-    }
-  }
-  return result;
 }
 
 static std::string toRegex(StringRef entry, ModuleSet::Syntax syntax) {
@@ -131,14 +124,49 @@ void ModuleSet::add(Config &config, StringRef key, Syntax syntax) {
   }
 }
 
+template <typename T>
+using Owned = std::unique_ptr<T, void (*)(T *)>;
+
+static std::string describePcre2Error(int code) {
+  PCRE2_UCHAR text[256] = {};
+  pcre2_get_error_message(code, text, std::size(text));
+  return reinterpret_cast<const char *>(text);
+}
+
+/// PCRE2 reads Python's expressions. Its `\Z` would also match before a final
+/// newline, but no module's name has one.
 bool ModuleSet::matches(Config &config, Pattern &pattern, StringRef name) {
-  if (!pattern.compiled)
-    pattern.compiled.emplace("^(" + toPosix(pattern.source) + ")");
-  if (pattern.compiled->isValid())
-    return pattern.compiled->match(name);
-  config.fail("'{0}' holds {1}, which is no supported regular expression",
-              pattern.key, abbreviate(pattern.entry));
-  return false;
+  if (!pattern.compiled) {
+    // Before release 10.43, PCRE2 takes `{,n}` for text.
+    std::string source = llvm::join(llvm::split(pattern.source, "{,"), "{0,");
+    int error = 0;
+    PCRE2_SIZE offset = 0;
+    pcre2_code *code =
+        pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()),
+                      source.size(), PCRE2_ANCHORED, &error, &offset, nullptr);
+    if (!code) {
+      config.fail("'{0}' holds {1}, which is no regular expression: {2}",
+                  pattern.key, abbreviate(pattern.entry),
+                  describePcre2Error(error));
+      return false;
+    }
+    pattern.compiled = {code, pcre2_code_free};
+  }
+  Owned<pcre2_match_context> limits(pcre2_match_context_create(nullptr),
+                                    pcre2_match_context_free);
+  Owned<pcre2_match_data> match(pcre2_match_data_create(1, nullptr),
+                                pcre2_match_data_free);
+  int result = PCRE2_ERROR_NOMEMORY;
+  if (limits && match) {
+    pcre2_set_match_limit(limits.get(), kMaxSteps);
+    result = pcre2_match(pattern.compiled.get(), name.bytes_begin(),
+                         name.size(), 0, 0, match.get(), limits.get());
+  }
+  if (result < 0 && result != PCRE2_ERROR_NOMATCH)
+    config.fail("'{0}' holds {1}, which cannot be tried on '{2}': {3}",
+                pattern.key, abbreviate(pattern.entry), name,
+                describePcre2Error(result));
+  return result >= 0;
 }
 
 bool ModuleSet::contains(Config &config, StringRef name) {

@@ -7,10 +7,12 @@
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/Support/Regex.h"
 
-#include <optional>
+#include <memory>
 #include <string>
+
+// NOLINTNEXTLINE(readability-identifier-naming): PCRE2's `pcre2_code`.
+struct pcre2_real_code_8;
 
 namespace mlir::moe {
 
@@ -29,7 +31,7 @@ public:
   /// Adds the entries of the list `key`.
   void add(Config &config, StringRef key, Syntax syntax);
 
-  /// Fails `config` at a pattern that cannot be compiled.
+  /// Fails `config` at a pattern that is invalid, or takes too long.
   bool contains(Config &config, StringRef name);
 
 private:
@@ -40,7 +42,7 @@ private:
     std::string source;
     /// What each match contains.
     SmallVector<std::string, 2> texts;
-    std::optional<llvm::Regex> compiled = std::nullopt;
+    std::shared_ptr<pcre2_real_code_8> compiled = nullptr;
   };
 
   static bool matches(Config &config, Pattern &pattern, StringRef name);
