@@ -4,6 +4,8 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Parser/Parser.h"
 #include "moe/Codegen/Common/ScalarMath.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -137,4 +139,14 @@ Value moe::buildActivationBody(ImplicitLocOpBuilder &b,
   if (spec.upOffset != 0)
     up = add(b, up, spec.upOffset);
   return arith::MulFOp::create(b, buildFunction(b, spec.function, gate), up);
+}
+
+OwningOpRef<Operation *> moe::parseActivationBody(MLIRContext &context,
+                                                  StringRef text) {
+  context.loadDialect<arith::ArithDialect, math::MathDialect>();
+  // The parser takes only whole ops.
+  std::string source =
+      ("\"builtin.module\"() ({" + text + "\n}) : () -> ()").str();
+  return parseSourceString(
+      source, ParserConfig(&context, /*verifyAfterParse=*/false), "activation");
 }

@@ -36,11 +36,14 @@ Value Arguments::addWeight(const Twine &name, ArrayRef<int64_t> shape,
   SmallVector<Attribute> lists;
   for (ArrayRef<std::string> names : layouts)
     lists.push_back(b.getStrArrayAttr(SmallVector<StringRef>(names)));
-  attrs.set(MoeDialect::kNameAttr, b.getStringAttr(name));
-  attrs.set(MoeDialect::kCheckpointAttr, lists.front());
+  if (lists.empty())
+    attrs.clear();
+  else
+    attrs.set(MoeDialect::kCheckpointAttr, lists.front());
   if (lists.size() > 1)
     attrs.set(WeightSource::kAlternativesAttr,
               b.getArrayAttr(ArrayRef(lists).drop_front()));
+  attrs.set(MoeDialect::kNameAttr, b.getStringAttr(name));
   return add(RankedTensorType::get(shape, element), "w_" + name, attrs);
 }
 
@@ -76,13 +79,19 @@ static NamedAttrList markTransposed(Builder &b, bool isTransposed) {
 ProductOperands Arguments::addProjection(const Projection &projection,
                                          Type dtype) {
   ProductOperands operands;
-  if (projection.scheme)
+  if (projection.scheme) {
     addQuantized(projection, *projection.scheme, dtype, operands);
-  else
-    operands.weights = addWeight(
-        projection.name,
-        getShape(projection, {projection.width, projection.depth}), dtype,
-        projection.weights, markTransposed(b, projection.isTransposed));
+  } else {
+    // A checkpoint's matrices are transposed by their loader.
+    operands.isTransposed =
+        projection.isTransposed && projection.weights.empty();
+    SmallVector<int64_t> matrix = {projection.width, projection.depth};
+    if (operands.isTransposed)
+      std::swap(matrix[0], matrix[1]);
+    operands.weights = addWeight(projection.name, getShape(projection, matrix),
+                                 dtype, projection.weights,
+                                 markTransposed(b, projection.isTransposed));
+  }
   if (projection.hasBias)
     operands.bias = addWeight(projection.name + "_bias",
                               getShape(projection, {projection.width}), dtype,

@@ -17,6 +17,7 @@ struct ProductOperands {
   Value inputScale;
   Value bias;
   FormatAttr format;
+  bool isTransposed = false;
 };
 
 /// Appends arguments to a function, and says how a checkpoint fills them.
@@ -27,6 +28,8 @@ public:
 
   /// `row` is the shape of one token.
   Value addInput(StringRef name, ArrayRef<int64_t> row, Type element);
+  /// `attrs` say how to read the tensors of `layouts`. Without any, the weight
+  /// is filled by the tensor of its own name, as it is.
   Value addWeight(const Twine &name, ArrayRef<int64_t> shape, Type element,
                   const Layouts &layouts, NamedAttrList attrs = {});
   /// Adds what rounding takes from the weight of this name and type.

@@ -6,10 +6,15 @@
 #include "Arguments.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Diagnostics.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Verifier.h"
 #include "moe/Codegen/Common/ScalarMath.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/IR/WeightSource.h"
 #include "moe/Runtime/Host/Checkpoint.h"
+#include "moe/Support/Files.h"
+#include "moe/Support/Limits.h"
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -43,10 +48,11 @@ struct Choice {
 /// is first needed, so the function has none that it does not use.
 class LayerBuilder {
 public:
-  LayerBuilder(func::FuncOp function, const LayerSpec &spec)
+  /// `activation` is the spec's own body, or null.
+  LayerBuilder(func::FuncOp function, const LayerSpec &spec, Region *activation)
       : b(OpBuilder::atBlockBegin(function.addEntryBlock())),
-        arguments(function), spec(spec), dtype(getFloatType(b, spec.dtype)),
-        f32(b.getF32Type()) {}
+        arguments(function), spec(spec), activation(activation),
+        dtype(getFloatType(b, spec.dtype)), f32(b.getF32Type()) {}
 
   /// Returns the layer's result.
   Value build();
@@ -71,9 +77,17 @@ private:
   /// Returns null if the layer lacks the tensor.
   Value addWeight(StringRef name, ArrayRef<int64_t> shape, Type element,
                   const std::string &tensor) {
-    return tensor.empty()
-               ? Value()
-               : arguments.addWeight(name, shape, element, {{tensor}});
+    if (tensor.empty())
+      return nullptr;
+    return arguments.addWeight(name, shape, element,
+                               spec.isDescribed() ? Layouts()
+                                                  : Layouts{{tensor}});
+  }
+  /// Returns null if the projection's input has no bound.
+  FloatAttr getBound(const Projection &projection) {
+    const std::optional<Scheme> &scheme = projection.scheme;
+    return scheme && scheme->inputBound ? b.getF32FloatAttr(*scheme->inputBound)
+                                        : nullptr;
   }
   Location getLoc(const Twine &name) {
     return NameLoc::get(b.getStringAttr(name));
@@ -82,10 +96,11 @@ private:
   OpBuilder b;
   Arguments arguments;
   const LayerSpec &spec;
+  Region *activation;
   Type dtype;
   Type f32;
-  /// What `buildBounded` gives for a value. A model has one bound.
-  DenseMap<Value, Value> bounded;
+  /// What `buildBounded` gives for a value and a bound.
+  DenseMap<std::pair<Value, Attribute>, Value> bounded;
 };
 } // namespace
 
@@ -111,7 +126,8 @@ Value LayerBuilder::build() {
 
 Value LayerBuilder::buildLogits(Value tokens) {
   if (spec.routing == Routing::Logits)
-    return arguments.addInput("router_logits", spec.numExperts, f32);
+    return arguments.addInput("router_logits", spec.numExperts,
+                              getFloatType(b, spec.router.inputType));
   Value gate = addWeight("gate", {spec.numExperts, spec.hiddenSize}, dtype,
                          spec.router.gate);
   Value bias =
@@ -126,7 +142,9 @@ Value LayerBuilder::buildLogits(Value tokens) {
 
   // Products take 16-bit weights, so a second one adds what rounding took.
   Value rest = MatmulOp::create(b, getLoc("logits_remainder"), type, tokens,
-                                arguments.addRemainder("gate", gate.getType()));
+                                arguments.addRemainder("gate", gate.getType()),
+                                /*scales=*/nullptr, /*input_scale=*/nullptr,
+                                /*bias=*/nullptr, /*format=*/nullptr);
   return buildElementwise("precise_logits", type, {logits, rest},
                           [](ImplicitLocOpBuilder &body, ValueRange in) {
                             return arith::AddFOp::create(body, in[0], in[1]);
@@ -137,8 +155,10 @@ Choice LayerBuilder::buildChoice(Value tokens) {
   const RouterSpec &router = spec.router;
   Type i32 = b.getI32Type();
   if (spec.routing == Routing::Ids)
-    return {arguments.addInput("topk_ids", router.topK, i32),
-            arguments.addInput("topk_weights", router.topK, f32)};
+    return {arguments.addInput("topk_ids", router.topK,
+                               router.hasWideIds ? b.getI64Type() : i32),
+            arguments.addInput("topk_weights", router.topK,
+                               getFloatType(b, router.inputType))};
 
   Value logits = buildLogits(tokens);
   Value bias = addWeight("gate_bias", spec.numExperts, f32, router.gateBias);
@@ -175,15 +195,14 @@ Value LayerBuilder::buildRoutedExperts(Value tokens, Choice choice,
       b.getType<PlanType>(router.topK, spec.numExperts), sent, choice.ids,
       router.weightsInput ? choice.weights : Value());
   if (sent != tokens)
-    bounded[dispatch.getRows()] = dispatch.getRows();
+    bounded[{dispatch.getRows(), getBound(spec.experts.in)}] =
+        dispatch.getRows();
   Value down =
       buildExpert(spec.experts, dispatch.getRows(), dispatch.getPlan());
-  // Weights that come from the caller are final.
-  float scale = spec.routing == Routing::Ids ? 1 : router.scale;
   return CombineOp::create(b, getLoc("routed"),
                            getRowsType(getWidth(tokens), resultElement), down,
                            router.weightsInput ? Value() : choice.weights,
-                           dispatch.getPlan(), b.getF32FloatAttr(scale));
+                           dispatch.getPlan(), b.getF32FloatAttr(router.scale));
 }
 
 Value LayerBuilder::buildExpert(const ProjectionPair &expert, Value rows,
@@ -198,8 +217,10 @@ Value LayerBuilder::buildSum(Value tokens, Value routed, Value shared) {
   Value gate =
       addWeight("shared_gate", {1, spec.hiddenSize}, dtype, spec.sharedGate);
   if (gate)
-    inputs.push_back(MatmulOp::create(b, getLoc("shared_logit"),
-                                      getRowsType(1, f32), tokens, gate));
+    inputs.push_back(
+        MatmulOp::create(b, getLoc("shared_logit"), getRowsType(1, f32), tokens,
+                         gate, /*scales=*/nullptr, /*input_scale=*/nullptr,
+                         /*bias=*/nullptr, /*format=*/nullptr));
   auto add = [&](ImplicitLocOpBuilder &body, ValueRange in) {
     Value term = in[1];
     if (gate)
@@ -212,25 +233,26 @@ Value LayerBuilder::buildSum(Value tokens, Value routed, Value shared) {
 Value LayerBuilder::buildProjection(const Projection &projection, Value input,
                                     Type element, Value plan) {
   input = buildBounded(projection, input);
-  auto [weights, scales, inputScale, bias, format] =
+  auto [weights, scales, inputScale, bias, format, isTransposed] =
       arguments.addProjection(projection, dtype);
   Location loc = getLoc(projection.name);
   Type type = getRowsType(projection.width, element);
   if (plan)
     return ExpertMatmulOp::create(b, loc, type, input, weights, plan, scales,
-                                  inputScale, bias, format);
+                                  inputScale, bias, format, isTransposed);
   return MatmulOp::create(b, loc, type, input, weights, scales, inputScale,
                           bias, format);
 }
 
 Value LayerBuilder::buildBounded(const Projection &projection, Value input) {
-  if (!projection.scheme || !projection.scheme->inputBound)
+  FloatAttr bound = getBound(projection);
+  if (!bound)
     return input;
   // Saturating at a bounded scale is the same as clamping first.
   auto clamp = [&](ImplicitLocOpBuilder &body, ValueRange in) {
-    return buildClamp(body, in[0], *projection.scheme->inputBound);
+    return buildClamp(body, in[0], bound.getValue().convertToFloat());
   };
-  Value &result = bounded[input];
+  Value &result = bounded[{input, bound}];
   if (!result)
     result = buildElementwise(projection.name + "_input", input.getType(),
                               input, clamp);
@@ -243,6 +265,11 @@ Value LayerBuilder::buildActivation(StringRef name, Value gateUp) {
   auto op = ActivationOp::create(
       b, getLoc(name), getRowsType(getWidth(gateUp) / numArguments, dtype),
       gateUp, gating ? b.getAttr<GatingAttr>(*gating) : nullptr);
+  if (activation) {
+    IRMapping mapping;
+    activation->cloneInto(&op->getRegion(0), mapping);
+    return op;
+  }
   buildBody(op, numArguments, [&](ImplicitLocOpBuilder &body, ValueRange in) {
     return buildActivationBody(body, spec.activation, in);
   });
@@ -265,16 +292,9 @@ void LayerBuilder::buildBody(Operation *op, unsigned numArguments,
   YieldOp::create(body, build(body, block->getArguments()));
 }
 
-static OwningOpRef<ModuleOp> buildModule(MLIRContext &context,
-                                         const LayerSpec &spec) {
-  OpBuilder b(&context);
-  Location loc = NameLoc::get(b.getStringAttr("layer"));
-  OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
-  (*module)->setAttr(MoeDialect::kVersionAttr,
-                     b.getI64IntegerAttr(MoeDialect::kFormatVersion));
-  b.setInsertionPointToStart(module->getBody());
-  auto function =
-      func::FuncOp::create(b, loc, "layer", b.getFunctionType({}, {}));
+/// Records what a loader needs to find and check the layer's checkpoint.
+static void recordModel(func::FuncOp function, const LayerSpec &spec) {
+  Builder b(function.getContext());
   function->setAttr(MoeDialect::kLayerAttr, b.getI64IntegerAttr(spec.layer));
   function->setAttr(ModelSource::kTypesAttr,
                     b.getStrArrayAttr(spec.identity.modelTypes));
@@ -283,12 +303,46 @@ static OwningOpRef<ModuleOp> buildModule(MLIRContext &context,
   NamedAttrList traits;
   for (const Trait &trait : spec.identity.traits)
     traits.set(trait.name, b.getStringAttr(trait.value));
-  function->setAttr(ModelSource::kConfigAttr, traits.getDictionary(&context));
-  Value output = LayerBuilder(function, spec).build();
+  function->setAttr(ModelSource::kConfigAttr,
+                    traits.getDictionary(b.getContext()));
+}
+
+static OwningOpRef<ModuleOp> buildModule(MLIRContext &context,
+                                         const LayerSpec &spec,
+                                         Region *activation = nullptr) {
+  OpBuilder b(&context);
+  Location loc = NameLoc::get(b.getStringAttr("layer"));
+  OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
+  (*module)->setAttr(MoeDialect::kVersionAttr,
+                     b.getI64IntegerAttr(MoeDialect::kFormatVersion));
+  b.setInsertionPointToStart(module->getBody());
+  auto function =
+      func::FuncOp::create(b, loc, "layer", b.getFunctionType({}, {}));
+  if (!spec.isDescribed())
+    recordModel(function, spec);
+  Value output = LayerBuilder(function, spec, activation).build();
   function.setType(
       b.getFunctionType(function.getArgumentTypes(), output.getType()));
   function.setResultAttr(0, MoeDialect::kNameAttr, b.getStringAttr("output"));
   return module;
+}
+
+/// Builds a layer whose activation is text, the one part that is unchecked yet.
+static llvm::Expected<OwningOpRef<ModuleOp>>
+buildWithBody(MLIRContext &context, const LayerSpec &spec, StringRef path) {
+  StringRef text = spec.activation.body;
+  if (llvm::Error error = checkNesting(text, (path + ": 'activation'").str()))
+    return error;
+  std::string problem;
+  ScopedDiagnosticHandler handler(
+      &context, [&](Diagnostic &diagnostic) { problem = diagnostic.str(); });
+  if (OwningOpRef<Operation *> holder = parseActivationBody(context, text)) {
+    OwningOpRef<ModuleOp> module =
+        buildModule(context, spec, &holder->getRegion(0));
+    if (succeeded(verify(*module)))
+      return module;
+  }
+  return makeFileError(path, "'activation' is no valid body: {0}", problem);
 }
 
 llvm::Expected<OwningOpRef<ModuleOp>>
@@ -297,12 +351,14 @@ moe::importModel(MLIRContext &context, StringRef model,
   llvm::Expected<LayerSpec> spec = readLayerSpec(model, options);
   if (!spec)
     return spec.takeError();
+  context.loadDialect<MoeDialect, func::FuncDialect>();
+  if (!spec->activation.body.empty())
+    return buildWithBody(context, *spec, getConfigPath(model));
   // A config may come without weights. Their loader then does this check.
-  if (!options.f32Router && !spec->router.hasF32Gate)
+  if (!spec->isDescribed() && !options.f32Router && !spec->router.hasF32Gate)
     if (auto checkpoint = llvm::expectedToOptional(Checkpoint::open(model)))
       spec->router.hasF32Gate = checkpoint->hasF32Router(*spec, spec->layer);
   if (options.f32Router == false && spec->routing == Routing::Gate)
     spec->identity.traits.push_back({kRoundedRouter, "true", ""});
-  context.loadDialect<MoeDialect, func::FuncDialect>();
   return buildModule(context, *spec);
 }

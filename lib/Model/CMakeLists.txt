@@ -11,6 +11,7 @@ set_target_properties(MoePcre2 PROPERTIES
 # Loaders read configs too, so this links no MLIR.
 add_library(MoeModel STATIC
   Config.cpp
+  Description.cpp
   Families.cpp
   Identity.cpp
   LayerKinds.cpp

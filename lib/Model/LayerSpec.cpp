@@ -2,6 +2,7 @@
 
 #include "moe/Model/LayerSpec.h"
 
+#include "Description.h"
 #include "Families.h"
 #include "Identity.h"
 #include "LayerKinds.h"
@@ -15,8 +16,6 @@
 using namespace mlir;
 using namespace mlir::moe;
 namespace json = llvm::json;
-
-static constexpr int64_t kMaxVocabulary = 1 << 24;
 
 static constexpr StringLiteral kQuantizationKey = "quantization_config";
 
@@ -95,8 +94,10 @@ void SpecReader::read(std::optional<int64_t> requestedLayer) {
   size_t numTraits = spec.identity.traits.size();
   readRouter(layer.hasIdTable);
   // The caller's ids and weights take the place of all routing.
-  if (spec.routing == Routing::Ids)
+  if (spec.routing == Routing::Ids) {
     spec.identity.traits.truncate(numTraits);
+    spec.router.scale = 1;
+  }
   readExperts();
 }
 
@@ -147,7 +148,7 @@ void SpecReader::readRouter(bool hasIdTable) {
   if (hasIdTable) {
     router.idTable = qualify(names.idTable);
     router.vocabularySize =
-        config.getInteger(family.vocabularySize, 1, kMaxVocabulary);
+        config.getInteger(family.vocabularySize, 1, RouterSpec::kMaxVocabulary);
   } else {
     router.gateBias = qualify(names.gateBias);
   }
@@ -400,11 +401,7 @@ static std::optional<Wrapper> findWrapper(Config &config, bool takesAny) {
 }
 
 static llvm::Expected<LayerSpec>
-readSpec(StringRef model, const ImportOptions &options, bool takesAnyWrapper) {
-  llvm::Expected<Config> opened = Config::open(model);
-  if (!opened)
-    return opened.takeError();
-  Config &config = *opened;
+readSpec(Config config, const ImportOptions &options, bool takesAnyWrapper) {
   std::optional<Wrapper> wrapper = findWrapper(config, takesAnyWrapper);
   Config text = wrapper ? config.getSection("text_config") : config;
   const Family &family =
@@ -446,16 +443,24 @@ readSpec(StringRef model, const ImportOptions &options, bool takesAnyWrapper) {
 
 llvm::Expected<LayerSpec> moe::readLayerSpec(StringRef model,
                                              const ImportOptions &options) {
-  return readSpec(model, options, /*takesAnyWrapper=*/false);
+  llvm::Expected<Config> config = Config::open(model);
+  if (!config)
+    return config.takeError();
+  if (isDescription(*config))
+    return readDescription(*config, options);
+  return readSpec(*config, options, /*takesAnyWrapper=*/false);
 }
 
 llvm::Expected<LayerSpec> moe::readStoredLayerSpec(StringRef model,
                                                    int64_t layer) {
+  llvm::Expected<Config> config = Config::open(model);
+  if (!config)
+    return config.takeError();
   // The type is the loader's to convert.
   ImportOptions options = {layer, Routing::Gate, Precision::F32, std::nullopt};
   if (auto spec = llvm::expectedToOptional(
-          readSpec(model, options, /*takesAnyWrapper=*/true)))
+          readSpec(*config, options, /*takesAnyWrapper=*/true)))
     return *spec;
   options.layer.reset();
-  return readSpec(model, options, /*takesAnyWrapper=*/true);
+  return readSpec(*config, options, /*takesAnyWrapper=*/true);
 }

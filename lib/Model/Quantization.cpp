@@ -25,7 +25,7 @@ static void checkBlockColumns(Config &config, StringRef key, int64_t columns) {
                 key, columns, kMinBlockColumns);
 }
 
-static void readBlock(Config &config, StringRef key, Scheme &scheme) {
+void moe::readBlock(Config &config, StringRef key, Scheme &scheme) {
   SmallVector<int64_t> block = config.getIntegers(key);
   if (block.size() != 2 || *llvm::min_element(block) < 1 ||
       *llvm::max_element(block) > kMaxBlockSize) {

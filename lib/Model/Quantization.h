@@ -40,6 +40,9 @@ private:
   std::optional<Scheme> dense;
 };
 
+/// Reads the list `key` as the rows and columns of a block.
+void readBlock(Config &config, StringRef key, Scheme &scheme);
+
 /// Refuses the files beside a config in which quantisers state formats that are
 /// not read. `isQuantized` says that the config has a `quantization_config`.
 llvm::Error refuseQuantizationFiles(StringRef configPath, bool isQuantized);

@@ -10,8 +10,8 @@
 
 namespace mlir::moe {
 
-/// Builds one MoE layer of `model`, which is a folder or its config.json. Loads
-/// the dialects that it needs into `context`.
+/// Builds one MoE layer of `model`, which is a folder, its config.json or a
+/// description. Loads the dialects that it needs into `context`.
 llvm::Expected<OwningOpRef<ModuleOp>> importModel(MLIRContext &context,
                                                   StringRef model,
                                                   const ImportOptions &options);

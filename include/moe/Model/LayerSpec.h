@@ -20,6 +20,8 @@ struct GroupSpec {
 };
 
 struct RouterSpec {
+  static constexpr int64_t kMaxVocabulary = 1 << 24;
+
   /// The names of its tensors, which are empty for those that it lacks.
   std::string gate;
   std::string routerBias;
@@ -37,6 +39,11 @@ struct RouterSpec {
   bool clampsSum = false;
   float scale = 1;
   bool weightsInput = false;
+
+  /// The type of the logits or weights that the caller passes.
+  Precision inputType = Precision::F32;
+  /// Whether the ids that the caller passes are i64.
+  bool hasWideIds = false;
 };
 
 enum class Nonlinearity : uint8_t {
@@ -62,6 +69,8 @@ struct ActivationSpec {
   Nonlinearity function = Nonlinearity::Silu;
   std::optional<float> limit;
   float upOffset = 0;
+  /// If not empty, the block of a `moe.activation` that replaces the formula.
+  std::string body;
 };
 
 /// Something that changes a layer's result, though the weights' shapes may not
@@ -95,6 +104,10 @@ struct ProjectionPair {
 
 /// Everything that decides a layer's IR. Its values have been checked.
 struct LayerSpec {
+  /// A described layer belongs to no model, so it has no identity and no index.
+  /// Each of its weights is filled by the tensor of the weight's own name.
+  bool isDescribed() const { return identity.modelTypes.empty(); }
+
   Identity identity;
   int64_t layer = 0;
   Routing routing = Routing::Gate;
@@ -113,7 +126,7 @@ struct LayerSpec {
   std::string sharedGate;
 };
 
-/// `model` is a folder or its config.json.
+/// `model` is a folder, its config.json or a description.
 llvm::Expected<LayerSpec> readLayerSpec(StringRef model,
                                         const ImportOptions &options);
 

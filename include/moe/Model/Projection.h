@@ -62,13 +62,14 @@ struct Projection {
   StringRef name;
   int64_t width = 0;
   int64_t depth = 0;
-  /// The names of its unquantised weights.
+  /// The names of its unquantised weights. A described layer has none.
   Layouts weights;
   /// Zero for a dense product.
   int64_t numExperts = 0;
   /// How many equal runs of its rows are each quantised on their own.
   int64_t parts = 1;
   /// Whether the first layout holds [K, N] matrices, unless they are packed.
+  /// Without a layout, whether the layer takes them so.
   bool isTransposed = false;
   bool hasBias = false;
   std::optional<Scheme> scheme = std::nullopt;
