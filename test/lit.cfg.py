@@ -29,3 +29,13 @@ config.substitutions.append(("%llvm_lib_dir", config.llvm_lib_dir))
 config.substitutions.append(
     ("%mpirun", "mpirun --allow-run-as-root --oversubscribe --bind-to none --timeout 120")
 )
+
+# Each of these headers that is installed is a feature.
+folders = [
+    os.path.join(os.environ.get("CUDA_HOME") or "/usr/local/cuda", "include"),
+    "/usr/include/x86_64-linux-gnu/mpi",
+]
+config.substitutions.append(("%real_headers", " ".join(f'-isystem "{f}"' for f in folders)))
+for header in "cuda.h", "mpi.h", "nccl.h":
+    if any(os.path.exists(os.path.join(folder, header)) for folder in folders):
+        config.available_features.add(header)
