@@ -9,20 +9,16 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "utils"))
-
 import torch
 
 import measure
 import peers
-import plot
 import precompile
-import results
-from harness import benchmark_cases, gpu
+from harness import benchmark_cases, gpu, plot, results
 from harness.benchmark_cases import Batch, Layer
 from harness.build import GPU, CompileError
+from harness.results import OURS, Result
 from moe_mlir.runtime import LibraryError
-from results import OURS, Result
 from weights import draw_weights
 from workload import EmittedLayer, Implementation, Workload
 

@@ -1,9 +1,6 @@
 """Times Qwen3-30B-A3B at 262,144 tokens within a workspace limit, beside an unchunked call."""
 
 import sys
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "utils"))
 
 import measure
 from harness import gpu

@@ -8,13 +8,10 @@ import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "utils"))
-
 import torch
 from transformers.models.olmoe.modeling_olmoe import OlmoeConfig, OlmoeSparseMoeBlock
 
-import results
-from harness import torch_reference
+from harness import results, torch_reference
 from harness.benchmark_cases import MODELS, Layer, parse_model
 from harness.build import CPU, CompileError
 from harness.compare import TOLERANCE

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-import host_time
-from harness import torch_reference
+from harness import host_time, torch_reference
 from harness.benchmark_cases import Layer
 from harness.compare import TOLERANCE
 from measure import Ceilings

@@ -7,9 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-import host_time
-import plot
-import results
+from harness import host_time, plot, results
 from harness.benchmark_cases import MODELS, Layer, Model, parse_model
 from harness.shapes import Shape
 

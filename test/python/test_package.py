@@ -3,7 +3,6 @@
 import importlib.metadata
 import json
 import os
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -101,10 +100,9 @@ def test_examples(page, needs, monkeypatch, device):
     exec(compile("\n".join(examples), page, "exec"), {})
 
 
-def test_the_decoder_benchmark(monkeypatch, capsys):
+def test_the_decoder_benchmark():
     pytest.importorskip("transformers")
     model = str(Case("qwen3_moe").folder)
     options = ["--model", model, "--device", "cpu", "--batches", "2", "--lengths", "9"]
-    monkeypatch.setattr(sys, "argv", ["decoder.py", *options])
-    assert runpy.run_path(ROOT / "benchmarks/decoder.py")["main"]() == 0
-    assert "prefill 9" in capsys.readouterr().out
+    command = [sys.executable, ROOT / "benchmarks/decoder.py", *options]
+    assert "prefill 9" in subprocess.check_output(command, text=True)

@@ -1,4 +1,7 @@
-"""What the end-to-end tests and the benchmark share."""
+"""What the tests and the benchmarks share.
+
+A script finds it beside itself: benchmarks/harness is a link to this folder.
+"""
 
 import sys
 from pathlib import Path
