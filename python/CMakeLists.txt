@@ -21,7 +21,9 @@ moe_use_mlir(MoeToolsMain)
 moe_add_static_tool(moe-tools MoeToolsMain MoeOptDriver
   moe-compile-renamed moe-import-renamed)
 
-add_library(MoeLoader MODULE EXCLUDE_FROM_ALL native/Loader.cpp)
+# The tests and benchmarks use it without a wheel, so it is always built.
+add_library(MoeLoader MODULE
+  native/Capsules.cpp native/Host.cpp native/Loader.cpp)
 target_link_libraries(MoeLoader PRIVATE
   MoeHost $<TARGET_FILE:LLVMSupport> $<TARGET_FILE:LLVMDemangle>)
 # The process may hold another LLVM, such as Triton's, so export none of ours.

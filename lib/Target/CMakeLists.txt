@@ -1,5 +1,3 @@
-set(MOE_PTXAS "" CACHE FILEPATH "The ptxas to use where no other is found")
-
 # lld's own package configuration would ask for the headers of zlib and zstd.
 find_library(MOE_LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
 find_library(MOE_LLD_COMMON lldCommon HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
@@ -29,9 +27,6 @@ moe_add_library(MoeTarget
   MoeSupport
   MoeTransforms
   )
-
-set_source_files_properties(Ptxas.cpp PROPERTIES
-  COMPILE_DEFINITIONS MOE_CONFIGURED_PTXAS="${MOE_PTXAS}")
 
 set(header ${PROJECT_SOURCE_DIR}/include/moe-c/Runtime.h)
 set(bitcode ${PROJECT_BINARY_DIR}/lib/Runtime/Embedded)

@@ -1,4 +1,4 @@
-//===- Ptxas.cpp - Finds and runs NVIDIA's assembler ----------------------===//
+//===- Ptxas.cpp - Runs NVIDIA's assembler --------------------------------===//
 
 #include "Ptxas.h"
 
@@ -6,7 +6,6 @@
 #include "moe/Support/Outputs.h"
 #include "moe/Support/Scratch.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 
 using namespace mlir;
@@ -14,35 +13,6 @@ using namespace mlir::moe;
 
 /// A layer has about this many large kernels.
 constexpr StringLiteral kThreads = "8";
-
-llvm::Expected<std::optional<std::string>> moe::findPtxas(StringRef option) {
-  using llvm::sys::Process;
-  std::string named =
-      option.empty() ? Process::GetEnv("MOE_PTXAS").value_or("") : option.str();
-  if (named == "none")
-    return std::nullopt;
-  if (!named.empty()) {
-    llvm::ErrorOr<std::string> path = llvm::sys::findProgramByName(named);
-    if (!path || !llvm::sys::fs::can_execute(*path))
-      return makeFileError(named, "was named as ptxas, but is not a program");
-    return *path;
-  }
-
-  SmallVector<std::string> candidates;
-  if (std::optional<std::string> home = Process::GetEnv("CUDA_HOME");
-      home && !home->empty())
-    candidates.push_back(joinPath(*home, "bin/ptxas"));
-  if (llvm::ErrorOr<std::string> path = llvm::sys::findProgramByName("ptxas"))
-    candidates.push_back(*path);
-  candidates.push_back("/usr/local/cuda/bin/ptxas");
-  candidates.push_back(MOE_CONFIGURED_PTXAS);
-  auto *found = llvm::find_if(candidates, [](const std::string &path) {
-    return llvm::sys::fs::can_execute(path);
-  });
-  if (found == candidates.end())
-    return std::nullopt;
-  return *found;
-}
 
 namespace {
 struct Assembly {

@@ -1,10 +1,9 @@
 """Tensors of any framework, seen and handed back through DLPack."""
 
-import ctypes
 import math
 import sys
 from collections.abc import Sequence
-from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from ctypes import c_int64
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from moe_mlir import cuda
+from moe_mlir import cuda, native
 from moe_mlir.manifest import DTYPES
 
 # What JAX needs to take memory on the host without a copy.
@@ -20,33 +19,7 @@ _HOST_ALIGNMENT = 64
 
 _DL_CPU, _DL_CUDA, _DL_CUDA_HOST = 1, 2, 3
 _DL_DEFAULT_STREAM = 1
-_BY_DLPACK = {(dtype.dlpack_code, 8 * dtype.size): name for name, dtype in DTYPES.items()}
 _BY_NAME = {dtype.name: name for name, dtype in DTYPES.items()}
-
-
-class _DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", c_void_p),
-        ("device_type", c_int32),
-        ("device_id", c_int32),
-        ("ndim", c_int32),
-        ("code", c_uint8),
-        ("bits", c_uint8),
-        ("lanes", c_uint16),
-        ("shape", POINTER(c_int64)),
-        ("strides", POINTER(c_int64)),
-        ("byte_offset", c_uint64),
-    )
-
-
-_get_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-def _open_capsule(capsule: object) -> _DLTensor:
-    """Leaves the capsule unconsumed, so the memory lasts as long as it does."""
-    return _DLTensor.from_address(_get_capsule_pointer(capsule, b"dltensor"))
 
 
 def describe_device(device: int | None) -> str:
@@ -132,7 +105,16 @@ class Array:
 
     def numpy(self) -> NDArray[Any]:
         """A view on the host, and a copy of what is on a GPU."""
-        return self.to(None)._view_bits().view(get_numpy_dtype(self.dtype))
+        host, dtype = self.to(None), get_numpy_dtype(self.dtype)
+        # Neither this interface nor numpy's DLPack knows bfloat16.
+        interface = {
+            "version": 3,
+            "data": (host.address or _HOST_ALIGNMENT, False),
+            "typestr": f"<u{dtype.itemsize}",
+            "shape": host.shape,
+            "strides": host.strides,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=host)).view(dtype)
 
     def like(self, example: Any) -> Any:
         """Returns this array as a tensor of `example`'s framework, if that takes DLPack."""
@@ -156,43 +138,31 @@ class Array:
     ) -> Any:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("an Array is exported only as it lies")
-        # A deleter written in Python is unsafe while the interpreter ends or an exception is
-        # raised. So numpy makes the capsule, and it is then given the true type and device.
-        capsule = self._view_bits().__dlpack__()
-        tensor = _open_capsule(capsule)
-        tensor.code = DTYPES[self.dtype].dlpack_code
-        tensor.device_type, tensor.device_id = self.__dlpack_device__()
-        return capsule
-
-    def _view_bits(self) -> NDArray[Any]:
-        """Reads no element, so the address may be a GPU's."""
-        interface = {
-            "version": 3,
-            "data": (self.address or _HOST_ALIGNMENT, False),
-            "typestr": f"<u{DTYPES[self.dtype].size}",
-            "shape": self.shape,
-            "strides": self.strides,
-        }
-        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self))
+        sizes, element = c_int64 * len(self.shape), DTYPES[self.dtype].size
+        device = native.HOST if self.device is None else self.device
+        tensor = native.StridedTensor(
+            self.address, self.dtype.encode(), device, len(self.shape), sizes(*self.shape)
+        )
+        if self.strides is not None:
+            if any(stride % element for stride in self.strides):
+                raise BufferError("DLPack takes only strides of whole elements")
+            tensor.strides = sizes(*(stride // element for stride in self.strides))
+        return native.get("moeMakeCapsule")(tensor, self)
 
 
 def _import_dlpack(source: Any, name: str) -> Array:
-    device_type, device_id = source.__dlpack_device__()
+    device_type, _ = source.__dlpack_device__()
     if device_type not in (_DL_CPU, _DL_CUDA, _DL_CUDA_HOST):
         raise ValueError(f"{name} is on DLPack's device type {device_type}, not a CPU or CUDA")
     is_on_gpu = device_type == _DL_CUDA
     capsule = source.__dlpack__(stream=_DL_DEFAULT_STREAM) if is_on_gpu else source.__dlpack__()
-    tensor = _open_capsule(capsule)
-    dtype = _BY_DLPACK.get((tensor.code, tensor.bits))
-    if dtype is None or tensor.lanes != 1:
+    tensor = native.StridedTensor()
+    native.get("moeOpenCapsule")(capsule, tensor)
+    if tensor.dtype is None:
         raise TypeError(f"{name} is {getattr(source, 'dtype', 'of a type')}, which no layer takes")
 
-    shape = tuple(tensor.shape[: tensor.ndim])
-    strides = None
-    if tensor.strides and any(
-        size > 1 and tensor.strides[dim] != math.prod(shape[dim + 1 :])
-        for dim, size in enumerate(shape)
-    ):
-        strides = tuple(stride * DTYPES[dtype].size for stride in tensor.strides[: tensor.ndim])
-    address = (tensor.data or 0) + tensor.byte_offset
-    return Array(address, dtype, shape, device_id if is_on_gpu else None, capsule, strides)
+    dtype, shape, strides = tensor.dtype.decode(), tuple(tensor.shape[: tensor.rank]), None
+    if tensor.strides:
+        strides = tuple(stride * DTYPES[dtype].size for stride in tensor.strides[: tensor.rank])
+    device = None if tensor.device == native.HOST else tensor.device
+    return Array(tensor.data or 0, dtype, shape, device, capsule, strides)

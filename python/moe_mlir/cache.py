@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from moe_mlir.runtime import check_is_whole
+from moe_mlir import native
 
 LAYOUT_VERSION = "v1"
 LIBRARY = "layer.so"
@@ -77,7 +77,7 @@ def adopt(library: Path) -> Path:
     """Returns a copy named after its content, since a process never loads one path twice."""
     if library.parent.parent == get_folder() / LAYOUT_VERSION:
         return library
-    check_is_whole(library)
+    native.call(ValueError, "moeCheckIsWhole", native.encode_path(library))
     content = library.read_bytes()
     try:
         return find_or_make([b"copy", content], lambda path: path.write_bytes(content))

@@ -1,21 +1,18 @@
-"""Runs the compiler in a process of its own, so that a fault of it cannot end the host."""
+"""Compiles a layer, or finds its library in the cache."""
 
 import functools
 import json
 import os
-import re
-import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from moe_mlir import cache, cuda, progress
+from moe_mlir import cache, cuda, native, progress, tools
 from moe_mlir.description import Description
 from moe_mlir.hub import CONFIG, Location, Model
 from moe_mlir.manifest import CPU, GPU
+from moe_mlir.tools import CompileError
 from moe_mlir_tools import COMPILER
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Description
@@ -23,17 +20,12 @@ Option = bool | int | str | os.PathLike[str] | None
 
 IR_SUFFIXES = (".mlir", ".mlirbc")
 _IMPORT_OPTIONS = ("layer", "routing", "dtype", "f32_router")
-_LAYER_INDEX = re.compile(rb"\bmoe\.layer = (\d+) : i64, ")
 _DTYPE_NAMES = {"bfloat16": "bf16", "float16": "f16", "float32": "f32"}
-
-
-class CompileError(RuntimeError):
-    """The compiler has refused a layer or an option. The message is its own."""
 
 
 class Compiled(NamedTuple):
     library: Path
-    # The index in its model of the layer that was imported.
+    # The index in its model of an imported layer, if the library does not record it.
     layer: int | None
 
 
@@ -72,27 +64,27 @@ def build(
     options = {name: value for name, value in options.items() if value is not None}
     if reserved := options.keys() & {"emit", "o"}:
         raise TypeError(f"'{reserved.pop()}' is an option of the moe-compile command alone")
-    file, layer = None, None
+    file, suffix, layer = None, ".mlir", None
     if isinstance(source, Description):
-        ir = source.to_mlir().encode()
+        suffix, text = ".json", source.to_json().encode()
     elif isinstance(source, Model) and source.path.suffix in IR_SUFFIXES:
-        file, ir = source.path, source.path.read_bytes()
+        file, text = source.path, source.path.read_bytes()
     else:
-        ir = _import(source, {name: options.pop(name, None) for name in _IMPORT_OPTIONS})
-        if index := _LAYER_INDEX.search(ir):
-            layer = int(index[1])
-        if for_any_layer:
-            ir = _LAYER_INDEX.sub(b"", ir)
+        import_options = {name: options.pop(name, None) for name in _IMPORT_OPTIONS}
+        text, layer = _import(source, import_options, for_any_layer)
     flags = _to_flags({**options, "target": target})
 
     def make(library: Path) -> None:
         # The input's own name is the one for diagnostics.
-        input = file or library.with_suffix(".mlir")
+        input = file or library.with_suffix(suffix)
         if not file:
-            input.write_bytes(ir)
-        _run("moe-compile", [*flags, "-o", str(library), str(input)])
+            input.write_bytes(text)
+        tools.run("moe-compile", [*flags, "-o", str(library), str(input)])
 
-    key = [_identify_compiler(), _identify_ptxas(target), ir, *map(os.fsencode, flags)]
+    key = [_identify_compiler(), text, *map(os.fsencode, flags)]
+    if target != CPU:
+        ptxas = native.ask(CompileError, "moeFindPtxas", os.fsencode(str(options.get("ptxas", ""))))
+        key.append(b"%d" % (os.path.getsize(ptxas) if ptxas else 0))
     key += [
         Path(value).read_bytes() for value in map(str, options.values()) if os.path.isfile(value)
     ]
@@ -100,16 +92,23 @@ def build(
         return Compiled(cache.find_or_make(key, make), layer)
 
 
-def _import(model: Model | Mapping[str, Any], options: dict[str, Option]) -> bytes:
+def _import(
+    model: Model | Mapping[str, Any], options: dict[str, Option], for_any_layer: bool
+) -> tuple[bytes, int | None]:
+    """Returns the IR, and the layer's index if that is left out of it."""
     if options["dtype"] is not None:
         # Also as PyTorch and numpy print them.
         name = str(options["dtype"]).removeprefix("torch.")
         options["dtype"] = _DTYPE_NAMES.get(name, name)
-    if isinstance(model, Model):
-        return _run("moe-import", [*_to_flags(options), str(model.path)])
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, CONFIG).write_text(json.dumps(dict(model)))
-        return _import(Model(Path(folder)), options)
+        if not isinstance(model, Model):
+            Path(folder, CONFIG).write_text(json.dumps(dict(model)))
+            model = Model(Path(folder))
+        index = Path(folder, "index")
+        flags = _to_flags({**options, "index_file": index if for_any_layer else None})
+        ir = tools.run("moe-import", [*flags, str(model.path)])
+        text = index.read_text() if for_any_layer else ""
+        return ir, int(text) if text else None
 
 
 def _to_flags(options: Mapping[str, Option]) -> list[str]:
@@ -120,31 +119,7 @@ def _to_flags(options: Mapping[str, Option]) -> list[str]:
     ]
 
 
-def _run(tool: str, arguments: list[str]) -> bytes:
-    result = subprocess.run(
-        [tool, *arguments], executable=COMPILER, stdin=subprocess.DEVNULL, capture_output=True
-    )
-    messages = result.stderr.decode(errors="replace").rstrip()
-    if result.returncode < 0:
-        raise CompileError(f"{tool} was ended by signal {-result.returncode}\n{messages}")
-    if result.returncode:
-        raise CompileError(messages)
-    if messages:
-        print(messages, file=sys.stderr)
-    return result.stdout
-
-
 @functools.cache
 def _identify_compiler() -> bytes:
     """Unlike a version number, this also tells builds of unreleased source apart."""
     return cache.hash_file(COMPILER).encode()
-
-
-def _identify_ptxas(target: str) -> bytes:
-    """Changes when the compiler may find another assembler."""
-    if target == CPU:
-        return b""
-    named = os.environ.get("MOE_PTXAS", "")
-    homes = [os.environ.get("CUDA_HOME", ""), "/usr/local/cuda"]
-    found = map(shutil.which, [named, "ptxas", *(f"{home}/bin/ptxas" for home in homes)])
-    return repr([named, *(path and os.path.getsize(path) for path in found)]).encode()

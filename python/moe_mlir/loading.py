@@ -14,7 +14,9 @@ from moe_mlir.description import Description
 from moe_mlir.hub import Location, Model
 from moe_mlir.layer import Layer
 from moe_mlir.manifest import CPU, GPU
-from moe_mlir.runtime import ELF_MAGIC, read_manifest
+from moe_mlir.runtime import read_manifest
+
+_ELF_MAGIC = b"\x7fELF"
 
 
 def load(
@@ -107,7 +109,7 @@ def _is_library(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(ELF_MAGIC)) == ELF_MAGIC
+        return file.read(len(_ELF_MAGIC)) == _ELF_MAGIC
 
 
 def _parse_device(device: object) -> tuple[str | None, int | None]:

@@ -4,7 +4,9 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
+
+from moe_mlir import native
 
 T = TypeVar("T")
 
@@ -19,20 +21,19 @@ class DType(NamedTuple):
     # What numpy, ml_dtypes and PyTorch call it.
     name: str
     size: int
-    dlpack_code: int
 
 
 # By the manifest's names.
 DTYPES = {
-    "bf16": DType("bfloat16", 2, 4),
-    "f16": DType("float16", 2, 2),
-    "f32": DType("float32", 4, 2),
-    "f64": DType("float64", 8, 2),
-    "f8e4m3": DType("float8_e4m3fn", 1, 10),
-    "e8m0": DType("float8_e8m0fnu", 1, 14),
-    "u8": DType("uint8", 1, 1),
-    "i32": DType("int32", 4, 0),
-    "i64": DType("int64", 8, 0),
+    "bf16": DType("bfloat16", 2),
+    "f16": DType("float16", 2),
+    "f32": DType("float32", 4),
+    "f64": DType("float64", 8),
+    "f8e4m3": DType("float8_e4m3fn", 1),
+    "e8m0": DType("float8_e8m0fnu", 1),
+    "u8": DType("uint8", 1),
+    "i32": DType("int32", 4),
+    "i64": DType("int64", 8),
 }
 _FLOATS = {"bf16", "f16", "f32", "f64"}
 _INTEGERS = {"i32", "i64"}
@@ -73,21 +74,13 @@ class Manifest:
 
     @staticmethod
     def parse(text: str) -> "Manifest":
-        fields = json.loads(text)
-        mesh = fields.get("mesh", {})
-        inputs, weights, outputs = (
-            tuple(map(_parse_spec, fields[key])) for key in ("inputs", "weights", "outputs")
-        )
-        return Manifest(
-            text=text,
-            target=fields["target"],
-            inputs=inputs,
-            weights=weights,
-            outputs=outputs,
-            tp=mesh.get("tp", 1),
-            ep=mesh.get("ep", 1),
-            splits_tokens=mesh.get("dispatch", "replicated") != "replicated",
-        )
+        fields = json.loads(native.ask(ValueError, "moeReadManifest", text.encode()))
+        for key in "inputs", "weights", "outputs":
+            fields[key] = tuple(
+                TensorSpec(name, dtype, tuple(shape), *rest)
+                for name, dtype, shape, *rest in fields[key]
+            )
+        return Manifest(text=text, **fields)
 
     @property
     def num_ranks(self) -> int:
@@ -126,12 +119,6 @@ class Manifest:
                     f"but '{self.inputs[0].name}' has {math.prod(first)}"
                 )
         return first or ()
-
-
-def _parse_spec(entry: Mapping[str, Any]) -> TensorSpec:
-    is_placement = entry.get("role") == "expert_placement"
-    alignment = entry.get("alignment", ALIGNMENT)
-    return TensorSpec(entry["name"], entry["dtype"], tuple(entry["shape"]), is_placement, alignment)
 
 
 def bind(kind: str, names: Sequence[str], leading: Sequence[T], named: Mapping[str, T]) -> list[T]:

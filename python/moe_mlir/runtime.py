@@ -2,8 +2,6 @@
 
 import ctypes
 import functools
-import os
-import struct
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
@@ -12,12 +10,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from moe_mlir import native
 from moe_mlir.manifest import Manifest
-
-FORMAT_VERSION = 1
-ELF_MAGIC = b"\x7fELF"
-# Of its fields, e_shoff, e_shentsize and e_shnum.
-_ELF_HEADER = struct.Struct("<40xQ10xHH2x")
 
 
 class Status(IntEnum):
@@ -135,40 +129,10 @@ def _pointers(addresses: Sequence[int]) -> "ctypes.Array[c_void_p]":
     return (c_void_p * len(addresses))(*addresses)
 
 
-def check_is_whole(path: str | Path) -> None:
-    """The system's loader maps a file without checking its length, and then dies of SIGBUS."""
-    with open(path, "rb") as file:
-        header = file.read(_ELF_HEADER.size)
-    if len(header) < _ELF_HEADER.size or not header.startswith(ELF_MAGIC):
-        raise ValueError(f"{path}: is not a shared library")
-    # The section headers come last.
-    start, entry_size, count = _ELF_HEADER.unpack(header)
-    if (size := os.path.getsize(path)) < (end := start + count * entry_size):
-        raise ValueError(f"{path}: is truncated: it has {size} bytes of {end}")
-
-
-@functools.cache
-def open_shared_object(path: Path) -> ctypes.CDLL:
-    """Loads this very file, though the system's loader would expand a `$LIB` in its path."""
-    if "$" not in str(path):
-        return ctypes.CDLL(str(path))
-    # The descriptor stays open, as the loader knows a loaded library by its name.
-    return ctypes.CDLL(f"/proc/self/fd/{os.open(path, os.O_RDONLY)}")
-
-
 def _open(path: str | Path) -> Any:
-    check_is_whole(path)
-    get_library = getattr(open_shared_object(Path(path).absolute()), "moe_get_library", None)
-    if get_library is None:
-        raise ValueError(f"{path}: was not emitted by moe-compile: it has no moe_get_library")
-    get_library.restype = POINTER(_Functions)
-    functions = get_library().contents
-    if functions.format_version != FORMAT_VERSION:
-        raise ValueError(
-            f"{path}: has the format version {functions.format_version}, "
-            f"but this package reads version {FORMAT_VERSION}"
-        )
-    return functions
+    functions = POINTER(_Functions)()
+    native.call(ValueError, "moeOpenLibrary", native.encode_path(path), byref(functions))
+    return functions.contents
 
 
 @functools.cache

@@ -81,14 +81,14 @@ def argument(name: str) -> Scalar:
     return Scalar(_ARGUMENT, literal=name)
 
 
-def to_literal(number: float) -> str:
+def _to_literal(number: float) -> str:
     """As MLIR reads an f32 exactly, infinities included."""
     with np.errstate(over="ignore"):
         return f"0x{int(np.float32(number).view(np.uint32)):08X}"
 
 
 def to_scalar(value: Value) -> Scalar:
-    return value if isinstance(value, Scalar) else Scalar(_CONSTANT, literal=to_literal(value))
+    return value if isinstance(value, Scalar) else Scalar(_CONSTANT, literal=_to_literal(value))
 
 
 def _to_number(value: Value) -> Scalar:
@@ -177,7 +177,7 @@ def substitute(value: Scalar, old: Scalar, new: Scalar) -> Scalar:
 
 
 class Body(NamedTuple):
-    """The block of a `moe.activation` or `moe.elementwise`, as MLIR."""
+    """The block of a `moe.activation`, as MLIR."""
 
     text: str
 

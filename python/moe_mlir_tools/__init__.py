@@ -8,10 +8,17 @@ from typing import NoReturn
 
 _FOLDER = Path(__file__).resolve().parent
 
+
+def _find(built: str) -> Path:
+    """A wheel has its native files here. A checkout has them in its build folder."""
+    installed = _FOLDER / Path(built).name
+    return installed if installed.exists() else _FOLDER.parents[1] / "build" / built
+
+
 # Acts as moe-compile, moe-import or moe-opt, by the name that it is started under.
-COMPILER = _FOLDER / "moe-tools"
-RUNNER = _FOLDER / "moe-run"
-LOADER = _FOLDER / "libMoeLoader.so"
+COMPILER = _find("bin/moe-tools")
+RUNNER = _find("bin/moe-run")
+LOADER = _find("python/libMoeLoader.so")
 
 
 def _become(program: Path, name: str) -> NoReturn:

@@ -1,14 +1,12 @@
 //===- Loader.cpp - The checkpoint loader, for ctypes ---------------------===//
-//
-// This interface is private to moe_mlir/checkpoint.py, which mirrors it.
-//
-//===----------------------------------------------------------------------===//
 
+#include "Export.h"
 #include "moe/Runtime/Host/Checkpoint.h"
 #include "moe/Runtime/Host/Manifest.h"
 #include "moe/Runtime/Host/Shard.h"
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -38,7 +36,6 @@ struct Loader {
   Placement placement;
   int32_t rank = 0;
   WeightRuns weights;
-  std::string error;
 };
 } // namespace
 
@@ -62,18 +59,12 @@ Error Loader::open(const Request &request) {
   return checkpoint->findWeights(manifest, layer).moveInto(weights);
 }
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
-
-/// Always gives a loader, which may hold an error.
-EXPORT void *moeLoaderOpen(const void *request) {
-  auto *loader = new Loader;
-  loader->error =
-      toString(loader->open(*static_cast<const Request *>(request)));
-  return loader;
-}
-
-EXPORT const char *moeLoaderGetError(const void *loader) {
-  return static_cast<const Loader *>(loader)->error.c_str();
+EXPORT const char *moeLoaderOpen(const void *request, void **handle) {
+  auto loader = std::make_unique<Loader>();
+  if (Error error = loader->open(*static_cast<const Request *>(request)))
+    return report(std::move(error));
+  *handle = loader.release();
+  return "";
 }
 
 /// Writes this rank's part of the manifest's weight `index`, once.

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import moe_mlir
 from cases import TARGETS, Case, assert_close
@@ -82,12 +83,36 @@ def test_layouts(options, reference, device):
     assert_close(layer(place(x), place(logits)).numpy(), expected)
 
 
+def test_the_ir_and_a_file_of_weights_give_the_same_layer(tmp_path):
+    description = dataclasses.replace(
+        SIZES,
+        hidden_size=np.int64(44),
+        dtype="f32",
+        scale=np.float32(0.3),
+        transposed=True,
+        activation=lambda gate, up: scalar.gelu(gate) * up,
+    )
+    random = np.random.default_rng(0)
+    shapes = {"gate": (5, 44), "gate_up": (5, 44, 42), "down": (5, 21, 44)}
+    weights = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    save_file(weights, tmp_path / "weights.safetensors")
+    (tmp_path / "layer.mlir").write_text(description.to_mlir())
+    x = random.standard_normal((7, 44), np.float32)
+    output = moe_mlir.load(description, weights=weights)(x)
+    assert output.all()
+    for source in description, tmp_path / "layer.mlir":
+        layer = moe_mlir.load(source, weights=tmp_path / "weights.safetensors", target="cpu")
+        assert np.array_equal(layer(x), output)
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
         ({"dtype": "bf16>"}, ValueError, r"dtype is 'bf16>', but must be one of \['bf16'"),
         ({"hidden_size": 1.5}, ValueError, "hidden_size is 1.5, but must be an integer"),
-        ({"top_k": 6}, moe_mlir.CompileError, "6"),
+        ({"bias": "no"}, ValueError, "bias is 'no', but must be True or False"),
+        ({"format": np.dtype}, TypeError, "format is .*, which no description holds"),
+        ({"top_k": 6}, moe_mlir.CompileError, "'top_k' is 6"),
         ({"activation": "gelu"}, TypeError, "'gelu', but must be a function"),
         ({"activation": lambda g, u: max(g, u)}, TypeError, "use where, minimum or maximum"),
     ],

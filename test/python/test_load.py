@@ -16,7 +16,8 @@ import pytest
 import moe_mlir
 from cases import FAMILIES, ROOT, TARGETS, Case
 from moe_mlir import Array, progress
-from moe_mlir.manifest import Manifest
+from moe_mlir.array import get_numpy_dtype
+from moe_mlir.manifest import DTYPES, Manifest
 from moe_mlir.runtime import read_manifest
 
 QWEN3 = Case("qwen3_moe")
@@ -100,6 +101,27 @@ def test_weights_are_shared_and_kept_alive(layer):
     del exported
     gc.collect()
     assert down() is None
+
+
+def test_dlpack_keeps_types_and_strides():
+    for dtype in DTYPES:
+        whole = np.arange(24, dtype=np.uint8).repeat(8).view(get_numpy_dtype(dtype)).reshape(4, -1)
+        for part in whole, whole[1:, ::2], whole.T, whole[2, :1].reshape(()):
+            view = Array.view(Foreign(Array.view(part)))
+            assert (view.dtype, view.address) == (dtype, part.ctypes.data)
+            assert (view.strides is None) == part.flags.c_contiguous
+            assert view.numpy().tobytes() == part.tobytes()
+    with pytest.raises(TypeError, match="which no layer takes"):
+        Array.view(Foreign(np.zeros(3, np.int16)))
+
+
+def test_a_capsule_that_nobody_takes_frees_its_tensor():
+    tensor = np.zeros(3, np.float32)
+    alive, capsule = weakref.ref(tensor), Array.view(tensor).__dlpack__()
+    del tensor
+    assert alive() is not None
+    del capsule
+    assert alive() is None
 
 
 def test_wide_ids_do_not_wrap():
@@ -192,6 +214,18 @@ def test_cache(empty_cache, tmp_path, monkeypatch):
     monkeypatch.setattr(moe_mlir.compiler, "_identify_compiler", lambda: b"a later version")
     others.add(compile())
     assert len(others - {library}) == 3
+
+
+def test_the_cache_follows_the_assembler(empty_cache, tmp_path, monkeypatch):
+    source = ROOT / "examples/tiny_layer.mlir"
+    monkeypatch.setenv("MOE_PTXAS", "none")
+    assert moe_mlir.compile(source, target="sm_90a").exists()
+    (tmp_path / "ptxas").write_text("#!/bin/sh\nexit 3\n")
+    (tmp_path / "ptxas").chmod(0o755)
+    for name, message in ("ptxas", "failed with status 3"), ("missing", "is not a program"):
+        monkeypatch.setenv("MOE_PTXAS", str(tmp_path / name))
+        with pytest.raises(moe_mlir.CompileError, match=message):
+            moe_mlir.compile(source, target="sm_90a")
 
 
 def test_layers_of_one_structure_share_a_library():

@@ -5,8 +5,6 @@ add_executable(moe-run
   Compare.cpp
   CudaDevice.cpp
   HostDevice.cpp
-  Library.cpp
-  NcclCommunicators.cpp
   Operands.cpp
   Ranks.cpp
   moe-run.cpp)
@@ -15,5 +13,4 @@ add_executable(moe-run
 target_link_libraries(moe-run PRIVATE
   MoeHost
   $<TARGET_FILE:LLVMSupport>
-  $<TARGET_FILE:LLVMDemangle>
-  ${CMAKE_DL_LIBS})
+  $<TARGET_FILE:LLVMDemangle>)

@@ -4,8 +4,8 @@
 #define MOE_TOOLS_MOE_RUN_CALL_H
 
 #include "Device.h"
-#include "Library.h"
 #include "Operands.h"
+#include "moe/Runtime/Host/Library.h"
 
 #include <memory>
 #include <string>

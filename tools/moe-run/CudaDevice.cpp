@@ -2,11 +2,13 @@
 
 #include "Device.h"
 
-#include "NcclCommunicators.h"
 #include "moe/Runtime/CudaDriver.h"
+#include "moe/Runtime/Host/Library.h"
 #include "llvm/ADT/Twine.h"
 #include "llvm/ADT/bit.h"
+#include "llvm/Support/FormatVariadic.h"
 
+#include <cstdlib>
 #include <optional>
 #include <vector>
 
@@ -139,11 +141,28 @@ Error CudaDevice::download(char *target, const char *source, size_t size) {
   return Error::success();
 }
 
+/// NCCL refuses two ranks on one GPU, unless it takes them for two hosts. The
+/// user's own settings win.
+static void allowSharedDevices(const Ranks &ranks, StringRef busId) {
+  std::string device = (ranks.getHost() + " " + busId).str();
+  if (ranks.findAlike(device).size() == 1)
+    return;
+  std::string host = formatv("{0}-rank-{1}", ranks.getHost(), ranks.getIndex());
+  setenv("NCCL_HOSTID", host.c_str(), /*overwrite=*/0);
+}
+
 Expected<Communicators> CudaDevice::connect(const Ranks &ranks,
                                             const MoeMesh &mesh) {
   char busId[32] = "";
   MOE_CUDA_TRY(cuDeviceGetPCIBusId, busId, sizeof(busId), device);
-  return nccl.emplace().connect(ranks, mesh, busId);
+  allowSharedDevices(ranks, busId);
+  if (ranks.getLocalCount() == ranks.getCount())
+    setenv("NCCL_SOCKET_IFNAME", "lo", /*overwrite=*/0);
+  NcclCommunicators &own = nccl.emplace(mesh, ranks.getIndex());
+  Expected<NcclCommunicators::Ids> ids = own.makeIds();
+  if (!ids)
+    return ids.takeError();
+  return own.connect(ranks.allGather(*ids));
 }
 
 Error CudaDevice::run(const Work &work) {

@@ -4,7 +4,7 @@
 #define MOE_TOOLS_MOE_RUN_DEVICE_H
 
 #include "Ranks.h"
-#include "moe/Runtime/Generated.h"
+#include "moe/Runtime/Host/Communicators.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
 
@@ -16,22 +16,6 @@ namespace mlir::moe {
 
 /// Work that a library is asked to do, on a device's stream.
 using Work = std::function<llvm::Error()>;
-
-/// What MoeForwardArgs takes of a sharded layer's caller.
-struct Communicators {
-  void *all = nullptr;
-  void *tp = nullptr;
-  void *ep = nullptr;
-};
-
-/// The error of work that cannot be recorded, since it waits for the device.
-class NotCapturableError
-    : public llvm::ErrorInfo<NotCapturableError, llvm::StringError> {
-public:
-  using ErrorInfo::ErrorInfo;
-  // NOLINTNEXTLINE(readability-identifier-naming): ErrorInfo looks for it.
-  static inline char ID = 0;
-};
 
 /// Every method has finished on the device when it returns.
 class Device {

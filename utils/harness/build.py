@@ -12,6 +12,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 COMPILER = BUILD / "bin/moe-compile"
 RUNNER = BUILD / "bin/moe-run"
+# The native module of moe_mlir, through which it opens a library.
+LOADER = BUILD / "python/libMoeLoader.so"
 LIBRARIES = BUILD / "libraries"
 
 CPU = "cpu"

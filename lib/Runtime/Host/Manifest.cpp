@@ -58,6 +58,7 @@ static bool fromJSON(const json::Value &value, TensorSpec &spec,
   json::ObjectMapper mapper(value, path);
   if (!mapper || !mapper.map("name", spec.name) ||
       !mapper.map("dtype", dtype) || !mapper.map("shape", shape) ||
+      !mapper.mapOptional("alignment", spec.alignment) ||
       !mapper.mapOptional("checkpoint", spec.checkpoint) ||
       !mapper.mapOptional("alternatives", spec.alternatives) ||
       !mapper.mapOptional("transposed", spec.isTransposed) ||

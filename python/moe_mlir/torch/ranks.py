@@ -1,16 +1,14 @@
 """Connects the ranks of a sharded layer, given their `torch.distributed` group."""
 
 import ctypes
-import functools
 import traceback
 from collections.abc import Sequence
-from ctypes import byref, c_char_p, c_void_p
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from moe_mlir import cuda
+from moe_mlir import nccl
 from moe_mlir.manifest import Manifest
 from moe_mlir.runtime import LibraryError, Messenger, Peers, SendReceive, Status
 
@@ -37,14 +35,8 @@ class Ranks:
             self._messenger = Messenger(self._rank, self._size, None, SendReceive(self._swap))
             self._peers = Peers(ctypes.addressof(self._messenger))
             return
-        axes = [range(self._size)]
-        if manifest.tp > 1 and manifest.ep > 1:
-            tp_index = self._rank % manifest.tp
-            first = self._rank - tp_index
-            axes += [range(first, first + manifest.tp), range(tp_index, self._size, manifest.tp)]
-        communicators = [self._start_nccl(members, device) for members in axes]
-        all, tp, ep = (*communicators, 0, 0)[:3]
-        self._peers = Peers(all, tp, ep)
+        # PyTorch does not give its own communicators out, and the group may have none.
+        self._peers = nccl.connect(manifest.tp, manifest.ep, self._rank, device, self._gather_bytes)
 
     def get_peers(self, num_tokens: int, rank_tokens: Sequence[int] | None) -> Peers:
         if rank_tokens is None:
@@ -66,17 +58,8 @@ class Ranks:
         dist.all_gather(gathered, own, group=self.group)
         return list(torch.stack(gathered).tolist())
 
-    def _start_nccl(self, members: range, device: int) -> int:
-        """PyTorch does not give its own communicators out, and the group may have none."""
-        identifier = _NcclId()
-        if self._rank == members[0]:
-            _call_nccl("ncclGetUniqueId", byref(identifier))
-        identifier.bytes[:] = self._gather(list(identifier.bytes))[members[0]]
-        communicator = c_void_p()
-        index = members.index(self._rank)
-        with cuda.use(device):
-            _call_nccl("ncclCommInitRank", byref(communicator), len(members), identifier, index)
-        return communicator.value or 0
+    def _gather_bytes(self, own: bytes) -> bytes:
+        return b"".join(map(bytes, self._gather(list(own))))
 
     def _swap(
         self,
@@ -106,28 +89,6 @@ class Ranks:
 
 def _view_bytes(address: int, size: int) -> torch.Tensor:
     return torch.frombuffer((ctypes.c_uint8 * size).from_address(address), dtype=torch.uint8)
-
-
-class _NcclId(ctypes.Structure):
-    _fields_ = (("bytes", ctypes.c_uint8 * 128),)
-
-
-@functools.cache
-def _load_nccl() -> ctypes.CDLL:
-    """This finds the copy that PyTorch has loaded, as the emitted library does."""
-    try:
-        nccl = ctypes.CDLL("libnccl.so.2")
-    except OSError as error:
-        raise LibraryError(Status.COLLECTIVE_ERROR, f"cannot load NCCL: {error}") from None
-    nccl.ncclGetErrorString.restype = nccl.ncclGetLastError.restype = c_char_p
-    return nccl
-
-
-def _call_nccl(name: str, *arguments: object) -> None:
-    nccl = _load_nccl()
-    if code := getattr(nccl, name)(*arguments):
-        reason = (nccl.ncclGetLastError(None) or nccl.ncclGetErrorString(code)).decode()
-        raise LibraryError(Status.COLLECTIVE_ERROR, f"{name} failed: {reason} (NCCL error {code})")
 
 
 _connected: dict[tuple[object, ...], Ranks] = {}

@@ -3,6 +3,7 @@
 #ifndef MOE_RUNTIME_HOST_MANIFEST_H
 #define MOE_RUNTIME_HOST_MANIFEST_H
 
+#include "moe-c/Runtime.h"
 #include "moe/Runtime/Generated.h"
 #include "moe/Runtime/Host/Tensor.h"
 #include "llvm/Support/Error.h"
@@ -30,6 +31,8 @@ struct TensorSpec {
   std::string name;
   const DType *dtype = nullptr;
   Shape shape;
+  /// Of its address, in bytes.
+  int64_t alignment = MOE_ALIGNMENT;
   /// A weight's `moe.checkpoint`, or else its name.
   std::vector<std::string> checkpoint;
   /// Its `moe.alternatives`, `moe.transposed`, `moe.repeat` and `moe.largest`.

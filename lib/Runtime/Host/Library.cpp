@@ -1,8 +1,7 @@
 //===- Library.cpp - An emitted library, loaded ---------------------------===//
 
-#include "Library.h"
+#include "moe/Runtime/Host/Library.h"
 
-#include "Device.h"
 #include "moe/Support/Files.h"
 
 #include <cstring>
@@ -13,8 +12,7 @@
 using namespace llvm;
 using namespace mlir::moe;
 
-/// dlopen maps a file without checking its length, and then dies of SIGBUS.
-static Error checkIsWhole(StringRef path) {
+Error Library::checkIsWhole(StringRef path) {
   Expected<std::unique_ptr<MemoryBuffer>> file = mapFile(path);
   if (!file)
     return file.takeError();
@@ -38,7 +36,7 @@ static std::string getLiteralName(StringRef path) {
     return path.contains('/') ? path.str() : joinPath(".", path);
   // The descriptor stays open, as dlopen knows a loaded library by its name.
   return "/proc/self/fd/" +
-         std::to_string(open(path.str().c_str(), O_RDONLY | O_CLOEXEC));
+         std::to_string(::open(path.str().c_str(), O_RDONLY | O_CLOEXEC));
 }
 
 Expected<Library> Library::open(StringRef path) {
@@ -56,7 +54,7 @@ Expected<Library> Library::open(StringRef path) {
   const MoeLibrary *api = getLibrary();
   if (api->format_version != MOE_FORMAT_VERSION)
     return makeFileError(
-        path, "has format version {0}, but this moe-run reads version {1}",
+        path, "has format version {0}, but this moe-mlir reads version {1}",
         api->format_version, MOE_FORMAT_VERSION);
   Expected<Manifest> manifest = Manifest::parse(api->manifest(), path);
   if (!manifest)
