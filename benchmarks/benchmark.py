@@ -1,6 +1,6 @@
 """Times MoE layers on the GPU, beside their peers.
 
-Every result is checked against float32 before it is timed. docs/benchmark.md gives the method.
+Every result is checked against float32 before it is timed. docs/speed.md gives the method.
 """
 
 import argparse

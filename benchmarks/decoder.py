@@ -1,6 +1,6 @@
 """Times whole decoder layers in transformers, with each of several experts implementations.
 
-It uses the installed package. docs/benchmark.md gives the method.
+It uses the installed package. docs/speed.md gives the method.
 """
 
 import argparse

@@ -15,3 +15,5 @@ endfunction()
 
 moe_dialect_reference(dialect.md moe moe/Dialect/Moe/IR/MoeOps.td)
 moe_dialect_reference(gpu-dialect.md moe_gpu moe/Dialect/MoeGPU/IR/MoeGPUOps.td)
+moe_dialect_reference(hopper-dialect.md hopper
+  moe/Dialect/Hopper/IR/HopperOps.td)

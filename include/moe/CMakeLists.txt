@@ -1,6 +1,7 @@
 add_subdirectory(ABI)
 add_subdirectory(Codegen)
 add_subdirectory(Conversion)
+add_subdirectory(Dialect/Hopper/IR)
 add_subdirectory(Dialect/Moe/IR)
 add_subdirectory(Dialect/Moe/Transforms)
 add_subdirectory(Dialect/MoeGPU/IR)

@@ -10,6 +10,7 @@ moe_add_library(MoePipelines
   MoeCollectivesToRuntime
   MoeDialect
   MoeHopperToNVVM
+  MoeGPUToNVVM
   MoeGPUToRuntime
   MoeGPUTransforms
   MoeLinalgToTasks

@@ -1,4 +1,4 @@
-//===- NVVMPipeline.cpp - From the moe dialect to LLVM, for sm_90a --------===//
+//===- NVVMPipeline.cpp - From the moe dialect to LLVM, for a GPU ---------===//
 
 #include "Stages.h"
 #include "mlir/Conversion/Passes.h"
@@ -21,6 +21,7 @@ static void addKernelConversion(OpPassManager &pm) {
   moe::MoeExpandMathOptions math;
   math.keepExp = true;
   pm.addPass(moe::createMoeExpandMath(math));
+  pm.addPass(moe::createConvertHopperToNVVMPass());
   pm.addPass(moe::createConvertMoeGPUToNVVMPass());
   pm.addPass(moe::createConvertFastMathToNVVMPass());
 
@@ -32,6 +33,7 @@ static void addKernelConversion(OpPassManager &pm) {
   pm.addPass(moe::createFinalizeMoeGPUToNVVMPass());
 
   OpPassManager &function = pm.nest<LLVM::LLVMFuncOp>();
+  function.addPass(moe::createFinalizeHopperToNVVMPass());
   function.addPass(createConvertNVVMToLLVMPass());
   function.addPass(createReconcileUnrealizedCastsPass());
   // LLVM would not merge branches that differ only in a TMA load's operands.
@@ -40,12 +42,12 @@ static void addKernelConversion(OpPassManager &pm) {
           GreedySimplifyRegionLevel::Aggressive)));
 }
 
-void moe::buildPlanForNVVMPipeline(
-    OpPassManager &pm, const moegpu::SelectSchedulesPassOptions &schedules) {
+void moe::buildPlanForNVVMPipeline(OpPassManager &pm,
+                                   const NVVMOptions &options) {
   pm.addPass(createVerifyLayerPass());
   addCleanup(pm);
   pm.addPass(createExpandShardingPass());
-  pm.addPass(createConvertMoeToMoeGPUPass());
+  pm.addPass(createConvertMoeToMoeGPUPass({options.chip, options.device}));
   pm.addNestedPass<func::FuncOp>(moegpu::createFusePass());
   pm.addNestedPass<func::FuncOp>(moegpu::createMergeSharedExpertPass());
   addBufferization(pm);
@@ -54,13 +56,14 @@ void moe::buildPlanForNVVMPipeline(
   // Schedules come last, as they put the kernels into branches.
   pm.addNestedPass<func::FuncOp>(moegpu::createAssignStreamsPass());
   pm.addNestedPass<func::FuncOp>(moegpu::createOverlapLaunchesPass());
-  pm.addNestedPass<func::FuncOp>(moegpu::createSelectSchedulesPass(schedules));
+  pm.addNestedPass<func::FuncOp>(
+      moegpu::createSelectSchedulesPass(options.schedules));
   pm.addPass(createPlanWorkspacePass());
 }
 
-void moe::buildLowerToNVVMPipeline(
-    OpPassManager &pm, const moegpu::SelectSchedulesPassOptions &schedules) {
-  buildPlanForNVVMPipeline(pm, schedules);
+void moe::buildLowerToNVVMPipeline(OpPassManager &pm,
+                                   const NVVMOptions &options) {
+  buildPlanForNVVMPipeline(pm, options);
   pm.addNestedPass<func::FuncOp>(createBuildKernelsPass());
   pm.addPass(createOutlineKernelsPass());
   addCleanup(pm);

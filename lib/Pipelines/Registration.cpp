@@ -25,6 +25,7 @@
 #include "mlir/Pass/PassRegistry.h"
 #include "moe/ABI/Passes.h"
 #include "moe/Codegen/Passes.h"
+#include "moe/Codegen/Targets.h"
 #include "moe/Conversion/Passes.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
@@ -37,7 +38,7 @@
 using namespace mlir;
 
 namespace {
-struct NVVMOptions : PassPipelineOptions<NVVMOptions> {
+struct NVVMFlags : PassPipelineOptions<NVVMFlags> {
   Option<std::string> schedule{*this, "schedule",
                                llvm::cl::desc("A file of schedules to use")};
   Option<std::string> device{
@@ -63,6 +64,8 @@ void moe::registerDialects(DialectRegistry &registry) {
   memref::registerValueBoundsOpInterfaceExternalModels(registry);
   registerCollectiveBufferizationModels(registry);
   moegpu::registerBufferizableOpInterfaceExternalModels(registry);
+  moegpu::registerTargets(registry);
+  registerConvertHopperToLLVMInterface(registry);
   scf::registerBufferizableOpInterfaceExternalModels(registry);
   scf::registerValueBoundsOpInterfaceExternalModels(registry);
   tensor::registerBufferizableOpInterfaceExternalModels(registry);
@@ -85,12 +88,15 @@ static void registerPassesOnce() {
                                buildInlinePipeline(pm);
                                buildLowerToCPUPipeline(pm);
                              });
-  PassPipelineRegistration<NVVMOptions>(
+  PassPipelineRegistration<NVVMFlags>(
       "moe-lower-to-nvvm",
       "Lowers a layer to the LLVM and NVVM dialects, for sm_90a",
-      [](OpPassManager &pm, const NVVMOptions &options) {
+      [](OpPassManager &pm, const NVVMFlags &flags) {
+        NVVMOptions options;
+        options.schedules.scheduleFile = flags.schedule;
+        options.device = flags.device;
         buildInlinePipeline(pm);
-        buildLowerToNVVMPipeline(pm, {options.schedule, options.device});
+        buildLowerToNVVMPipeline(pm, options);
       });
 }
 

@@ -14,6 +14,7 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "moe/ABI/ForwardFunction.h"
+#include "moe/Codegen/Targets.h"
 #include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/MoeGPU/Transforms/ScheduleFile.h"
@@ -48,8 +49,8 @@ static LogicalResult verifyOptions(Location loc,
     return emitError(loc) << "PTX is for the target sm_90a, but the target is "
                           << getTargetName(options.target);
   if (describesSchedules(options.output) ||
-      !options.schedules.scheduleFile.empty() ||
-      !options.schedules.device.empty()) {
+      !options.gpu.schedules.scheduleFile.empty() ||
+      !options.gpu.device.empty()) {
     constexpr StringLiteral kSubject =
         "schedules, devices and reports are for ";
     if (options.target == Target::CPU)
@@ -126,7 +127,7 @@ static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
   } else if (options.target == Target::CPU) {
     buildLowerToCPUPipeline(passes);
   } else {
-    buildLowerToNVVMPipeline(passes, options.schedules);
+    buildLowerToNVVMPipeline(passes, options.gpu);
   }
   return run(passes, module, options);
 }
@@ -134,10 +135,11 @@ static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
 static FailureOr<Artifacts> describeSchedules(ModuleOp module,
                                               const LayerSignature &signature,
                                               const CompileOptions &options) {
-  moegpu::SelectSchedulesPassOptions schedules = options.schedules;
-  schedules.record = true;
+  NVVMOptions gpu = options.gpu;
+  gpu.schedules.record = true;
+  gpu.schedules.explain = options.verbose;
   auto passes = PassManager::on<ModuleOp>(module.getContext());
-  buildPlanForNVVMPipeline(passes, schedules);
+  buildPlanForNVVMPipeline(passes, gpu);
   if (failed(run(passes, module, options)))
     return failure();
   if (options.output == OutputKind::Schedule) {
@@ -146,8 +148,7 @@ static FailureOr<Artifacts> describeSchedules(ModuleOp module,
         forward->getAttrOfType<StringAttr>(moegpu::kRecordedSchedulesAttr);
     return Artifacts{file.str(), {}};
   }
-  FailureOr<std::string> report =
-      printReport(module, signature, schedules.device);
+  FailureOr<std::string> report = printReport(module, signature);
   if (failed(report))
     return failure();
   return Artifacts{std::move(*report), {}};
@@ -173,17 +174,24 @@ FailureOr<Artifacts> moe::compile(ModuleOp module,
     return artifacts;
   }
 
-  FailureOr<std::string> kernelImage = std::string();
-  if (options.target == Target::SM90a) {
-    kernelImage = extractKernelImage(module, options);
-    if (failed(kernelImage))
+  std::optional<KernelImage> kernels;
+  if (options.target != Target::CPU) {
+    // Another pipeline than ours need not have named its target.
+    auto target = moegpu::TargetAttr::lookup(module);
+    if (!target) {
+      module.getContext()->loadDialect<moegpu::MoeGPUDialect>();
+      target = moegpu::getTarget(loc, getTargetName(options.target));
+    }
+    FailureOr<std::string> image = extractKernelImage(module, target, options);
+    if (failed(image))
       return failure();
     if (options.output == OutputKind::PTX)
-      return Artifacts{std::move(*kernelImage), {}};
+      return Artifacts{std::move(*image), {}};
+    kernels = {target, std::move(*image)};
   }
 
   FailureOr<std::string> code =
-      emitHostCode(module, *signature, *kernelImage, options);
+      emitHostCode(module, *signature, kernels, options);
   if (failed(code))
     return failure();
   artifacts.output = std::move(*code);

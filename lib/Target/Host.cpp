@@ -8,6 +8,7 @@
 #include "Linker.h"
 #include "moe-c/Runtime.h"
 #include "moe/ABI/ForwardFunction.h"
+#include "moe/Runtime/Generated.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/IRBuilder.h"
@@ -56,22 +57,61 @@ static void leaveCountsUnoptimized(llvm::Module &module, MeshAttr mesh) {
   }
 }
 
+static llvm::Constant *defineConstant(llvm::Module &module, StringRef name,
+                                      llvm::Constant *value) {
+  auto *global =
+      new llvm::GlobalVariable(module, value->getType(), /*isConstant=*/true,
+                               llvm::GlobalValue::ExternalLinkage, value, name);
+  // The driver reads the image in place, as an ELF file.
+  global->setAlignment(llvm::Align(16));
+  return global;
+}
+
+static llvm::Constant *defineBytes(llvm::Module &module, StringRef name,
+                                   StringRef bytes) {
+  return defineConstant(
+      module, name,
+      llvm::ConstantDataArray::getString(module.getContext(), bytes));
+}
+
+/// Defines `moeVariants`, from what the pipeline has defined for one target.
+static LogicalResult defineVariants(Backend &backend,
+                                    const std::optional<KernelImage> &kernels) {
+  llvm::Module &module = backend.getModule();
+  llvm::IRBuilder<> builder(module.getContext());
+  SmallVector<StringRef> names = {kForwardEntry, kWorkspaceSizeEntry};
+  if (kernels)
+    names.append({"moeKernels", "moeKernelCount", "moeSideStreamCount",
+                  "moeEventCount"});
+  SmallVector<llvm::Constant *> fields;
+  for (StringRef name : names) {
+    llvm::GlobalValue *symbol = module.getNamedValue(name);
+    if (!symbol || symbol->isDeclaration())
+      return emitUnresolvedSymbol(backend.getLoc(), name);
+    auto *count = dyn_cast<llvm::GlobalVariable>(symbol);
+    fields.push_back(count && count->getValueType()->isIntegerTy()
+                         ? count->getInitializer()
+                         : symbol);
+  }
+  if (kernels)
+    fields.append({builder.getInt32(kernels->target.getCapability()),
+                   builder.getInt32(kernels->target.getDependentLaunch()),
+                   defineBytes(module, "moeKernelImage", kernels->bytes)});
+  else
+    fields.push_back(llvm::Constant::getNullValue(
+        llvm::ArrayType::get(builder.getInt8Ty(), sizeof(MoeGPUCode))));
+  defineConstant(module, "moeVariants", llvm::ConstantStruct::getAnon(fields));
+  defineConstant(module, "moeVariantCount", builder.getInt32(1));
+  return success();
+}
+
 /// Defines the constants of moe/Runtime/Generated.h that describe the layer.
 static void defineConstants(llvm::Module &module,
                             const LayerSignature &signature,
-                            StringRef kernelImage,
                             const CompileOptions &options) {
   llvm::IRBuilder<> builder(module.getContext());
   auto define = [&](StringRef name, llvm::Constant *value) {
-    auto *global = new llvm::GlobalVariable(
-        module, value->getType(), /*isConstant=*/true,
-        llvm::GlobalValue::ExternalLinkage, value, name);
-    // The driver reads the image in place, as an ELF file.
-    global->setAlignment(llvm::Align(16));
-  };
-  auto defineBytes = [&](StringRef name, StringRef bytes) {
-    define(name, llvm::ConstantDataArray::getString(module.getContext(), bytes,
-                                                    /*AddNull=*/true));
+    defineConstant(module, name, value);
   };
 
   SmallVector<llvm::Constant *> tensors;
@@ -97,9 +137,7 @@ static void defineConstants(llvm::Module &module,
                         {countRanks(Axis::TP), countRanks(Axis::EP),
                          mesh && mesh.splitsTokens() ? countRanks(Axis::All)
                                                      : builder.getInt32(1)}));
-  defineBytes("moeManifest", printManifest(signature, options));
-  if (!kernelImage.empty())
-    defineBytes("moeKernelImage", kernelImage);
+  defineBytes(module, "moeManifest", printManifest(signature, options));
 }
 
 static llvm::StringSet<> getUndefinedSymbols(const llvm::Module &module) {
@@ -161,17 +199,19 @@ static LogicalResult exportInterface(Backend &backend, StringRef prefix) {
   return success();
 }
 
-FailureOr<std::string> moe::emitHostCode(ModuleOp module,
-                                         const LayerSignature &signature,
-                                         StringRef kernelImage,
-                                         const CompileOptions &options) {
+FailureOr<std::string>
+moe::emitHostCode(ModuleOp module, const LayerSignature &signature,
+                  const std::optional<KernelImage> &kernels,
+                  const CompileOptions &options) {
   std::unique_ptr<Backend> backend = Backend::create(module, kBaseline);
   if (!backend)
     return failure();
   if (options.target == Target::CPU)
     raiseProcessor(backend->getModule());
   leaveCountsUnoptimized(backend->getModule(), signature.mesh);
-  defineConstants(backend->getModule(), signature, kernelImage, options);
+  defineConstants(backend->getModule(), signature, options);
+  if (failed(defineVariants(*backend, kernels)))
+    return failure();
   FailureOr<llvm::StringSet<>> imports = linkRuntime(*backend, options.target);
   if (failed(imports) || failed(exportInterface(*backend, options.prefix)) ||
       failed(backend->optimize()))

@@ -3,6 +3,7 @@
 #ifndef MOE_LIB_TARGET_HOST_H
 #define MOE_LIB_TARGET_HOST_H
 
+#include "Kernels.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 #include "moe/Target/Compiler.h"
@@ -12,10 +13,10 @@
 namespace mlir::moe {
 
 /// Turns `module`, in the LLVM dialect, into the LLVM IR, object or library
-/// that `options` ask for. `kernelImage` is empty for the CPU.
+/// that `options` ask for. The CPU has no `kernels`.
 FailureOr<std::string> emitHostCode(ModuleOp module,
                                     const LayerSignature &signature,
-                                    StringRef kernelImage,
+                                    const std::optional<KernelImage> &kernels,
                                     const CompileOptions &options);
 
 } // namespace mlir::moe

@@ -12,8 +12,6 @@
 using namespace mlir;
 using namespace mlir::moe;
 
-constexpr MachineSpec kHopper = {"nvptx64-nvidia-cuda", "sm_90a", "+ptx87"};
-
 using GPUModule = OwningOpRef<gpu::GPUModuleOp>;
 
 /// Moves each kernel into a module of its own, with a copy of the globals.
@@ -32,8 +30,9 @@ static SmallVector<GPUModule> splitKernels(GPUModule whole) {
   return parts;
 }
 
-static FailureOr<std::string> generatePTX(gpu::GPUModuleOp module) {
-  std::unique_ptr<Backend> backend = Backend::create(module, kHopper);
+static FailureOr<std::string> generatePTX(gpu::GPUModuleOp module,
+                                          const MachineSpec &machine) {
+  std::unique_ptr<Backend> backend = Backend::create(module, machine);
   if (!backend || failed(backend->optimize()))
     return failure();
   for (const llvm::Function &function : backend->getModule()) {
@@ -47,11 +46,12 @@ static FailureOr<std::string> generatePTX(gpu::GPUModuleOp module) {
 /// Returns each module's PTX. It goes on after a failure, so that the errors do
 /// not depend on the threads' pace.
 static FailureOr<SmallVector<std::string>>
-generatePTX(MLIRContext *context, ArrayRef<GPUModule> modules) {
+generatePTX(ArrayRef<GPUModule> modules, const MachineSpec &machine) {
   SmallVector<std::string> results(modules.size());
-  parallelFor(context, 0, modules.size(), [&](size_t i) {
-    results[i] = generatePTX(*modules[i]).value_or("");
-  });
+  parallelFor(modules.front().get().getContext(), 0, modules.size(),
+              [&](size_t i) {
+                results[i] = generatePTX(*modules[i], machine).value_or("");
+              });
   if (llvm::is_contained(results, ""))
     return failure();
   return results;
@@ -70,20 +70,23 @@ static GPUModule takeGPUModule(ModuleOp module) {
 }
 
 FailureOr<std::string> moe::extractKernelImage(ModuleOp module,
+                                               moegpu::TargetAttr target,
                                                const CompileOptions &options) {
   Location loc = UnknownLoc::get(module.getContext());
+  std::string features = "+ptx" + std::to_string(target.getPtx());
+  MachineSpec machine = {"nvptx64-nvidia-cuda", target.getChip(), features};
   GPUModule kernels = takeGPUModule(module);
   if (!kernels)
     return failure();
   if (options.output == OutputKind::PTX)
-    return generatePTX(*kernels);
+    return generatePTX(*kernels, machine);
   llvm::Expected<std::optional<std::string>> found = findPtxas(options.ptxas);
   if (!found)
     return emitError(loc, toString(found.takeError()));
   std::optional<std::string> ptxas = std::move(*found);
   if (!ptxas) {
     // The driver takes one module.
-    FailureOr<std::string> ptx = generatePTX(*kernels);
+    FailureOr<std::string> ptx = generatePTX(*kernels, machine);
     if (succeeded(ptx))
       emitRemark(loc, "no ptxas: embedding PTX, which a driver for CUDA 12.8 "
                       "or later compiles when a context is created");
@@ -96,9 +99,8 @@ FailureOr<std::string> moe::extractKernelImage(ModuleOp module,
     parts = splitKernels(std::move(kernels));
   else
     parts.push_back(std::move(kernels));
-  FailureOr<SmallVector<std::string>> ptx =
-      generatePTX(module.getContext(), parts);
+  FailureOr<SmallVector<std::string>> ptx = generatePTX(parts, machine);
   if (failed(ptx))
     return failure();
-  return Ptxas{*ptxas, kHopper.processor, options.verbose}.assemble(loc, *ptx);
+  return Ptxas{*ptxas, machine.processor, options.verbose}.assemble(loc, *ptx);
 }

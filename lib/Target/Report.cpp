@@ -12,14 +12,15 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "moe/ABI/ForwardFunction.h"
+#include "moe/Dialect/MoeGPU/IR/MatmulGenerator.h"
 #include "moe/Dialect/MoeGPU/Transforms/ScheduleFile.h"
+#include "moe/Dialect/MoeGPU/Utils/MatmulProblem.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::moe;
-using moegpu::Device;
 using moegpu::MatmulProblem;
 
 namespace {
@@ -130,9 +131,9 @@ SmallVector<Call::Launch> Call::trace(func::FuncOp function) {
 namespace {
 class Report {
 public:
-  Report(func::FuncOp forward, const LayerSignature &signature,
-         const Device &device)
-      : forward(forward), signature(signature), device(device) {}
+  Report(func::FuncOp forward, const LayerSignature &signature)
+      : forward(forward), signature(signature),
+        target(moegpu::TargetAttr::lookup(forward)) {}
 
   std::string print();
 
@@ -145,7 +146,7 @@ private:
 
   func::FuncOp forward;
   const LayerSignature &signature;
-  const Device &device;
+  moegpu::TargetAttr target;
 };
 } // namespace
 
@@ -185,8 +186,8 @@ std::pair<double, double> Report::getFloorAndEstimate(int64_t tokens) {
     MatmulProblem problem(matmul);
     int64_t own = call.countRows(matmul.getOutput()) / problem.rowsPerToken;
     if (own > 0)
-      estimate += repeats * problem.estimateSeconds(
-                                own, {matmul.getScheduleAttr()}, device);
+      estimate += repeats * target.getGenerator().estimateSeconds(
+                                problem, *matmul.getSchedule(), own, target);
     auto &[user, total] = tokensByWeights[matmul.getWeights()];
     user = matmul;
     total += repeats * own;
@@ -199,17 +200,17 @@ std::pair<double, double> Report::getFloorAndEstimate(int64_t tokens) {
   for (auto [matmul, total] : llvm::make_second_range(tokensByWeights)) {
     MatmulProblem problem(matmul);
     bytes += problem.countWeightBytes(total);
-    tensorSeconds += problem.getTensorSeconds(total, device);
+    tensorSeconds += problem.getTensorSeconds(total, target);
   }
-  return {std::max(bytes / device.bandwidth, tensorSeconds), estimate};
+  return {std::max(bytes / target.getBytesPerSecond(), tensorSeconds),
+          estimate};
 }
 
 static void printLaunch(raw_ostream &os, Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case([&](moegpu::MatmulOp matmul) {
-        os << "matmul " << moegpu::getMatmulName(matmul) << " {";
-        moegpu::Draft::from({matmul.getScheduleAttr()}).print(os);
-        os << "}";
+        os << "matmul " << moegpu::getMatmulName(matmul) << " {"
+           << moegpu::printMembers(*matmul.getSchedule()) << "}";
       })
       .Case([&](CommunicateOp collective) {
         os << stringifyCollective(collective.getKind()) << " (collective)";
@@ -219,7 +220,10 @@ static void printLaunch(raw_ostream &os, Operation *op) {
 }
 
 void Report::printRange(raw_ostream &os, int64_t first, int64_t last) {
-  os << "\n" << first << " to " << last << " tokens\n";
+  os << "\n" << first;
+  if (last > first)
+    os << " to " << last;
+  os << (last == 1 ? " token\n" : " tokens\n");
   for (Operation *op : getOps(first)) {
     os << "  kernel  ";
     printLaunch(os, op);
@@ -242,10 +246,10 @@ void Report::printRange(raw_ostream &os, int64_t first, int64_t last) {
 std::string Report::print() {
   std::string text;
   llvm::raw_string_ostream os(text);
-  os << llvm::formatv("For {0:F0} multiprocessors, {1:F0} GB/s and {2:F0} "
+  os << llvm::formatv("For {0} multiprocessors, {1} GB/s and {2} "
                       "TFLOP/s, with uniform routing\n",
-                      device.multiprocessors, device.bandwidth / 1e9,
-                      device.tensorRate / 1e12);
+                      target.getMultiprocessors(), target.getBandwidth(),
+                      target.getTensorRate());
   if (signature.mesh)
     os << "For one rank, when each is given this many tokens\n";
   for (int64_t first = 1; first <= signature.maxTokens;) {
@@ -257,12 +261,9 @@ std::string Report::print() {
 }
 
 FailureOr<std::string> moe::printReport(ModuleOp module,
-                                        const LayerSignature &signature,
-                                        StringRef device) {
+                                        const LayerSignature &signature) {
   FailureOr<func::FuncOp> forward = getForwardFunction(module);
-  FailureOr<Device> parsed =
-      Device::parse(device, UnknownLoc::get(module.getContext()));
-  if (failed(forward) || failed(parsed))
+  if (failed(forward))
     return failure();
-  return Report(*forward, signature, *parsed).print();
+  return Report(*forward, signature).print();
 }

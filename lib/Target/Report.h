@@ -10,9 +10,8 @@
 namespace mlir::moe {
 
 /// Describes a module of scheduled kernel ops whose workspace is planned.
-/// `device` is as for --moe-gpu-select-schedules.
-FailureOr<std::string>
-printReport(ModuleOp module, const LayerSignature &signature, StringRef device);
+FailureOr<std::string> printReport(ModuleOp module,
+                                   const LayerSignature &signature);
 
 } // namespace mlir::moe
 

@@ -1,51 +1,55 @@
-// RUN: moe-opt %s --moe-gpu-build-kernels --cse --canonicalize | FileCheck %s
+// RUN: moe-opt %s --convert-moe-to-moe-gpu --moe-gpu-build-kernels --cse --canonicalize | FileCheck %s
+// RUN: sed 's/prologue,\?//' %s | moe-opt --convert-moe-to-moe-gpu=device=dependent-launch=0 \
+// RUN:   --moe-gpu-overlap-launches --moe-gpu-build-kernels \
+// RUN:   | FileCheck %s --check-prefix=SERIAL --implicit-check-not=await_inputs
+// SERIAL-COUNT-4: gpu.launch
 // The tile ops survive printing and parsing.
-// RUN: moe-opt %s --moe-gpu-build-kernels -o %t
+// RUN: moe-opt %s --convert-moe-to-moe-gpu --moe-gpu-build-kernels -o %t
 // RUN: moe-opt %t --verify-roundtrip | diff %t -
 
 !x = memref<?x128xbf16>
 
 // CHECK-LABEL: func @dense
-// CHECK: %[[W:.*]] = moe_gpu.tensor_map %arg1 sizes 1x128x128 strides [16384, 128, 1] box [1, 64, 64]
-// CHECK: %[[X:.*]] = moe_gpu.tensor_map %arg0 sizes ?x128 strides [128, 1] box [16, 64]
+// CHECK: %[[W:.*]] = hopper.tensor_map %arg1 sizes 1x128x128 strides [16384, 128, 1] box [1, 64, 64]
+// CHECK: %[[X:.*]] = hopper.tensor_map %arg0 sizes ?x128 strides [128, 1] box [16, 64]
 // CHECK: gpu.launch
-// CHECK: moe_gpu.roles
-// Of an early kernel's roles, only the loader of the rows waits.
+// CHECK: hopper.roles
+// With a prologue, only the loader of the rows waits.
 // CHECK-NOT: moe_gpu.await_inputs
-// CHECK:   moe_gpu.acquire
-// CHECK:   moe_gpu.load_weights %[[W]]
+// CHECK:   hopper.acquire
+// CHECK:   hopper.load_weights %[[W]]
 // CHECK:   moe_gpu.await_inputs
-// CHECK:   moe_gpu.acquire
-// CHECK:   moe_gpu.load_rows %{{.*}} of %[[X]]
+// CHECK:   hopper.acquire
+// CHECK:   hopper.load_rows %{{.*}} of %[[X]]
 // CHECK: consumer
-// CHECK:   moe_gpu.zero : !moe_gpu.acc<64, 16>
+// CHECK:   hopper.zero : !hopper.acc<64, 16, in_flight>
 // CHECK:   scf.for
-// CHECK:     moe_gpu.await %
-// CHECK:     moe_gpu.mma %
-// CHECK:     moe_gpu.mma_throttle
-// CHECK:     moe_gpu.release
-// CHECK:   %[[SUMS:.*]] = moe_gpu.mma_wait
-// CHECK:   moe_gpu.release
-// CHECK:   moe_gpu.store %{{.*}} of %[[SUMS]] through %{{.*}} into %arg2
+// CHECK:     hopper.await %
+// CHECK:     hopper.mma %
+// CHECK:     hopper.mma_throttle
+// CHECK:     hopper.release
+// CHECK:   %[[SUMS:.*]] = hopper.mma_wait
+// CHECK:   hopper.release
+// CHECK:   hopper.store %{{.*}} of %[[SUMS]] through %{{.*}} into %arg2
 func.func @dense(%x: !x, %w: memref<128x128xbf16>, %y: !x) {
   moe_gpu.matmul %x, %w into %y
-      {early, schedule = #moe_gpu.schedule<rows = 16, step = 16, slab = 64, depth = 64, stages = 4>}
+      {prologue, schedule = #moe_gpu.schedule<rows = 16, step = 16, slab = 64, depth = 64, stages = 4>}
       : (!x, memref<128x128xbf16>, !x) -> () { ^bb0(%sum: f32): moe.yield %sum }
   return
 }
 
 // The map pairs 8 gate rows with the up rows that lie 128 rows further on.
 // CHECK-LABEL: func @gathered_and_gated
-// CHECK: moe_gpu.tensor_map %arg1 sizes 4x16x2x8x128 strides [32768, 1024, 16384, 128, 1] box [1, 4, 2, 8, 64]
-// CHECK: moe_gpu.roles
+// CHECK: hopper.tensor_map %arg1 sizes 4x16x2x8x128 strides [32768, 1024, 16384, 128, 1] box [1, 4, 2, 8, 64]
+// CHECK: hopper.roles
 // CHECK:   moe_gpu.await_inputs
-// CHECK:   %[[TOKENS:.*]] = moe_gpu.lookup_rows %{{.*}} of %arg3
-// CHECK:   moe_gpu.gather_rows %arg0[%[[TOKENS]],
+// CHECK:   %[[TOKENS:.*]] = hopper.lookup_rows %{{.*}} of %arg3
+// CHECK:   hopper.gather_rows %arg0[%[[TOKENS]],
 // CHECK: consumer
 // CHECK:   scf.index_switch
-// CHECK:     moe_gpu.widen %{{.*}} : !moe_gpu.acc<64, 64> to !moe_gpu.acc<64, 96>
-// CHECK:     moe_gpu.mma %{{.*}} !moe_gpu.acc<64, 96>
-// CHECK:   moe_gpu.store
+// CHECK:     hopper.widen %{{.*}} : !hopper.acc<64, 64> to !hopper.acc<64, 96>
+// CHECK:     hopper.mma %{{.*}} !hopper.acc<64, 96, in_flight>
+// CHECK:   hopper.store stacked
 // CHECK:     arith.divf %{{.*}} fastmath<arcp>
 func.func @gathered_and_gated(%x: !x, %w: memref<4x256x128xbf16>, %tiles: memref<?x4xi32>,
                               %sources: memref<?xi32>, %y: !x) {
@@ -59,7 +63,7 @@ func.func @gathered_and_gated(%x: !x, %w: memref<4x256x128xbf16>, %tiles: memref
   return
 }
 
-// CHECK-LABEL: func @early_combine
+// CHECK-LABEL: func @combine_with_prologue
 // CHECK: memref.load %arg1
 // CHECK: memref.load %arg2
 // CHECK-NOT: %arg0
@@ -67,8 +71,8 @@ func.func @gathered_and_gated(%x: !x, %w: memref<4x256x128xbf16>, %tiles: memref
 // CHECK: vector.load %arg0
 // CHECK: math.fma
 // CHECK: vector.store %{{.*}}, %arg3{{.*}} vector<8xbf16>
-func.func @early_combine(%rows: !x, %positions: memref<?x1xi32>, %weights: memref<?x1xf32>, %y: !x) {
-  moe_gpu.combine %rows[%positions], %weights into %y {early}
+func.func @combine_with_prologue(%rows: !x, %positions: memref<?x1xi32>, %weights: memref<?x1xf32>, %y: !x) {
+  moe_gpu.combine %rows[%positions], %weights into %y {prologue}
       : (!x, memref<?x1xi32>, memref<?x1xf32>, !x) -> () { ^bb0(%sum: f32): moe.yield %sum }
   return
 }

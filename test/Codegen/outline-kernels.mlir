@@ -1,6 +1,6 @@
-// RUN: moe-opt %s --moe-gpu-build-kernels --moe-gpu-outline-kernels | FileCheck %s --implicit-check-not=gpu.func
+// RUN: moe-opt %s --convert-moe-to-moe-gpu --moe-gpu-build-kernels --moe-gpu-outline-kernels | FileCheck %s --implicit-check-not=gpu.func
 
-// CHECK: module attributes {gpu.container_module}
+// CHECK: module attributes {gpu.container_module,
 // CHECK: gpu.launch_func @kernels::@copy blocks
 // CHECK: gpu.launch_func @kernels::@copy blocks
 // CHECK: gpu.launch_func @kernels::@[[OTHER:copy_[0-9]+]] blocks

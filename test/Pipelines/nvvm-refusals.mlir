@@ -1,7 +1,7 @@
 // RUN: moe-opt %s --moe-lower-to-nvvm --split-input-file --verify-diagnostics
 
 func.func @constant(%x: tensor<?x8xf16>) -> tensor<?x8xf16> {
-  // expected-error @below {{sm_90a has no constant tensors; make this one an argument}}
+  // expected-error @below {{the GPU has no constant tensors; make this one an argument}}
   %w = arith.constant dense<1.0> : tensor<8x8xf16>
   %y = moe.matmul %x, %w : tensor<?x8xf16>, tensor<8x8xf16> -> tensor<?x8xf16>
   return %y : tensor<?x8xf16>
@@ -10,7 +10,7 @@ func.func @constant(%x: tensor<?x8xf16>) -> tensor<?x8xf16> {
 // -----
 
 func.func @gaps(%x: tensor<?x8xf16>, %wide: tensor<16xf16>) -> tensor<?x8xf16> {
-  // expected-error @below {{on sm_90a only whole rows can be sliced or joined}}
+  // expected-error @below {{on the GPU only whole rows can be sliced or joined}}
   %v = tensor.extract_slice %wide[0][8][2] : tensor<16xf16> to tensor<8xf16>
   %y = moe.elementwise %x, %v : tensor<?x8xf16>, tensor<8xf16> -> tensor<?x8xf16> {
   ^bb0(%a: f32, %b: f32):
@@ -37,7 +37,7 @@ func.func @misaligned(%x: tensor<?x8xf16>, %wide: tensor<16xf16>) -> tensor<?x8x
 
 !x = tensor<?x8xf16>
 func.func @linalg(%x: !x) -> !x {
-  // expected-error @below {{'linalg.add' op has no kernel on sm_90a}}
+  // expected-error @below {{'linalg.add' op has no kernel on the GPU}}
   %y = linalg.add ins(%x, %x : !x, !x) outs(%x : !x) -> !x
   return %y : !x
 }
@@ -46,7 +46,7 @@ func.func @linalg(%x: !x) -> !x {
 
 func.func @element(%x: tensor<?x8xf16>, %w: tensor<2xf16>, %value: tensor<2xf16>) -> tensor<2xf16> {
   %c0 = arith.constant 0 : index
-  // expected-error @below {{on sm_90a, only moe ops can touch a tensor's elements}}
+  // expected-error @below {{on the GPU, only moe ops can touch a tensor's elements}}
   %element = tensor.extract %value[%c0] : tensor<2xf16>
   %y = tensor.insert %element into %w[%c0] : tensor<2xf16>
   return %y : tensor<2xf16>
@@ -70,7 +70,7 @@ func.func @chosen_plan(%x: !x, %a: tensor<?x2xi32>, %b: tensor<?x2xi32>) -> tens
   %none = arith.cmpi eq, %n, %c0 : index
   %first:2 = moe.dispatch %x, %a : !x, tensor<?x2xi32> -> !x, !plan
   %second:2 = moe.dispatch %x, %b : !x, tensor<?x2xi32> -> !x, !plan
-  // expected-error @below {{takes a plan, which on sm_90a can only go straight from moe.dispatch to moe ops}}
+  // expected-error @below {{takes a plan, which on the GPU can only go straight from moe.dispatch to moe ops}}
   %plan = arith.select %none, %first#1, %second#1 : !plan
   %counts = moe.expert_counts %plan : !plan -> tensor<4xi32>
   return %counts : tensor<4xi32>
@@ -88,7 +88,7 @@ func.func @concat(%x: tensor<?x8xf16>) -> tensor<?x16xf16> {
 
 !x = tensor<?x8xf32>
 func.func @softmax(%x: !x) -> !x {
-  // expected-error @below {{'linalg.softmax' op has no kernel on sm_90a}}
+  // expected-error @below {{'linalg.softmax' op has no kernel on the GPU}}
   %y = linalg.softmax dimension(1) ins(%x : !x) outs(%x : !x) -> !x
   return %y : !x
 }

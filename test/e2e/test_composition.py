@@ -1,9 +1,12 @@
 """Low-rank branches, gate and up as two weights, and tied weights: fused, and over ranks."""
 
+import re
+import subprocess
+
 import numpy as np
 import pytest
 
-from harness.build import CPU
+from harness.build import COMPILER, CPU, GPU
 from moe_mlir.runtime import read_manifest
 from support import composed
 from support.layers import on, take
@@ -37,6 +40,23 @@ def test_composed_layers_over_more_ranks(layer, layout, library_path, target, tm
     check_over_ranks(Job(library_path, layout, target, tmp_path), layer, composed.EXPERTS)
 
 
+@pytest.mark.parametrize("tp", [1, 2])
+@pytest.mark.parametrize(
+    ("layer", "matmuls"),
+    [(composed.LORA, 7), (composed.GATE_AND_UP_APART, 4)],
+    ids=["lora", "apart"],
+)
+def test_no_map_is_a_kernel_of_its_own(layer, matmuls, tp, tmp_path):
+    if not COMPILER.exists():
+        pytest.skip("needs the compiler")
+    source = layer.recipe.source_file(tmp_path)
+    command = [COMPILER, source, f"--target={GPU}", f"--tp={tp}", "--report"]
+    first_range = subprocess.check_output(command, text=True).split("\n\n")[1]
+    kernels = re.findall(r"kernel +(\w+)", first_range)
+    assert kernels.count("matmul") == matmuls
+    assert "map" not in kernels
+
+
 def get_shapes(layer, layout):
     manifest = read_manifest(layout.apply(layer).recipe.library(CPU))
     return {weight.name: weight.shape for weight in manifest.weights}
@@ -46,7 +66,7 @@ def test_a_low_rank_branch_is_cut_beside_its_product():
     shapes = get_shapes(composed.SHARED_LORA, Layout(tp=3))
     for prefix in "", "shared_":
         names = ["gate_up_a", "gate_up_b", "down_a", "down_b"]
-        expected = [(16, 264), (2 * 46, 16), (16, 46), (264, 16)]
+        expected = [(16, 264), (2 * 59, 16), (16, 59), (264, 16)]
         assert [shapes[prefix + name][-2:] for name in names] == expected
 
 

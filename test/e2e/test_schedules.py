@@ -8,7 +8,7 @@ from harness.build import GPU
 from harness.shapes import SHAPES
 from support.blocks import Block
 from support.layers import on, take, with_schedules
-from support.schedules import CANDIDATES, EVERY_SCHEDULE, as_drafted
+from support.schedules import CANDIDATES, EVERY_SCHEDULE, as_candidate
 from support.subject import assert_same_bits
 
 
@@ -16,10 +16,10 @@ def without_range(entry):
     return {key: value for key, value in entry.items() if key not in ("max_tokens", "stages")}
 
 
-def as_drafted_for(model, name, matmul):
-    """Only experts whose weights would leave L2 get bands."""
+def as_candidate_for(model, name, matmul):
+    """Only experts whose weights would leave L2 get raster groups."""
     stays_in_l2 = matmul in ("gate_up", "down") and model not in ("mixtral", "gpt-oss")
-    return as_drafted(name, matmul) | ({"band": 1} if stays_in_l2 else {})
+    return as_candidate(name, matmul) | ({"band": 1} if stays_in_l2 else {})
 
 
 # What sweeps on an H100 found fastest to within 1%, at each of TOKEN_COUNTS. Gate and up gather
@@ -46,7 +46,7 @@ def test_the_cost_model_picks_what_was_fastest(shape, tmp_path):
             without_range(next(r for r in chosen[matmul] if r.get("max_tokens", n) >= n))
             for n in TOKEN_COUNTS
         ]
-        assert picks == [as_drafted_for(shape, name, matmul) for name in names.split()]
+        assert picks == [as_candidate_for(shape, name, matmul) for name in names.split()]
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -54,7 +54,7 @@ def test_a_matmul_has_at_most_four_of_the_tested_schedules(model, tmp_path):
     chosen = Layer(MODELS[model], kind="whole").recipe().chosen_schedules(tmp_path)
     for matmul, ranges in chosen.items():
         assert 1 <= len(ranges) <= 4
-        tested = [as_drafted_for(model, name, matmul) for name in CANDIDATES]
+        tested = [as_candidate_for(model, name, matmul) for name in CANDIDATES]
         for entry in ranges:
             assert without_range(entry) in tested
 

@@ -86,8 +86,8 @@ def test_a_tool_refuses_with_1():
     [
         ("README.md", "transformers"),
         ("docs/python.md", "numpy"),
-        ("docs/pytorch.md", "torch"),
-        ("docs/transformers.md", "transformers"),
+        ("docs/pytorch.md", "transformers"),
+        ("docs/run-a-model.md", "transformers"),
     ],
 )
 def test_examples(page, needs, monkeypatch, device):

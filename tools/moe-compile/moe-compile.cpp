@@ -157,7 +157,8 @@ static llvm::Expected<CompileOptions> getOptions(const Flags &flags) {
   CompileOptions options;
   options.target = flags.target;
   options.output = getOutputKind(flags);
-  options.schedules = {flags.schedule, flags.device};
+  options.gpu.schedules.scheduleFile = flags.schedule;
+  options.gpu.device = flags.device;
   options.distribute.shard = {flags.tp, flags.ep,
                               stringifyDispatchMode(flags.dispatch).str(),
                               flags.fixedCapacity};

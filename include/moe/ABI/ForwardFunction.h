@@ -8,7 +8,7 @@
 
 namespace mlir::moe {
 
-/// The names that moe/Runtime/Generated.h declares.
+/// The functions of a `MoeVariant`, in moe/Runtime/Generated.h.
 constexpr StringLiteral kForwardEntry = "moeLayerForward";
 constexpr StringLiteral kWorkspaceSizeEntry = "moeLayerWorkspaceSize";
 

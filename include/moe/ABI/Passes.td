@@ -59,7 +59,7 @@ def PlanWorkspacePass : Pass<"moe-plan-workspace", "::mlir::ModuleOp"> {
 def EmitEntryPointsPass : Pass<"moe-emit-entry-points", "::mlir::ModuleOp"> {
   let summary = "Defines the functions that the runtime calls";
   let description = [{
-    Defines `@moeLayerForward` of `moe/Runtime/Generated.h`. It makes memrefs of
+    Defines `@moeLayerForward`, which the runtime calls. It makes memrefs of
     an array of pointers and calls the function marked `moe.forward`, which
     becomes private.
   }];

@@ -34,8 +34,8 @@ def MoeExpandMath : Pass<"moe-expand-math"> {
 def BuildKernelsPass : Pass<"moe-gpu-build-kernels", "func::FuncOp"> {
   let summary = "Expands kernel ops into `gpu.launch` ops";
   let description = [{
-    A matmul becomes a persistent, warp-specialised kernel of tile ops. The
-    other kernels are plain `gpu`, `vector`, `scf` and `arith`.
+    A matmul's kernel comes from the target's generator. The other
+    kernels are plain `gpu`, `vector`, `scf` and `arith`.
   }];
   let dependentDialects = [
     "arith::ArithDialect", "gpu::GPUDialect", "math::MathDialect",

@@ -4,6 +4,7 @@
 #define MOE_CONVERSION_PASSES_H
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
 
@@ -12,6 +13,9 @@ namespace mlir::moe {
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "moe/Conversion/Passes.h.inc"
+
+/// Lets --convert-moe-gpu-to-runtime lower the hopper ops that run on the host.
+void registerConvertHopperToLLVMInterface(DialectRegistry &registry);
 
 } // namespace mlir::moe
 

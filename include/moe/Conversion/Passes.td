@@ -97,12 +97,19 @@ def ConvertCollectivesToRuntimePass
   let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
 }
 
-def ConvertMoeToMoeGPUPass : Pass<"convert-moe-to-moe-gpu"> {
+def ConvertMoeToMoeGPUPass
+    : Pass<"convert-moe-to-moe-gpu", "::mlir::ModuleOp"> {
   let summary = "Converts each moe op to a kernel op, on tensors";
   let description = [{
     A plan becomes the tensors of `moe_gpu.order`. A matmul's operands are
-    padded with zeros where their rows are not aligned to 16 bytes.
+    padded with zeros where their rows are not aligned to 16 bytes. The module
+    gets the `moe_gpu.target` that all later passes go by.
   }];
+  let options = [
+    Option<"chip", "chip", "std::string", "", "The target; by default sm_90a">,
+    Option<"device", "device", "std::string", "",
+           "How the GPU differs from the target's usual one, as name=value,...">
+  ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
     "::mlir::moegpu::MoeGPUDialect", "::mlir::tensor::TensorDialect"
@@ -120,8 +127,8 @@ def ConvertMoeGPUToRuntimePass
   let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
 }
 
-def ConvertMoeGPUToNVVMPass
-    : Pass<"convert-moe-gpu-to-nvvm", "::mlir::gpu::GPUModuleOp"> {
+def ConvertHopperToNVVMPass
+    : Pass<"convert-hopper-to-nvvm", "::mlir::gpu::GPUModuleOp"> {
   let summary = "Converts tile ops to mbarriers, TMA, cp.async and wgmma";
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
@@ -131,14 +138,33 @@ def ConvertMoeGPUToNVVMPass
   ];
 }
 
+def FinalizeHopperToNVVMPass
+    : Pass<"finalize-hopper-to-nvvm", "::mlir::LLVM::LLVMFuncOp"> {
+  let summary = "Gives a matmul the attributes that only an llvm.func may have";
+  let description = [{
+    These are its cluster, its blocks for each multiprocessor, and tensor maps
+    that are passed by value.
+  }];
+}
+
+def ConvertMoeGPUToNVVMPass
+    : Pass<"convert-moe-gpu-to-nvvm", "::mlir::gpu::GPUModuleOp"> {
+  let summary = "Converts the moe_gpu ops within kernels";
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::NVVM::NVVMDialect", "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"
+  ];
+}
+
 def FinalizeMoeGPUToNVVMPass
     : Pass<"finalize-moe-gpu-to-nvvm", "::mlir::gpu::GPUModuleOp"> {
   let summary = "Converts the kernels' functions, gpu ops and memrefs";
   let description = [{
-    This is `convert-gpu-to-nvvm`, but for three things. It leaves LLVM's math
-    intrinsics alone, which upstream turns into calls of libdevice. A kernel
-    takes a memref as `convert-moe-gpu-to-runtime` passes it. And the tile
-    kernels get the attributes that only an `llvm.func` may have.
+    This is `convert-gpu-to-nvvm`, but for two things. It leaves LLVM's math
+    intrinsics alone, which upstream turns into calls of libdevice. And a
+    kernel takes a memref as `convert-moe-gpu-to-runtime` passes it.
   }];
   let dependentDialects = [
     "::mlir::LLVM::LLVMDialect", "::mlir::NVVM::NVVMDialect"

@@ -44,17 +44,22 @@ void buildDistributePipeline(OpPassManager &pm,
 /// Lowers a layer to the LLVM dialect, for x86-64-v3.
 void buildLowerToCPUPipeline(OpPassManager &pm);
 
+struct NVVMOptions {
+  /// The options of --moe-gpu-select-schedules.
+  moegpu::SelectSchedulesPassOptions schedules;
+  /// Those of --convert-moe-to-moe-gpu.
+  std::string chip, device;
+};
+
 /// Lowers a layer to a host program in the LLVM dialect, and one `gpu.module`
-/// of kernels for sm_90a in the LLVM and NVVM dialects.
-void buildLowerToNVVMPipeline(
-    OpPassManager &pm,
-    const moegpu::SelectSchedulesPassOptions &schedules = {});
+/// of kernels in the LLVM and NVVM dialects.
+void buildLowerToNVVMPipeline(OpPassManager &pm,
+                              const NVVMOptions &options = {});
 
 /// The first part of each of those, which ends once the workspace is planned.
 void buildPlanForCPUPipeline(OpPassManager &pm);
-void buildPlanForNVVMPipeline(
-    OpPassManager &pm,
-    const moegpu::SelectSchedulesPassOptions &schedules = {});
+void buildPlanForNVVMPipeline(OpPassManager &pm,
+                              const NVVMOptions &options = {});
 
 } // namespace mlir::moe
 

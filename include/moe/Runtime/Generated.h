@@ -16,13 +16,6 @@ extern "C" {
 // Defined by generated code
 //===----------------------------------------------------------------------===//
 
-/// `buffers` holds the layer function's arguments in order, then its results
-/// and the workspace. On the GPU a call may run it several times to build a
-/// graph, so it must have no effect but through the runtime.
-void moeLayerForward(int64_t numTokens, void *const *buffers);
-
-int64_t moeLayerWorkspaceSize(int64_t numTokens);
-
 enum class MoeRole : int32_t { Input, Weight, Output };
 
 struct MoeTensor {
@@ -60,15 +53,34 @@ struct MoeKernel {
   int32_t sharedBytes;
 };
 
-extern const MoeKernel moeKernels[];
-extern const int32_t moeKernelCount;
+/// All zeros on the CPU.
+struct MoeGPUCode {
+  const MoeKernel *kernels;
+  int32_t kernelCount;
+  /// The streams besides the caller's, of which there are fewer than 32.
+  int32_t sideStreamCount;
+  int32_t eventCount;
+  /// The compute capability that it runs on, as 90 for 9.0.
+  int32_t capability;
+  /// Whether each kernel waits for the one before by itself.
+  int32_t hasDependentLaunch;
+  /// A cubin, or PTX that ends in a zero byte.
+  const char *image;
+};
 
-/// The streams besides the caller's, of which there are fewer than 32.
-extern const int32_t moeSideStreamCount;
-extern const int32_t moeEventCount;
+/// The layer, compiled for one target.
+struct MoeVariant {
+  /// `buffers` holds the layer function's arguments in order, then its results
+  /// and the workspace. On the GPU a call may run it several times to build a
+  /// graph, so it must have no effect but through the runtime.
+  void (*forward)(int64_t numTokens, void *const *buffers);
+  int64_t (*getWorkspaceSize)(int64_t numTokens);
+  MoeGPUCode gpu;
+};
 
-/// A cubin, or PTX that ends in a zero byte.
-extern const char moeKernelImage[];
+/// A context runs the first that suits its device.
+extern const MoeVariant moeVariants[];
+extern const int32_t moeVariantCount;
 
 //===----------------------------------------------------------------------===//
 // Defined by the runtime
@@ -92,9 +104,9 @@ void moeEncodeTensorMap(void *map, void *base, int32_t elementBytes,
                         int32_t rank, const uint64_t *sizes,
                         const uint64_t *byteStrides, const uint32_t *box);
 
-/// GPU: queues `moeKernels[kernel]` unless `blocks` is zero. It may start
-/// before the previous kernel ends, so `griddepcontrol.wait` must come before
-/// it writes anything, or reads what that one writes.
+/// GPU: queues one of the variant's kernels unless `blocks` is zero. With
+/// dependent launch it may start before the previous kernel ends, so it must
+/// wait before it writes anything, or reads what that one writes.
 void moeLaunch(int32_t kernel, int64_t blocks, void **parameters);
 
 /// GPU: makes a stream the current one; 0 is the caller's. Beside a collective,

@@ -40,8 +40,8 @@ struct CompileOptions {
 
   DistributeOptions distribute;
 
-  /// For sm_90a: the schedule file and the device.
-  moegpu::SelectSchedulesPassOptions schedules;
+  /// For a GPU: the schedule file and the device.
+  NVVMOptions gpu;
 
   /// The most bytes of workspace, at any token count. It picks the chunk size.
   std::optional<int64_t> workspaceLimit;
@@ -58,7 +58,8 @@ struct CompileOptions {
   /// Registered passes, as text, that run in place of the target's pipeline.
   std::string pipeline;
 
-  /// Whether to remark on the chosen chunk size and the assembler's report.
+  /// Whether to remark on the chosen chunk size, the schedules' estimates and
+  /// the assembler's report.
   bool verbose = false;
 
   /// Sees the pass manager before it runs, to add instrumentation.

@@ -1,4 +1,5 @@
 moe_add_library(MoeCodegenCommon
+  AddressBuilder.cpp
   ExpandMath.cpp
   KernelBuilder.cpp
   MathExpansions.cpp

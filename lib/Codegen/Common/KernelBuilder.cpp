@@ -87,12 +87,6 @@ Int KernelBuilder::numBlocks() {
 
 Int KernelBuilder::laneId() { return threadId() % kWarpSize; }
 
-Int KernelBuilder::getStripColumn(int weightRow, bool gated) {
-  Int strip =
-      warpId() % kWarpsPerGroup + int64_t{weightRow / 2} * kWarpsPerGroup;
-  return (gated ? strip : strip * 2 + weightRow % 2) * kFragmentSize;
-}
-
 Int KernelBuilder::broadcast(Int value) {
   return {*this, gpu::ShuffleOp::create(*this, value, 0, kWarpSize,
                                         gpu::ShuffleMode::IDX)

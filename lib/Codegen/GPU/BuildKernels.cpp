@@ -8,6 +8,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "moe/Codegen/Passes.h"
+#include "moe/Dialect/MoeGPU/IR/MatmulGenerator.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::moe {
@@ -18,18 +19,23 @@ namespace mlir::moe {
 using namespace mlir;
 using namespace mlir::moegpu;
 
-void moegpu::emitLaunch(KernelBuilder &b, const Launch &launch,
-                        function_ref<void()> body) {
-  Value blocks = launch.blocks.toIndex();
-  Value threads = b.index(launch.threads);
+static Kernels createKernels(KernelBuilder &b, MatmulOp op) {
+  return {TargetAttr::lookup(op).getGenerator().createKernel(b, op)};
+}
+
+static void launch(KernelBuilder &b, const Kernel &kernel, TargetAttr target) {
+  Value blocks = kernel.blocks.toIndex();
+  Value threads = b.index(kernel.threads);
   Value one = b.index(1);
   auto op = gpu::LaunchOp::create(b, blocks, one, one, threads, one, one,
-                                  b.i32(launch.sharedBytes));
-  op.setFunction(launch.name);
+                                  b.i32(kernel.sharedBytes));
+  op.setFunction(kernel.name);
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(&op.getBody().front());
-  body();
+  kernel.emitBody();
   gpu::TerminatorOp::create(b);
+  if (!target.getDependentLaunch())
+    op.walk([](AwaitInputsOp await) { await.erase(); });
 }
 
 /// Kernels take each buffer to be dense, and aligned as the caller's are.
@@ -56,23 +62,23 @@ static WalkResult verifyHostOp(Operation *op) {
     return WalkResult::skip();
   if (isa<memref::GetGlobalOp>(op))
     return emitError(op->getLoc())
-           << "sm_90a has no constant tensors; make this one an argument";
+           << "the GPU has no constant tensors; make this one an argument";
   if (isa<linalg::LinalgOp>(op))
     return op->emitOpError()
-           << "has no kernel on sm_90a; use moe ops to compute on tensors";
+           << "has no kernel on the GPU; use moe ops to compute on tensors";
   auto hasGaps = [](Type type) {
     auto buffer = dyn_cast<MemRefType>(type);
     return !buffer || !buffer.areTrailingDimsContiguous(buffer.getRank());
   };
   if (isa<memref::CopyOp>(op) && llvm::any_of(op->getOperandTypes(), hasGaps))
     return emitError(op->getLoc())
-           << "on sm_90a, only whole rows can be copied";
+           << "on the GPU, only whole rows can be copied";
   auto load = dyn_cast<memref::LoadOp>(op);
   auto store = dyn_cast<memref::StoreOp>(op);
   if ((load && isOnDevice(load.getMemRef())) ||
       (store && isOnDevice(store.getMemRef())))
     return emitError(op->getLoc())
-           << "on sm_90a, only moe ops can touch a tensor's elements";
+           << "on the GPU, only moe ops can touch a tensor's elements";
   return WalkResult::advance();
 }
 
@@ -108,31 +114,32 @@ static void relaxDivisions(Operation *kernel) {
 namespace {
 struct BuildKernelsPass : moe::impl::BuildKernelsPassBase<BuildKernelsPass> {
   void runOnOperation() override {
-    getOperation().walk([&](DestinationStyleOpInterface kernel) {
-      TypeSwitch<Operation *>(kernel)
+    TargetAttr target = TargetAttr::require(getOperation());
+    if (!target)
+      return signalPassFailure();
+    getOperation().walk([&](DestinationStyleOpInterface kernelOp) {
+      KernelBuilder b(kernelOp.getLoc(), kernelOp);
+      Kernels kernels;
+      TypeSwitch<Operation *>(kernelOp)
           .Case<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, QuantizeOp,
                 RouteAndOrderOp, RouteOp, ScatterOp>([&](auto op) {
-            if (failed(verifyReady(kernel)))
+            if (failed(verifyReady(kernelOp)))
               return signalPassFailure();
             relaxDivisions(op);
-            KernelBuilder b(op.getLoc(), op);
-            buildKernel(b, op);
-            op.erase();
+            kernels = createKernels(b, op);
           })
-          .Case<linalg::AddOp, linalg::FillOp>([](auto op) {
-            if (!worksOnCounts(op))
-              return;
-            KernelBuilder b(op.getLoc(), op);
-            buildCountsKernel(b, op);
-            op.erase();
+          .Case<linalg::AddOp, linalg::FillOp>([&](auto op) {
+            if (worksOnCounts(op))
+              kernels.push_back(createCountsKernel(b, op));
           })
-          .Case([](linalg::GenericOp op) {
-            if (!isTable(op))
-              return;
-            KernelBuilder b(op.getLoc(), op);
-            buildTableKernel(b, op);
-            op.erase();
+          .Case([&](linalg::GenericOp op) {
+            if (isTable(op))
+              kernels.push_back(createTableKernel(b, op));
           });
+      for (const Kernel &kernel : kernels)
+        launch(b, kernel, target);
+      if (!kernels.empty())
+        kernelOp.erase();
     });
     if (getOperation().walk<WalkOrder::PreOrder>(verifyHostOp).wasInterrupted())
       signalPassFailure();

@@ -5,8 +5,7 @@ moe_add_library(MoeCodegenGPU
   OutlineKernels.cpp
   Route.cpp
   Rowwise.cpp
-  SM90/Forecast.cpp
-  SM90/Matmul.cpp
-  SM90/Weights.cpp
   TileWalk.cpp
   LINK MoeCodegenCommon MoeGPUDialect)
+
+add_subdirectory(SM90)

@@ -15,18 +15,19 @@ bool moegpu::worksOnCounts(linalg::LinalgOp op) {
          });
 }
 
-void moegpu::buildCountsKernel(KernelBuilder &b, linalg::LinalgOp op) {
+Kernel moegpu::createCountsKernel(KernelBuilder &b, linalg::LinalgOp op) {
   constexpr int kThreads = 256;
   SmallVector<Value> inputs = op.getDpsInputs();
   Value output = op.getDpsInits().front();
   bool fills = isa<linalg::FillOp>(op);
-  emitLaunch(
-      b, {fills ? "fill_counts" : "add_counts", b.index(1), kThreads}, [&] {
-        AwaitInputsOp::create(b);
-        b.forEach(b.threadId(), moe::getWidth(output), kThreads, [&](Int i) {
-          Int count = fills ? b(inputs[0])
-                            : b(b.load(inputs[0], i)) + b(b.load(inputs[1], i));
-          b.store(count, output, i);
-        });
-      });
+  auto body = [=, &b] {
+    AwaitInputsOp::create(b);
+    b.forEach(b.threadId(), moe::getWidth(output), kThreads, [&](Int i) {
+      Int count = fills ? b(inputs[0])
+                        : b(b.load(inputs[0], i)) + b(b.load(inputs[1], i));
+      b.store(count, output, i);
+    });
+  };
+  return {fills ? "fill_counts" : "add_counts", b.index(1), kThreads,
+          /*sharedBytes=*/0, body};
 }

@@ -7,38 +7,43 @@
 #include "moe/Codegen/Common/KernelBuilder.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 
+#include <functional>
+
 namespace mlir::moegpu {
 
-/// Each of these inserts the launches that do what `op` does on its buffers.
-void buildKernel(KernelBuilder &b, CombineOp op);
-void buildKernel(KernelBuilder &b, CopyOp op);
-void buildKernel(KernelBuilder &b, MapOp op);
-void buildKernel(KernelBuilder &b, MatmulOp op);
-void buildKernel(KernelBuilder &b, OrderOp op);
-void buildKernel(KernelBuilder &b, QuantizeOp op);
-void buildKernel(KernelBuilder &b, RouteAndOrderOp op);
-void buildKernel(KernelBuilder &b, RouteOp op);
-void buildKernel(KernelBuilder &b, ScatterOp op);
-
-/// Returns true if `op` makes a matrix or a vector from its indices alone.
-bool isTable(linalg::GenericOp op);
-void buildTableKernel(KernelBuilder &b, linalg::GenericOp op);
-
-/// Returns true if `op` fills or adds vectors of `i32`.
-bool worksOnCounts(linalg::LinalgOp op);
-void buildCountsKernel(KernelBuilder &b, linalg::LinalgOp op);
-
-struct Launch {
+/// A kernel before it is launched. Its body is apart from its launch, and asks
+/// for what it needs, so that one launch can hold several.
+struct Kernel {
   std::string name;
   /// Zero blocks skip the launch.
   Int blocks;
   int threads;
-  int sharedBytes = 0;
+  int sharedBytes;
+  /// Inserts the device's code, which may use any value of the host.
+  std::function<void()> emitBody;
 };
 
-/// Inserts a `gpu.launch`, whose `body` may use any value of the host.
-void emitLaunch(KernelBuilder &b, const Launch &launch,
-                function_ref<void()> body);
+using Kernels = SmallVector<Kernel, 2>;
+
+/// Each of these returns the kernels that do, in order, what `op` does on its
+/// buffers, and inserts what the host must compute for them. `b` and `op` must
+/// outlive them. A matmul's kernel comes from the target's `MatmulGenerator`.
+Kernels createKernels(KernelBuilder &b, CombineOp op);
+Kernels createKernels(KernelBuilder &b, CopyOp op);
+Kernels createKernels(KernelBuilder &b, MapOp op);
+Kernels createKernels(KernelBuilder &b, OrderOp op);
+Kernels createKernels(KernelBuilder &b, QuantizeOp op);
+Kernels createKernels(KernelBuilder &b, RouteAndOrderOp op);
+Kernels createKernels(KernelBuilder &b, RouteOp op);
+Kernels createKernels(KernelBuilder &b, ScatterOp op);
+
+/// Returns true if `op` makes a matrix or a vector from its indices alone.
+bool isTable(linalg::GenericOp op);
+Kernel createTableKernel(KernelBuilder &b, linalg::GenericOp op);
+
+/// Returns true if `op` fills or adds vectors of `i32`.
+bool worksOnCounts(linalg::LinalgOp op);
+Kernel createCountsKernel(KernelBuilder &b, linalg::LinalgOp op);
 
 struct Routing {
   template <typename OpT>

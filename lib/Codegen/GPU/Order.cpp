@@ -33,7 +33,7 @@ public:
         // Routing many experts needs more registers than 1024 threads have.
         threads(experts <= 512 ? 1024 : 256) {}
 
-  void build();
+  Kernels create();
 
 private:
   Int countSharedRows();
@@ -50,6 +50,9 @@ private:
   void writeTiles(Int expert, Int firstRow, Int rows, Int firstTile);
   void placeBuckets();
   void placeSlots();
+
+  void emitCount();
+  void emitPlace();
 
   KernelBuilder &b;
   std::optional<Routing> routing;
@@ -269,7 +272,25 @@ void OrderKernels::placeSlots() {
   });
 }
 
-void OrderKernels::build() {
+void OrderKernels::emitCount() {
+  setUpBlock();
+  countSlots();
+  b.when(
+      b.numBlocks() == 1, [&] { placeSlots(); },
+      [&] {
+        b.forEach(b.threadId(), buckets, threads, [&](Int bucket) {
+          b.store(b.load(sizes, bucket), scratch, {b.blockId(), bucket});
+        });
+      });
+}
+
+void OrderKernels::emitPlace() {
+  setUpBlock();
+  addUpBlocks();
+  placeSlots();
+}
+
+Kernels OrderKernels::create() {
   // A warp routes a token in about the time that a thread counts a slot. Even
   // without tokens, one block has counts to write.
   int64_t tokensPerBlock =
@@ -282,31 +303,16 @@ void OrderKernels::build() {
           .min(kMaxOrderBlocks);
   int sharedBytes = (2 * buckets + kWarpSums) * kCounterBytes;
 
-  emitLaunch(
-      b, {routing ? "route_and_count" : "count", blocks, threads, sharedBytes},
-      [&] {
-        setUpBlock();
-        countSlots();
-        b.when(
-            b.numBlocks() == 1, [&] { placeSlots(); },
-            [&] {
-              b.forEach(b.threadId(), buckets, threads, [&](Int bucket) {
-                b.store(b.load(sizes, bucket), scratch, {b.blockId(), bucket});
-              });
-            });
-      });
-  emitLaunch(b, {"place", (blocks > 1).select(blocks, 0), threads, sharedBytes},
-             [&] {
-               setUpBlock();
-               addUpBlocks();
-               placeSlots();
-             });
+  return {{routing ? "route_and_count" : "count", blocks, threads, sharedBytes,
+           [self = *this]() mutable { self.emitCount(); }},
+          {"place", (blocks > 1).select(blocks, 0), threads, sharedBytes,
+           [self = *this]() mutable { self.emitPlace(); }}};
 }
 
-void moegpu::buildKernel(KernelBuilder &b, OrderOp op) {
-  OrderKernels(b, op, std::nullopt).build();
+Kernels moegpu::createKernels(KernelBuilder &b, OrderOp op) {
+  return OrderKernels(b, op, std::nullopt).create();
 }
 
-void moegpu::buildKernel(KernelBuilder &b, RouteAndOrderOp op) {
-  OrderKernels(b, op, Routing(op)).build();
+Kernels moegpu::createKernels(KernelBuilder &b, RouteAndOrderOp op) {
+  return OrderKernels(b, op, Routing(op)).create();
 }

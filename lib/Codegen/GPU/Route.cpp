@@ -302,12 +302,15 @@ Int moegpu::emitChooseExpert(KernelBuilder &b, const Routing &routing,
   return TokenRouter(b, routing, token).chooseExpert(slot);
 }
 
-void moegpu::buildKernel(KernelBuilder &b, RouteOp op) {
-  Int blocks = b.rowCount(op.getLogits()).ceilDiv(kWarpsPerGroup);
-  emitLaunch(b, {"route", blocks, kWarpgroupSize}, [&] {
+Kernels moegpu::createKernels(KernelBuilder &b, RouteOp op) {
+  constexpr int kWarps = 4;
+  Routing routing(op);
+  auto body = [&b, routing] {
     AwaitInputsOp::create(b);
-    Int token = b.blockId() * kWarpsPerGroup + b.warpId();
-    b.when(token < b.rowCount(op.getLogits()).toI32(),
-           [&] { emitRouteToken(b, Routing(op), token); });
-  });
+    Int token = b.blockId() * kWarps + b.warpId();
+    b.when(token < b.rowCount(routing.logits).toI32(),
+           [&] { emitRouteToken(b, routing, token); });
+  };
+  Int blocks = b.rowCount(routing.logits).ceilDiv(kWarps);
+  return {{"route", blocks, kWarps * kWarpSize, /*sharedBytes=*/0, body}};
 }

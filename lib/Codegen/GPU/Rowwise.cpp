@@ -35,19 +35,21 @@ static int64_t getPieceLength(Value buffer) {
   return std::gcd(getWidth(buffer), int64_t{kVectorElements});
 }
 
-/// Launches a thread for each piece of `output`. `body` must await the inputs.
-static void launchOverPieces(KernelBuilder &b, StringRef name, Value output,
-                             int64_t length,
-                             function_ref<void(const Piece &)> body) {
+/// Has a thread for each piece of `output`. `body` must await the inputs.
+static Kernel forEachPiece(KernelBuilder &b, StringRef name, Value output,
+                           int64_t length,
+                           const std::function<void(const Piece &)> &body) {
   int64_t piecesPerRow = getWidth(output) / length;
   bool isVector = cast<MemRefType>(output.getType()).getRank() == 1;
   Int pieces = (isVector ? b.index(1) : b.rowCount(output)) * piecesPerRow;
-  emitLaunch(b, {name.str(), pieces.ceilDiv(kThreads), kThreads}, [&] {
+  auto emitBody = [=, &b] {
     Int index = b.blockId().toIndex() * kThreads + b.threadId().toIndex();
     b.when(index < pieces, [&] {
       body({index / piecesPerRow, index % piecesPerRow * length, length});
     });
-  });
+  };
+  return {name.str(), pieces.ceilDiv(kThreads), kThreads, /*sharedBytes=*/0,
+          emitBody};
 }
 
 /// Loads what an elementwise input holds for `piece`, broadcast if need be.
@@ -90,11 +92,11 @@ static Value asMatrix(KernelBuilder &b, Value buffer) {
       b, buffer, ArrayRef<ReassociationIndices>{{0, 1}, {2}});
 }
 
-void moegpu::buildKernel(KernelBuilder &b, CopyOp op) {
+Kernels moegpu::createKernels(KernelBuilder &b, CopyOp op) {
   Value input = asMatrix(b, op.getInput());
   Value output = asMatrix(b, op.getOutput());
   int64_t length = std::min(getPieceLength(input), getPieceLength(output));
-  launchOverPieces(b, "copy", output, length, [&](const Piece &piece) {
+  auto body = [=, &b](const Piece &piece) mutable {
     AwaitInputsOp::create(b);
     Int row =
         op.getSources() ? b(b.load(op.getSources(), piece.row)) : piece.row;
@@ -103,14 +105,15 @@ void moegpu::buildKernel(KernelBuilder &b, CopyOp op) {
         [&] { return b.loadVector(length, input, {row, piece.column}); },
         b.zero(VectorType::get(length, getElementTypeOrSelf(input))));
     b.storeVector(values, output, {piece.row, piece.column});
-  });
+  };
+  return {forEachPiece(b, "copy", output, length, body)};
 }
 
-void moegpu::buildKernel(KernelBuilder &b, ScatterOp op) {
+Kernels moegpu::createKernels(KernelBuilder &b, ScatterOp op) {
   Value output = op.getOutput();
   int64_t topK = getWidth(op.getPositions());
   // The output has a row for each slot, so its pieces also number theirs.
-  auto body = [&](const Piece &piece) {
+  auto body = [=, &b](const Piece &piece) mutable {
     AwaitInputsOp::create(b);
     Int token = piece.row / topK, slot = piece.row % topK;
     Int row = b(b.load(op.getPositions(), {token, slot}));
@@ -127,21 +130,21 @@ void moegpu::buildKernel(KernelBuilder &b, ScatterOp op) {
                     output, {row, piece.column});
     });
   };
-  launchOverPieces(b, "scatter", output, getPieceLength(output), body);
+  return {forEachPiece(b, "scatter", output, getPieceLength(output), body)};
 }
 
 //===----------------------------------------------------------------------===//
 // Quantize
 //===----------------------------------------------------------------------===//
 
-void moegpu::buildKernel(KernelBuilder &b, QuantizeOp op) {
+Kernels moegpu::createKernels(KernelBuilder &b, QuantizeOp op) {
   // A thread takes a piece of several rows, to have that many loads in flight.
   constexpr int64_t kRows = 4;
   QuantizationAttr quantization = op.getQuantization();
   int64_t piecesPerRow = quantization.getValueBytes() / kVectorElements;
   Int rows = b.rowCount(op.getOutput());
   Int blocks = (rows.ceilDiv(kRows) * piecesPerRow).ceilDiv(kThreads);
-  emitLaunch(b, {"quantize", blocks, kThreads}, [&] {
+  auto body = [=, &b]() mutable {
     AwaitInputsOp::create(b);
     // Whole warps find the scales, so a thread without a piece repeats one.
     Int index = b.blockId().toIndex() * kThreads + b.threadId().toIndex();
@@ -159,7 +162,8 @@ void moegpu::buildKernel(KernelBuilder &b, QuantizeOp op) {
                                column.toI32(), row < rows, quantization);
       row = row + 1;
     }
-  });
+  };
+  return {{"quantize", blocks, kThreads, /*sharedBytes=*/0, body}};
 }
 
 //===----------------------------------------------------------------------===//
@@ -167,30 +171,31 @@ void moegpu::buildKernel(KernelBuilder &b, QuantizeOp op) {
 //===----------------------------------------------------------------------===//
 
 static Values loadGateAndUp(KernelBuilder &b, Value input, moe::Gating gating,
-                            const Piece &piece) {
-  if (gating == moe::Gating::Stacked)
-    return {b.loadVector(piece.length, input, {piece.row, piece.column}),
-            b.loadVector(piece.length, input,
-                         {piece.row, piece.column + getWidth(input) / 2})};
+                            Piece piece) {
+  if (gating == moe::Gating::Stacked) {
+    Value gate = loadInput(b, input, piece);
+    piece.column = piece.column + getWidth(input) / 2;
+    return {gate, loadInput(b, input, piece)};
+  }
   Value pairs =
-      b.loadVector(2 * piece.length, input, {piece.row, piece.column * 2});
+      loadInput(b, input, {piece.row, piece.column * 2, 2 * piece.length});
   return vector::DeinterleaveOp::create(b, pairs).getResults();
 }
 
-void moegpu::buildKernel(KernelBuilder &b, MapOp op) {
+Kernels moegpu::createKernels(KernelBuilder &b, MapOp op) {
   Value output = op.getOutput();
-  auto body = [&](const Piece &piece) {
+  auto body = [=, &b](const Piece &piece) mutable {
     AwaitInputsOp::create(b);
     Values vectors;
     for (Value input : op.getInputs()) {
-      if (op.getGating())
+      if (countArguments(input, op.getGating(), getWidth(output)) == 2)
         vectors.append(loadGateAndUp(b, input, *op.getGating(), piece));
       else
         vectors.push_back(loadInput(b, input, piece));
     }
     mapAndStore(b, op.getBody(), vectors, output, piece);
   };
-  launchOverPieces(b, "map", output, getPieceLength(output), body);
+  return {forEachPiece(b, "map", output, getPieceLength(output), body)};
 }
 
 //===----------------------------------------------------------------------===//
@@ -206,9 +211,9 @@ bool moegpu::isTable(linalg::GenericOp op) {
          op.getBody()->getArgument(0).use_empty();
 }
 
-void moegpu::buildTableKernel(KernelBuilder &b, linalg::GenericOp op) {
+Kernel moegpu::createTableKernel(KernelBuilder &b, linalg::GenericOp op) {
   Value output = op->getOperand(0);
-  launchOverPieces(b, "table", output, /*length=*/1, [&](const Piece &piece) {
+  auto body = [=, &b](const Piece &piece) mutable {
     AwaitInputsOp::create(b);
     SmallVector<Int> indices = {piece.row, piece.column};
     if (op.getNumLoops() == 1)
@@ -222,7 +227,8 @@ void moegpu::buildTableKernel(KernelBuilder &b, linalg::GenericOp op) {
       b.clone(step, mapping);
     Value element = op.getBody()->getTerminator()->getOperand(0);
     b.store(mapping.lookupOrDefault(element), output, indices);
-  });
+  };
+  return forEachPiece(b, "table", output, /*length=*/1, body);
 }
 
 //===----------------------------------------------------------------------===//
@@ -264,7 +270,7 @@ static Value addSlots(KernelBuilder &b, CombineOp op, const Piece &piece,
                           ? b.load(op.getWeights(), {piece.row, first + i})
                           : arith::ConstantOp::create(b, b.getF32FloatAttr(1)));
   }
-  if (op.getEarly())
+  if (op.getPrologue())
     AwaitInputsOp::create(b);
 
   Values rows = loadRows(b, op, piece, positions, highest != -1);
@@ -277,13 +283,13 @@ static Value addSlots(KernelBuilder &b, CombineOp op, const Piece &piece,
   return sum;
 }
 
-void moegpu::buildKernel(KernelBuilder &b, CombineOp op) {
+Kernels moegpu::createKernels(KernelBuilder &b, CombineOp op) {
   constexpr int64_t kSlotsInFlight = 8;
   int64_t topK = getWidth(op.getPositions());
   int64_t rest = topK % kSlotsInFlight;
   Value output = op.getOutput();
-  auto body = [&](const Piece &piece) {
-    if (!op.getEarly())
+  auto body = [=, &b](const Piece &piece) mutable {
+    if (!op.getPrologue())
       AwaitInputsOp::create(b);
     Value sum = b.zero(VectorType::get(piece.length, b.getF32Type()));
     sum = b.fold(b.i32(0), topK - rest, kSlotsInFlight, sum,
@@ -300,5 +306,5 @@ void moegpu::buildKernel(KernelBuilder &b, CombineOp op) {
       vectors.push_back(loadInput(b, input, piece));
     mapAndStore(b, op.getBody(), vectors, output, piece);
   };
-  launchOverPieces(b, "combine", output, getPieceLength(output), body);
+  return {forEachPiece(b, "combine", output, getPieceLength(output), body)};
 }

@@ -5,27 +5,26 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
 
-TileWalk::TileWalk(KernelBuilder &b, MatmulOp op)
-    : slabColumns(getSlabColumns(op, op.getScheduleAttr())),
-      tileColumns(getTileColumns(op, op.getScheduleAttr())), b(b), op(op),
-      schedule(op.getScheduleAttr()),
+TileWalk::TileWalk(KernelBuilder &b, MatmulOp op, TileQueue &queue)
+    : subtileColumns(op.getSubtileColumns(*op.getSchedule())),
+      tileColumns(op.getTileColumns(*op.getSchedule())), b(b), op(op),
+      queue(queue), schedule(*op.getSchedule()),
       columnIndices(llvm::divideCeilSigned(
           op.getColumns(), tileColumns * schedule.getColumnTilesPerCluster())) {
 }
 
 Int TileWalk::countBlocks() {
   Int rows = b.rowCount(op.getOutput());
-  int clusterRows = schedule.getRows() * schedule.getRowTilesPerCluster();
+  int clusterRows = schedule.rows * schedule.getRowTilesPerCluster();
   // Only the device knows the tiles; at worst each expert has a ragged one.
   Int rowIndices = op.getTiles()
                        ? (rows / clusterRows + op.getNumExperts() + 1).min(rows)
                        : rows.ceilDiv(clusterRows);
-  Int resident = b(MultiprocessorsOp::create(b)) * schedule.getBlocks();
+  Int resident = b(MultiprocessorsOp::create(b)) * schedule.blocks;
   Int clusters = (resident / schedule.getCluster()).max(1);
   return clusters.min(rowIndices * columnIndices) * schedule.getCluster();
 }
@@ -33,14 +32,14 @@ Int TileWalk::countBlocks() {
 Int TileWalk::countRowTiles() {
   if (op.getTiles())
     return b(b.load(op.getTiles(), {b.i32(0), b.i32(0)}));
-  return b.rowCount(op.getOutput()).toI32().ceilDiv(schedule.getRows());
+  return b.rowCount(op.getOutput()).toI32().ceilDiv(schedule.rows);
 }
 
-/// Returns the first and the number of the row indices in the band of one.
-/// A band across two experts would share no weights between them, and both
-/// would be read from memory again for the neighbouring bands.
-std::pair<Int, Int> TileWalk::findBand(Int rowIndex, Int rowIndices) {
-  if (schedule.getBand() == 1)
+/// Returns the first and the number of the row indices in the raster group of
+/// one. A raster group across two experts would share no weights between them,
+/// and both would be read from memory again for the neighbouring raster groups.
+std::pair<Int, Int> TileWalk::findRasterGroup(Int rowIndex, Int rowIndices) {
+  if (schedule.rasterGroup == 1)
     return {rowIndex, b.i32(1)};
   Int own = rowIndex, length = rowIndices;
   if (op.getTiles()) {
@@ -50,29 +49,29 @@ std::pair<Int, Int> TileWalk::findBand(Int rowIndex, Int rowIndices) {
     own = place % kMaxSeries / tiles;
     length = (place / kMaxSeries + 1) / tiles;
   }
-  Int height = length.ceilDiv(length.ceilDiv(schedule.getBand()));
-  Int inBand = own % height;
-  return {rowIndex - inBand, height.min(length - (own - inBand))};
+  Int height = length.ceilDiv(length.ceilDiv(schedule.rasterGroup));
+  Int inGroup = own % height;
+  return {rowIndex - inGroup, height.min(length - (own - inGroup))};
 }
 
 Tile TileWalk::locate(Int ordinal, Int index, Int rowIndices) {
-  // Rows go fastest within a band, so that the tiles in flight share both
-  // weights and rows.
-  auto [top, height] = findBand(index / columnIndices, rowIndices);
-  Int inBand = index - top * columnIndices;
+  // Rows go fastest within a raster group, so that the tiles in flight share
+  // both weights and rows.
+  auto [top, height] = findRasterGroup(index / columnIndices, rowIndices);
+  Int inGroup = index - top * columnIndices;
   auto inCluster = [&](Int index, int tiles) {
     return index * tiles + b.blockId() % tiles;
   };
   Int rowTile =
-      inCluster(top + inBand % height, schedule.getRowTilesPerCluster());
-  Int column = inCluster(inBand / height, schedule.getColumnTilesPerCluster()) *
-               tileColumns;
+      inCluster(top + inGroup % height, schedule.getRowTilesPerCluster());
+  Int column =
+      inCluster(inGroup / height, schedule.getColumnTilesPerCluster()) *
+      tileColumns;
 
   if (!op.getTiles()) {
     Int rows = b.rowCount(op.getOutput()).toI32();
-    Int row = (rowTile * schedule.getRows()).min(rows);
-    return {ordinal, b.i32(0), row, (rows - row).min(schedule.getRows()),
-            column};
+    Int row = (rowTile * schedule.rows).min(rows);
+    return {ordinal, b.i32(0), row, (rows - row).min(schedule.rows), column};
   }
   Value entry =
       b.loadVector(kTileWidth, op.getTiles(), {rowTile + 1, b.i32(0)});
@@ -83,12 +82,11 @@ Tile TileWalk::locate(Int ordinal, Int index, Int rowIndices) {
           column};
 }
 
-Int TileWalk::getIndex(Value ring, Int ordinal) {
+Int TileWalk::getIndex(Int ordinal) {
   if (!op.getCounter())
     return getCluster() + ordinal * countClusters();
   return b(b.whenOr(
-      ordinal != 0, [&] { return NextTileOp::create(b, ring, ordinal); },
-      getCluster()));
+      ordinal != 0, [&] { return queue.receive(ordinal); }, getCluster()));
 }
 
 /// Visits every `stride`-th of the block's tiles, from its `first` on. Returns
@@ -110,16 +108,16 @@ Int TileWalk::walk(Int first, int stride, function_ref<Int(Int)> indexOf,
   return b(loop.getResult(0));
 }
 
-void TileWalk::follow(Value ring, Body body) {
-  walk(b.i32(0), 1, [&](Int ordinal) { return getIndex(ring, ordinal); }, body);
+void TileWalk::follow(Body body) {
+  walk(b.i32(0), 1, [&](Int ordinal) { return getIndex(ordinal); }, body);
 }
 
-void TileWalk::lead(Value ring, Body body) {
+void TileWalk::lead(bool hasSeveralThreads, Body body) {
   if (!op.getCounter())
-    return follow(ring, body);
+    return follow(body);
 
   Int claims = b.blockId() % schedule.getCluster() == 0;
-  if (op.getSources())
+  if (hasSeveralThreads)
     claims = claims & (b.threadId() == 0);
   auto claim = [&]() -> Value {
     return memref::AtomicRMWOp::create(
@@ -127,25 +125,23 @@ void TileWalk::lead(Value ring, Body body) {
         ValueRange{b.index(0), b.index(*op.getCounter())});
   };
   Int end = walk(
-      b.i32(0), 1, [&](Int ordinal) { return getIndex(ring, ordinal); },
+      b.i32(0), 1, [&](Int ordinal) { return getIndex(ordinal); },
       [&](const Tile &tile) {
         // Claiming a tile ahead hides the latency behind this one's loads.
         Int claimed = b(b.whenOr(claims, claim, b.i32(0)));
         body(tile);
         b.when(claims, [&] {
-          AnnounceTileOp::create(b, ring, tile.ordinal + 1,
-                                 claimed + countClusters());
+          queue.announce(tile.ordinal + 1, claimed + countClusters());
         });
       });
-  // Only one of two alternating consumers has seen that no tile is left.
-  if (schedule.getAlternate())
-    b.when(claims,
-           [&] { AnnounceTileOp::create(b, ring, end + 1, b.i32(-1)); });
+  // Only one of two ping-pong consumers has seen that no tile is left.
+  if (schedule.pingPong)
+    b.when(claims, [&] { queue.announce(end + 1, b.i32(-1)); });
 }
 
-void TileWalk::consume(Value ring, Int consumer, Body body) {
-  bool alternate = schedule.getAlternate();
+void TileWalk::consume(Int consumer, Body body) {
+  bool pingPong = schedule.pingPong;
   walk(
-      alternate ? consumer : b.i32(0), alternate ? schedule.getConsumers() : 1,
-      [&](Int ordinal) { return b.broadcast(getIndex(ring, ordinal)); }, body);
+      pingPong ? consumer : b.i32(0), pingPong ? schedule.consumers : 1,
+      [&](Int ordinal) { return b.broadcast(getIndex(ordinal)); }, body);
 }

@@ -18,6 +18,15 @@ struct Tile {
   Int column;
 };
 
+/// How the loader that claims tiles tells the other roles of its cluster.
+class TileQueue {
+public:
+  virtual ~TileQueue() = default;
+  virtual void announce(Int ordinal, Int index) = 0;
+  /// Waits for the index of the block's n-th tile, where n is at least 1.
+  virtual Value receive(Int ordinal) = 0;
+};
+
 /// Shares a matmul's tiles among persistent blocks. The tiles that a cluster's
 /// blocks take together have one *index*.
 ///
@@ -28,39 +37,41 @@ class TileWalk {
 public:
   using Body = function_ref<void(const Tile &)>;
 
-  TileWalk(KernelBuilder &b, MatmulOp op);
+  TileWalk(KernelBuilder &b, MatmulOp op, TileQueue &queue);
 
   /// On the host: the size of the grid.
   Int countBlocks();
 
-  /// Visits the block's tiles, and chooses them for the other roles.
-  void lead(Value ring, Body body);
+  /// Visits the block's tiles, and chooses them for the other roles. Of a
+  /// loader with several threads, the block's first thread chooses.
+  void lead(bool hasSeveralThreads, Body body);
 
   /// Visits the block's tiles, in another loader.
-  void follow(Value ring, Body body);
+  void follow(Body body);
 
   /// Visits the tiles that one consumer works on.
-  void consume(Value ring, Int consumer, Body body);
+  void consume(Int consumer, Body body);
 
-  /// Returns the first result column of one of a tile's slabs.
-  Int getSlabColumn(const Tile &tile, Int slab) const {
-    return tile.column + slab * slabColumns;
+  /// Returns the first result column of one of a tile's subtiles.
+  Int getSubtileColumn(const Tile &tile, Int subtile) const {
+    return tile.column + subtile * subtileColumns;
   }
 
 private:
   Int countRowTiles();
   Int getCluster() { return b.blockId() / schedule.getCluster(); }
   Int countClusters() { return b.numBlocks() / schedule.getCluster(); }
-  std::pair<Int, Int> findBand(Int rowIndex, Int rowIndices);
+  std::pair<Int, Int> findRasterGroup(Int rowIndex, Int rowIndices);
   Tile locate(Int ordinal, Int index, Int rowIndices);
-  Int getIndex(Value ring, Int ordinal);
+  Int getIndex(Int ordinal);
   Int walk(Int first, int stride, function_ref<Int(Int)> indexOf, Body body);
 
-  /// The result columns of one slab, and of one tile.
-  int slabColumns, tileColumns;
+  /// The result columns of one subtile, and of one tile.
+  int subtileColumns, tileColumns;
   KernelBuilder &b;
   MatmulOp op;
-  ScheduleAttr schedule;
+  TileQueue &queue;
+  Schedule schedule;
   int64_t columnIndices;
 };
 

@@ -1,5 +1,4 @@
 moe_add_library(MoeHopperToNVVM
-  FastMath.cpp
   Finalize.cpp
   HopperToNVVM.cpp
   Loads.cpp
@@ -7,9 +6,9 @@ moe_add_library(MoeHopperToNVVM
   Mma.cpp
   PackedMma.cpp
   Preconditions.cpp
-  Quantize.cpp
   ScaledMma.cpp
   Store.cpp
   Synchronization.cpp
+  TensorMaps.cpp
   Wgmma.cpp
-  LINK MoeCodegenCommon MoeGPUDialect)
+  LINK MoeCodegenCommon MoeHopperDialect)

@@ -10,12 +10,13 @@
 #include "moe/Conversion/Passes.h"
 
 namespace mlir::moe {
-#define GEN_PASS_DEF_CONVERTMOEGPUTONVVMPASS
+#define GEN_PASS_DEF_CONVERTHOPPERTONVVMPASS
 #include "moe/Conversion/Passes.h.inc"
 } // namespace mlir::moe
 
 using namespace mlir;
 using namespace mlir::moegpu;
+using namespace mlir::moegpu::hopper;
 
 /// An external array of no length is the dynamic shared memory.
 static void declareSharedMemory(gpu::GPUModuleOp module) {
@@ -29,9 +30,10 @@ static void declareSharedMemory(gpu::GPUModuleOp module) {
       static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
 }
 
-static void markKernel(RingOp ring) {
-  ring->getParentOfType<FunctionOpInterface>()->setAttr(
-      kScheduleAttr, ring.getType().getSchedule());
+static void markKernel(PipelineOp pipeline) {
+  pipeline->getParentOfType<FunctionOpInterface>()->setAttr(
+      kScheduleAttr, ScheduleAttr::get(pipeline.getContext(),
+                                       pipeline.getType().getSchedule()));
 }
 
 /// Unrolling a loop over stages gains nothing, costs compile time, and can make
@@ -52,7 +54,7 @@ static void keepRolled(scf::ForOp loop) {
 
 static void addTypeConversions(TypeConverter &converter) {
   converter.addConversion([](Type type) { return type; });
-  converter.addConversion([](RingType type) {
+  converter.addConversion([](PipelineType type) {
     return LLVM::LLVMPointerType::get(
         type.getContext(),
         static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
@@ -68,8 +70,8 @@ static void addTypeConversions(TypeConverter &converter) {
 }
 
 namespace {
-struct ConvertMoeGPUToNVVMPass
-    : moe::impl::ConvertMoeGPUToNVVMPassBase<ConvertMoeGPUToNVVMPass> {
+struct ConvertHopperToNVVMPass
+    : moe::impl::ConvertHopperToNVVMPassBase<ConvertHopperToNVVMPass> {
   void runOnOperation() override {
     gpu::GPUModuleOp module = getOperation();
     auto verify = [](Operation *op) {
@@ -86,7 +88,7 @@ struct ConvertMoeGPUToNVVMPass
     addTypeConversions(converter);
     ConversionTarget target(getContext());
     target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
-    target.addIllegalDialect<MoeGPUDialect>();
+    target.addIllegalDialect<HopperDialect>();
     target.addDynamicallyLegalOp<gpu::GPUFuncOp>([&](gpu::GPUFuncOp kernel) {
       return converter.isSignatureLegal(kernel.getFunctionType());
     });
@@ -101,7 +103,6 @@ struct ConvertMoeGPUToNVVMPass
     populateMmaPatterns(patterns, converter);
     populateScaledMmaPatterns(patterns, converter);
     populatePackedMmaPatterns(patterns, converter);
-    populateQuantizePatterns(patterns, converter);
     populateStorePatterns(patterns, converter);
     if (failed(applyPartialConversion(module, target, std::move(patterns))))
       signalPassFailure();

@@ -10,6 +10,7 @@
 
 using namespace mlir;
 using namespace mlir::moegpu;
+using namespace mlir::moegpu::hopper;
 
 namespace {
 /// A box of a tensor, to be copied into shared memory.
@@ -47,18 +48,18 @@ static void expectBytes(TileBuilder &b, Value barrier, Int bytes) {
 }
 
 /// Copies transposed weights, as a square for each 64 of K and of N.
-static void copySquares(TileBuilder &b, Ring &ring, BoxCopy copy, Int position,
-                        Int skipped) {
+static void copySquares(TileBuilder &b, Pipeline &pipeline, BoxCopy copy,
+                        Int position, Int skipped) {
   Int k = b(copy.coordinates.pop_back_val());
   Int column = b(copy.coordinates.pop_back_val());
   Value expert = copy.coordinates.front();
-  int rows =
-      ring.schedule.getWeightRows() / ring.schedule.getRowTilesPerCluster();
-  for (int panel = 0; panel < ring.layout.weightPanels; ++panel) {
+  int rows = pipeline.schedule.getWeightRows() /
+             pipeline.schedule.getRowTilesPerCluster();
+  for (int panel = 0; panel < pipeline.layout.weightPanels; ++panel) {
     for (int64_t row = 0; row < rows; row += kLineElements) {
       copy.coordinates = {expert, k + int64_t{panel} * kLineElements,
                           column + row};
-      copy.destination = b.offset(ring.weightPanel(position, panel),
+      copy.destination = b.offset(pipeline.weightPanel(position, panel),
                                   (skipped + row) * kLineBytes);
       copyBox(b, copy);
     }
@@ -67,36 +68,36 @@ static void copySquares(TileBuilder &b, Ring &ring, BoxCopy copy, Int position,
 
 static void issueWeights(TileBuilder &b, LoadWeightsOp op,
                          Operands<LoadWeightsOp> operands) {
-  Ring ring = getRing(b, op, operands);
+  Pipeline pipeline = getPipeline(b, op, operands);
   Int position = b(operands.getPosition().front());
   BoxCopy copy;
   copy.map = operands.getMap().front();
   for (ValueRange coordinate : operands.getCoordinates())
     copy.coordinates.push_back(coordinate.front());
-  copy.barrier = ring.fullBarrier(position);
-  if (ring.schedule.getStreaming())
+  copy.barrier = pipeline.fullBarrier(position);
+  if (pipeline.schedule.streaming)
     copy.cachePolicy = b.constant(b.getI64Type(), kEvictFirst);
 
   // The weight rows that the pair's other block copies, if they come first.
   Int skipped = b.i32(0);
-  if (ring.schedule.getPaired()) {
-    skipped = b.clusterRank() * (ring.schedule.getWeightRows() / 2);
+  if (pipeline.schedule.multicastsWeights) {
+    skipped = b.clusterRank() * (pipeline.schedule.getWeightRows() / 2);
     copy.multicastMask = b.constant(b.getI16Type(), 0b11);
   }
 
-  bool isPacked = ring.type.isPacked();
+  bool isPacked = pipeline.type.isPacked();
   expectBytes(b, copy.barrier,
-              b.i32(ring.layout.rowsOffset +
-                    (op.getScales() ? ring.layout.scaleBytes : 0)));
-  if (ring.type.getTransposed())
-    return copySquares(b, ring, copy, position, skipped);
+              b.i32(pipeline.layout.rowsOffset +
+                    (op.getScales() ? pipeline.layout.scaleBytes : 0)));
+  if (pipeline.type.getTransposed())
+    return copySquares(b, pipeline, copy, position, skipped);
 
   Int k = b(copy.coordinates.back());
-  for (int panel = 0; panel < ring.layout.weightPanels; ++panel) {
+  for (int panel = 0; panel < pipeline.layout.weightPanels; ++panel) {
     copy.coordinates.back() =
-        isPacked ? k / 2 : k + int64_t{panel} * ring.type.getLineElements();
-    copy.destination = b.offset(ring.weightPanel(position, panel),
-                                skipped * ring.layout.weightLineBytes);
+        isPacked ? k / 2 : k + int64_t{panel} * pipeline.type.getLineElements();
+    copy.destination = b.offset(pipeline.weightPanel(position, panel),
+                                skipped * pipeline.layout.weightLineBytes);
     copyBox(b, copy);
   }
   if (!op.getScales())
@@ -104,16 +105,17 @@ static void issueWeights(TileBuilder &b, LoadWeightsOp op,
 
   // TMA moves whole vectors, and the next stages come back for their sectors.
   copy.map = operands.getScales().front();
-  copy.coordinates.back() = (ring.getWeightScaleByte(k) & -kVectorBytes) /
-                            ring.type.getWeightScaleBytes();
-  copy.destination = b.offset(ring.scales(position), skipped * kVectorBytes);
+  copy.coordinates.back() = (pipeline.getWeightScaleByte(k) & -kVectorBytes) /
+                            pipeline.type.getWeightScaleBytes();
+  copy.destination =
+      b.offset(pipeline.scales(position), skipped * kVectorBytes);
   copy.cachePolicy = nullptr;
   copyBox(b, copy);
 }
 
 static Replacement lowerLoadWeights(TileBuilder &b, LoadWeightsOp op,
                                     Operands<LoadWeightsOp> operands) {
-  if (op.getRing().getType().getGathers())
+  if (op.getPipeline().getType().getGathers())
     b.when(b.threadId() == 0, [&] { issueWeights(b, op, operands); });
   else
     issueWeights(b, op, operands);
@@ -132,16 +134,16 @@ static Replacement lowerPrefetchWeights(TileBuilder &b, PrefetchWeightsOp op,
 
 static Replacement lowerLoadRows(TileBuilder &b, LoadRowsOp op,
                                  Operands<LoadRowsOp> operands) {
-  Ring ring = getRing(b, op, operands);
+  Pipeline pipeline = getPipeline(b, op, operands);
   Int position = b(operands.getPosition().front());
-  int step = ring.schedule.getStep(),
-      cluster = ring.schedule.getColumnTilesPerCluster();
+  int step = pipeline.schedule.step,
+      cluster = pipeline.schedule.getColumnTilesPerCluster();
   Int rows = b(operands.getCount().front()).ceilDiv(step) * step;
 
   BoxCopy copy;
   copy.map = operands.getMap().front();
-  copy.barrier = ring.fullBarrier(position);
-  expectBytes(b, copy.barrier, rows * ring.layout.rowPanels * kLineBytes);
+  copy.barrier = pipeline.fullBarrier(position);
+  expectBytes(b, copy.barrier, rows * pipeline.layout.rowPanels * kLineBytes);
 
   // A box is one step of rows. A cluster's blocks take turns to copy for all.
   Int first = b.i32(0);
@@ -151,12 +153,12 @@ static Replacement lowerLoadRows(TileBuilder &b, LoadRowsOp op,
   }
   b.forEach(first, rows, int64_t{cluster} * step, [&](Int row) {
     Int k = b(operands.getK().front());
-    for (int panel = 0; panel < ring.layout.rowPanels; ++panel) {
+    for (int panel = 0; panel < pipeline.layout.rowPanels; ++panel) {
       copy.coordinates = {b(operands.getRow().front()) + row, k};
       copy.destination =
-          b.offset(ring.rowPanel(position, panel), row * kLineBytes);
+          b.offset(pipeline.rowPanel(position, panel), row * kLineBytes);
       copyBox(b, copy);
-      k = k + ring.type.getLineElements();
+      k = k + pipeline.type.getLineElements();
     }
   });
   return {};
@@ -186,9 +188,9 @@ static Replacement lowerLookupRows(TileBuilder &b, LookupRowsOp op,
 
 static Replacement lowerGatherRows(TileBuilder &b, GatherRowsOp op,
                                    Operands<GatherRowsOp> operands) {
-  Ring ring = getRing(b, op, operands);
+  Pipeline pipeline = getPipeline(b, op, operands);
   Int position = b(operands.getPosition().front());
-  int elementBytes = ring.type.getElementBytes();
+  int elementBytes = pipeline.type.getElementBytes();
   int64_t rowBytes = op.getWidth() * elementBytes;
   auto [input, pitch] = b.addressMatrix(operands.getInput().front());
 
@@ -197,18 +199,18 @@ static Replacement lowerGatherRows(TileBuilder &b, GatherRowsOp op,
   Int vector = b.threadId() % kVectorsPerLine;
   Int swizzled = vector ^ (getGatheredRow(b, 0) % kVectorsPerLine);
 
-  for (int panel = 0; panel < ring.layout.rowPanels; ++panel) {
+  for (int panel = 0; panel < pipeline.layout.rowPanels; ++panel) {
     Int byte = b(operands.getK().front()) * elementBytes +
                vector * kVectorBytes + int64_t{panel} * kLineBytes;
     // Past the end of K, zeros must meet the weights' zeros: 0 * NaN is NaN.
     Value bytes;
-    if (op.getWidth() % ring.schedule.getDepth() != 0) {
+    if (op.getWidth() % pipeline.schedule.depth != 0) {
       bytes = (byte < rowBytes).select(b.i32(kVectorBytes), 0);
       byte = byte.min(rowBytes - kVectorBytes);
     }
     Value from = b.offset(input, byte);
     Value to =
-        b.offset(ring.rowPanel(position, panel), swizzled * kVectorBytes);
+        b.offset(pipeline.rowPanel(position, panel), swizzled * kVectorBytes);
     for (int64_t pass = 0; pass < op.getRows().getType().getNumElements();
          ++pass) {
       Int source =
@@ -222,7 +224,7 @@ static Replacement lowerGatherRows(TileBuilder &b, GatherRowsOp op,
       });
     }
   }
-  NVVM::CpAsyncMBarrierArriveOp::create(b, ring.fullBarrier(position),
+  NVVM::CpAsyncMBarrierArriveOp::create(b, pipeline.fullBarrier(position),
                                         /*noinc=*/true);
   return {};
 }
@@ -234,60 +236,62 @@ static void copyScale(TileBuilder &b, Value to, Value from) {
 
 static Replacement lowerLoadRowScales(TileBuilder &b, LoadRowScalesOp op,
                                       Operands<LoadRowScalesOp> operands) {
-  Ring ring = getRing(b, op, operands);
+  Pipeline pipeline = getPipeline(b, op, operands);
   Int position = b(operands.getPosition().front());
   auto [input, pitch] = b.addressMatrix(operands.getInput().front());
-  int threads = ring.type.getGathers() ? kWarpgroupSize : kWarpSize;
-  int64_t width = op.getWidth(), size = ring.type.getGroup();
+  int threads = pipeline.type.getGathers() ? kWarpgroupSize : kWarpSize;
+  int64_t width = op.getWidth(), size = pipeline.type.getGroup();
 
-  for (int64_t group = 0; group < ring.type.getGroupsPerStage(); ++group) {
+  for (int64_t group = 0; group < pipeline.type.getGroupsPerStage(); ++group) {
     // Past the end of K the sums are zero, so any finite scale will do.
     Int index =
         (b(operands.getK().front()) / size + group).min(width / size - 1);
     Value from = b.offset(input, index * kScaleBytes + width);
-    Int slot = Ring::getRowScaleIndex(b.threadId() % threads);
+    Int slot = Pipeline::getRowScaleIndex(b.threadId() % threads);
     for (ValueRange row : operands.getRows()) {
-      Value to = ring.scale(position, group, slot);
+      Value to = pipeline.scale(position, group, slot);
       Value address = b.offset(from, b(row.front()).toI64() * pitch);
       b.when(b(row.front()) != -1, [&] { copyScale(b, to, address); });
       slot = slot + threads;
     }
   }
-  if (!ring.type.getGathers())
-    NVVM::CpAsyncMBarrierArriveOp::create(b, ring.fullBarrier(position),
+  if (!pipeline.type.getGathers())
+    NVVM::CpAsyncMBarrierArriveOp::create(b, pipeline.fullBarrier(position),
                                           /*noinc=*/true);
   return {};
 }
 
 static Replacement lowerLoadWeightScale(TileBuilder &b, LoadWeightScaleOp op,
                                         Operands<LoadWeightScaleOp> operands) {
-  Ring ring = getRing(b, op, operands);
+  Pipeline pipeline = getPipeline(b, op, operands);
   Value scales = b.addressMatrix(operands.getScales().front()).first;
-  copyScale(b,
-            ring.scale(b(operands.getPosition().front()), op.getGroup(),
-                       b(operands.getSlot().front()) + ring.schedule.getRows()),
-            b.offset(scales, b(operands.getIndex().front()) * kScaleBytes));
+  copyScale(
+      b,
+      pipeline.scale(b(operands.getPosition().front()), op.getGroup(),
+                     b(operands.getSlot().front()) + pipeline.schedule.rows),
+      b.offset(scales, b(operands.getIndex().front()) * kScaleBytes));
   return {};
 }
 
 static Replacement lowerLoadOddScales(TileBuilder &b, LoadOddScalesOp op,
                                       Operands<LoadOddScalesOp> operands) {
-  Ring ring = getRing(b, op, operands);
+  Pipeline pipeline = getPipeline(b, op, operands);
   Int position = b(operands.getPosition().front());
   Value scales = b.addressMatrix(operands.getScales().front()).first;
-  int rowBytes = ring.type.getOddScaleBytes();
-  int threads = ring.type.getGathers() ? kWarpgroupSize : kWarpSize;
-  Int byte = ring.getWeightScaleByte(b(operands.getK().front()));
+  int rowBytes = pipeline.type.getOddScaleBytes();
+  int threads = pipeline.type.getGathers() ? kWarpgroupSize : kWarpSize;
+  Int byte = pipeline.getWeightScaleByte(b(operands.getK().front()));
   Int slot = b.threadId() % threads;
   for (ValueRange row : operands.getRows()) {
-    b.when(slot < ring.schedule.getWeightRows(), [&] {
-      Int skew = ring.getScaleSkew(b(row.front()), byte);
+    b.when(slot < pipeline.schedule.getWeightRows(), [&] {
+      Int skew = pipeline.getScaleSkew(b(row.front()), byte);
       Value from = b.offset(scales, b(row.front()).toI64() * rowBytes +
                                         byte.toI64() - skew.toI64());
-      Value to = b.offset(ring.scales(position), slot * ring.layout.scalePitch);
+      Value to = b.offset(pipeline.scales(position),
+                          slot * pipeline.layout.scalePitch);
       // Past the end of K, zeros must meet the weights' zeros.
       Int left = skew + rowBytes - byte;
-      for (int word = 0; word < ring.type.getOddScaleWords(); ++word) {
+      for (int word = 0; word < pipeline.type.getOddScaleWords(); ++word) {
         int64_t start = int64_t{word} * kWordBytes;
         Int bytes = (left.max(start) - start).min(kWordBytes);
         NVVM::CpAsyncOp::create(
@@ -298,13 +302,13 @@ static Replacement lowerLoadOddScales(TileBuilder &b, LoadOddScalesOp op,
     });
     slot = slot + threads;
   }
-  if (!ring.type.getGathers())
-    NVVM::CpAsyncMBarrierArriveOp::create(b, ring.fullBarrier(position),
+  if (!pipeline.type.getGathers())
+    NVVM::CpAsyncMBarrierArriveOp::create(b, pipeline.fullBarrier(position),
                                           /*noinc=*/true);
   return {};
 }
 
-void moegpu::populateLoadPatterns(RewritePatternSet &patterns,
+void hopper::populateLoadPatterns(RewritePatternSet &patterns,
                                   const TypeConverter &converter) {
   addLowering(patterns, converter, lowerLoadWeights);
   addLowering(patterns, converter, lowerPrefetchWeights);

@@ -3,33 +3,24 @@
 #ifndef MOE_LIB_CONVERSION_HOPPERTONVVM_LOWERING_H
 #define MOE_LIB_CONVERSION_HOPPERTONVVM_LOWERING_H
 
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Transforms/DialectConversion.h"
-#include "moe/Codegen/Common/KernelBuilder.h"
-#include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
+#include "moe/Codegen/Common/AddressBuilder.h"
+#include "moe/Dialect/Hopper/IR/SharedLayout.h"
+#include "moe/Dialect/Hopper/Utils/Fragments.h"
 
-namespace mlir::moegpu {
+namespace mlir::moegpu::hopper {
 
 /// The `llvm.mlir.global` that names the block's dynamic shared memory.
-constexpr StringLiteral kSharedMemoryName = "ring";
+constexpr StringLiteral kSharedMemoryName = "pipeline";
 
 /// Carries a tile kernel's schedule until it is an `llvm.func`.
-constexpr StringLiteral kScheduleAttr = "moe_gpu.schedule";
+constexpr StringLiteral kScheduleAttr = "hopper.schedule";
 
 /// A builder within one tile op's pattern.
-class TileBuilder : public KernelBuilder {
+class TileBuilder : public AddressBuilder {
 public:
   TileBuilder(Location loc, ConversionPatternRewriter &rewriter)
-      : KernelBuilder(loc, rewriter), rewriter(rewriter) {}
-
-  Type pointerType(NVVM::NVVMMemorySpace space);
-
-  /// Adds a byte offset to a pointer.
-  Value offset(Value pointer, Int::Operand bytes);
-
-  /// Returns the global address of a matrix's first element, and the bytes from
-  /// one of its rows to the next.
-  std::pair<Value, Int> addressMatrix(Value matrix);
+      : AddressBuilder(loc, rewriter), rewriter(rewriter) {}
 
   /// Spins until the barrier's phase of the given parity has completed. On a
   /// new barrier, parity 1 counts as completed.
@@ -50,10 +41,10 @@ public:
   ConversionPatternRewriter &rewriter;
 };
 
-/// Addresses within a lowered ring.
-class Ring {
+/// Addresses within a lowered pipeline.
+class Pipeline {
 public:
-  Ring(TileBuilder &b, RingType type, Value base)
+  Pipeline(TileBuilder &b, PipelineType type, Value base)
       : type(type), schedule(type.getSchedule()), layout(type), b(b),
         base(base) {}
 
@@ -70,7 +61,7 @@ public:
   Value queueEntry(Int ordinal);
 
   /// The parity of the number of laps before `position`.
-  Int phase(Int position) { return position / schedule.getStages() % 2; }
+  Int phase(Int position) { return position / schedule.stages % 2; }
 
   /// Returns where the scale of a stage's row lies among those of its group.
   /// The four that a thread needs for 16 rows are neighbours.
@@ -85,8 +76,8 @@ public:
     return (row * type.getOddScaleBytes() + byte) % kWordBytes;
   }
 
-  const RingType type;
-  const ScheduleAttr schedule;
+  const PipelineType type;
+  const Schedule schedule;
   const SharedLayout layout;
 
 private:
@@ -103,10 +94,10 @@ LLVM::LLVMStructType getFragmentsType(AccumulatorType type);
 template <typename OpT>
 using Operands = typename OpT::template GenericAdaptor<ArrayRef<ValueRange>>;
 
-/// Returns the ring that `op` works on.
+/// Returns the pipeline that `op` works on.
 template <typename OpT>
-Ring getRing(TileBuilder &b, OpT op, Operands<OpT> operands) {
-  return {b, op.getRing().getType(), operands.getRing().front()};
+Pipeline getPipeline(TileBuilder &b, OpT op, Operands<OpT> operands) {
+  return {b, op.getPipeline().getType(), operands.getPipeline().front()};
 }
 
 /// What replaces an op's result, or nothing if it has none.
@@ -149,11 +140,9 @@ void populateScaledMmaPatterns(RewritePatternSet &patterns,
                                const TypeConverter &converter);
 void populatePackedMmaPatterns(RewritePatternSet &patterns,
                                const TypeConverter &converter);
-void populateQuantizePatterns(RewritePatternSet &patterns,
-                              const TypeConverter &converter);
 void populateStorePatterns(RewritePatternSet &patterns,
                            const TypeConverter &converter);
 
-} // namespace mlir::moegpu
+} // namespace mlir::moegpu::hopper
 
 #endif // MOE_LIB_CONVERSION_HOPPERTONVVM_LOWERING_H

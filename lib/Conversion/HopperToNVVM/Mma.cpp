@@ -4,6 +4,7 @@
 
 using namespace mlir;
 using namespace mlir::moegpu;
+using namespace mlir::moegpu::hopper;
 
 static Replacement lowerZero(TileBuilder &b, ZeroOp op, Operands<ZeroOp>) {
   Value zero = LLVM::ZeroOp::create(b, getFragmentsType(op.getType()));
@@ -12,12 +13,12 @@ static Replacement lowerZero(TileBuilder &b, ZeroOp op, Operands<ZeroOp>) {
 
 static Replacement lowerMma(TileBuilder &b, MmaOp op,
                             Operands<MmaOp> operands) {
-  Ring ring = getRing(b, op, operands);
-  Wgmma wgmma(b, ring, b(operands.getPosition().front()),
-              b(operands.getSlab().front()), op.getType().getRows());
+  Pipeline pipeline = getPipeline(b, op, operands);
+  Wgmma wgmma(b, pipeline, b(operands.getPosition().front()),
+              b(operands.getSubtile().front()), op.getType().getRows());
   Replacement blocks(operands.getAcc());
   NVVM::WgmmaFenceAlignedOp::create(b);
-  for (int k = 0; k < ring.schedule.getDepth(); k += wgmma.getStep())
+  for (int k = 0; k < pipeline.schedule.depth; k += wgmma.getStep())
     for (int block = 0; block < op.getType().getBlocks(); ++block)
       blocks[block] = wgmma.multiply(blocks[block], block, k);
   NVVM::WgmmaGroupSyncAlignedOp::create(b);
@@ -48,7 +49,7 @@ static Replacement lowerWiden(TileBuilder &b, WidenOp op,
   });
 }
 
-void moegpu::populateMmaPatterns(RewritePatternSet &patterns,
+void hopper::populateMmaPatterns(RewritePatternSet &patterns,
                                  const TypeConverter &converter) {
   addLowering(patterns, converter, lowerZero);
   addLowering(patterns, converter, lowerMma);

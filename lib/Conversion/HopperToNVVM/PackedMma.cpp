@@ -13,6 +13,7 @@
 
 using namespace mlir;
 using namespace mlir::moegpu;
+using namespace mlir::moegpu::hopper;
 
 constexpr int kRunLength = 2 * kVectorBytes;
 
@@ -34,16 +35,16 @@ private:
   Runs loadRuns(int k);
   Value asPair(Int bits, Type element);
   Value getScale(int weightRow, int k);
+  Value decode(Int nibbles, Value scale);
   Value unpackInt4(Int nibbles, Value scale);
   Value unpackE2M1(Int nibbles, Value scale);
   Value unpack(Value run, int word, Value scale);
 
   TileBuilder &b;
-  Ring ring;
+  Pipeline pipeline;
   AccumulatorType type;
-  Int position, slab;
+  Int position, subtile;
   Replacement blocks;
-  bool isInt4;
   /// This thread's first weight row, in the tile.
   Int firstRow;
   /// The stage's scales for each of this thread's weight rows.
@@ -59,38 +60,38 @@ static int64_t getRowOffset(int weightRow) {
 
 PackedMmaLowering::PackedMmaLowering(TileBuilder &b, PackedMmaOp op,
                                      Operands<PackedMmaOp> operands)
-    : b(b), ring(getRing(b, op, operands)), type(op.getType()),
+    : b(b), pipeline(getPipeline(b, op, operands)), type(op.getType()),
       position(b(operands.getPosition().front())),
-      slab(b(operands.getSlab().front())), blocks(operands.getAcc()),
-      isInt4(ring.type.getFormat().getEncoding() == moe::Encoding::Int4),
-      firstRow(slab * type.getSlab() + b.getStripColumn(0, /*gated=*/false) +
-               b.laneId() / 4) {
-  auto scaleType =
-      VectorType::get(ring.type.getGroupsPerStage(),
-                      b.getIntegerType(8 * ring.type.getWeightScaleBytes()));
-  Int byte = ring.getWeightScaleByte(b(operands.getK().front()));
+      subtile(b(operands.getSubtile().front())), blocks(operands.getAcc()),
+      firstRow(subtile * type.getSubtileN() +
+               getStripColumn(b, 0, /*gated=*/false) + b.laneId() / 4) {
+  auto scaleType = VectorType::get(
+      pipeline.type.getGroupsPerStage(),
+      b.getIntegerType(8 * pipeline.type.getWeightScaleBytes()));
+  Int byte = pipeline.getWeightScaleByte(b(operands.getK().front()));
   for (int row = 0; row < type.getWeightRowsPerThread(); ++row) {
     Int inTile = firstRow + getRowOffset(row);
     // A thread's later pairs of rows lie whole words behind its first.
     scales.push_back(
         op.getScaleRows().empty()
-            ? b.loadShared(scaleType, b.offset(ring.scales(position),
+            ? b.loadShared(scaleType, b.offset(pipeline.scales(position),
                                                inTile * kVectorBytes +
                                                    byte % kVectorBytes))
             : loadOddScales(
                   inTile,
-                  ring.getScaleSkew(b(operands.getScaleRows()[row % 2].front()),
-                                    byte)));
+                  pipeline.getScaleSkew(
+                      b(operands.getScaleRows()[row % 2].front()), byte)));
   }
 }
 
 /// Returns a vector that begins with a row's scales, which begin `skew` bytes
 /// into their words.
 Value PackedMmaLowering::loadOddScales(Int row, Int skew) {
-  int count = ring.type.getOddScaleWords(), pitch = ring.layout.scalePitch;
+  int count = pipeline.type.getOddScaleWords(),
+      pitch = pipeline.layout.scalePitch;
   Value loaded = LLVM::LoadOp::create(
       b, VectorType::get(pitch / kWordBytes, b.getI32Type()),
-      b.offset(ring.scales(position), row * pitch), pitch & -pitch);
+      b.offset(pipeline.scales(position), row * pitch), pitch & -pitch);
   auto getWord = [&](int index) -> Value {
     return vector::ExtractOp::create(b, loaded, std::min(index, count - 1));
   };
@@ -98,7 +99,7 @@ Value PackedMmaLowering::loadOddScales(Int row, Int skew) {
   for (int index = 0; index < count; ++index)
     words.push_back(LLVM::FshrOp::create(b, b.getI32Type(), getWord(index + 1),
                                          getWord(index), skew * 8));
-  int bytes = ring.type.getWeightScaleBytes();
+  int bytes = pipeline.type.getWeightScaleBytes();
   return vector::BitCastOp::create(
       b,
       VectorType::get(count * kWordBytes / bytes, b.getIntegerType(8 * bytes)),
@@ -107,14 +108,15 @@ Value PackedMmaLowering::loadOddScales(Int row, Int skew) {
 }
 
 PackedMmaLowering::Runs PackedMmaLowering::loadRuns(int k) {
-  // The swizzle permutes a line's vectors by the address's next bits, which
-  // are the same for all of a thread's rows.
-  int lineBytes = ring.layout.weightLineBytes;
+  // TMA's swizzle XORs the index of a 16-byte vector with the bits of its
+  // address from 7 up. A thread's rows are multiples of 8 apart, so share those
+  // bits.
+  int lineBytes = pipeline.layout.weightLineBytes;
   Int line = firstRow * lineBytes;
   Int vector =
       (line / kLineBytes % (lineBytes / kVectorBytes)) ^ (k / kRunLength);
   Value first =
-      b.offset(ring.weightPanel(position, 0), line + vector * kVectorBytes);
+      b.offset(pipeline.weightPanel(position, 0), line + vector * kVectorBytes);
   Runs runs;
   for (int row = 0; row < type.getWeightRowsPerThread(); ++row)
     runs.push_back(
@@ -130,18 +132,26 @@ Value PackedMmaLowering::asPair(Int bits, Type element) {
 /// Returns the scale at `k`, twice.
 Value PackedMmaLowering::getScale(int weightRow, int k) {
   Int bits = b(vector::ExtractOp::create(b, scales[weightRow],
-                                         k / ring.type.getGroup()));
-  if (isInt4)
+                                         k / pipeline.type.getGroup()));
+  Type element = pipeline.type.getElement();
+  switch (pipeline.type.getFormat().getTraits().scaleType) {
+  case moe::ScaleType::OfInput:
     return vector::BroadcastOp::create(
-        b, VectorType::get(2, ring.type.getElement()),
-        arith::BitcastOp::create(b, ring.type.getElement(), bits));
-  // An e8m0 is the exponent of a bf16.
-  return asPair(bits.toI32() * (kBothHalves << 7), b.getBF16Type());
+        b, VectorType::get(2, element),
+        arith::BitcastOp::create(b, element, bits));
+  case moe::ScaleType::E8M0:
+    // An e8m0 is the exponent of a bf16.
+    return asPair(bits.toI32() * (kBothHalves << 7), b.getBF16Type());
+  case moe::ScaleType::F32:
+    break;
+  }
+  llvm_unreachable("no packed encoding has these scales");
 }
 
-/// Makes the nibbles the last digits of a number whose unit they then are.
+/// In the mantissa of a float whose last place is 1, a nibble n makes base + n.
+/// Subtracting the base and the zero point leaves the weight.
 Value PackedMmaLowering::unpackInt4(Int nibbles, Value scale) {
-  Type element = ring.type.getElement();
+  Type element = pipeline.type.getElement();
   int64_t base = element.isBF16() ? 0x4300 : 0x6400; // 128 or 1024.
   // Only if it is in a register does this share an instruction with the mask.
   if (!hiddenBase)
@@ -162,7 +172,20 @@ Value PackedMmaLowering::unpackE2M1(Int nibbles, Value scale) {
       b, asPair(bits, bf16),
       asPair(b.i32(((127 + 126) << 7) * kBothHalves), bf16));
   return moe::convertFloat(b, arith::MulFOp::create(b, value, scale),
-                           ring.type.getElement());
+                           pipeline.type.getElement());
+}
+
+/// `nibbles` has a weight in the low bits of each half.
+Value PackedMmaLowering::decode(Int nibbles, Value scale) {
+  switch (pipeline.type.getFormat().getEncoding()) {
+  case moe::Encoding::Int4:
+    return unpackInt4(nibbles, scale);
+  case moe::Encoding::E2M1:
+    return unpackE2M1(nibbles, scale);
+  case moe::Encoding::E4M3:
+    break;
+  }
+  llvm_unreachable("not a packed encoding");
 }
 
 /// Returns the register that holds this lane's pair of one word of `run`.
@@ -172,14 +195,12 @@ Value PackedMmaLowering::unpack(Value run, int word, Value scale) {
       b, b.getI32Type(), vector::ExtractOp::create(b, run, word), b.i32(0),
       b.laneId() % 4 + 0x4440, NVVM::PermuteMode::DEFAULT));
   Int nibbles = byte * (1 << 12 | 1) & 0xF * kBothHalves;
-  return LLVM::BitcastOp::create(b, b.getI32Type(),
-                                 isInt4 ? unpackInt4(nibbles, scale)
-                                        : unpackE2M1(nibbles, scale));
+  return LLVM::BitcastOp::create(b, b.getI32Type(), decode(nibbles, scale));
 }
 
 Replacement PackedMmaLowering::build() {
-  Wgmma wgmma(b, ring, position, slab, type.getRows());
-  int depth = ring.schedule.getDepth();
+  Wgmma wgmma(b, pipeline, position, subtile, type.getRows());
+  int depth = pipeline.schedule.depth;
   // A batch takes 16 registers, and is unpacked while the last is multiplied.
   int batchDepth = 2 * kRunLength / type.getBlocks();
   auto loadBatch = [&](int first) {
@@ -223,7 +244,7 @@ static Replacement lowerPackedMma(TileBuilder &b, PackedMmaOp op,
   return PackedMmaLowering(b, op, operands).build();
 }
 
-void moegpu::populatePackedMmaPatterns(RewritePatternSet &patterns,
+void hopper::populatePackedMmaPatterns(RewritePatternSet &patterns,
                                        const TypeConverter &converter) {
   addLowering(patterns, converter, lowerPackedMma);
 }

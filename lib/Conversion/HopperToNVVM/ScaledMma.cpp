@@ -11,6 +11,7 @@
 
 using namespace mlir;
 using namespace mlir::moegpu;
+using namespace mlir::moegpu::hopper;
 
 /// Sums one block's products over a group that starts at `first`.
 static Value sumGroup(TileBuilder &b, Wgmma &wgmma, Type type, int block,
@@ -53,11 +54,11 @@ static Value addBlock(TileBuilder &b, Value total, Value sums, int rows,
 }
 
 /// Returns a group's scale for each of this thread's weight rows.
-static SmallVector<Value> loadWeightScales(TileBuilder &b, Ring &ring,
-                                           Int position, int group, Int slab,
+static SmallVector<Value> loadWeightScales(TileBuilder &b, Pipeline &pipeline,
+                                           Int position, int group, Int subtile,
                                            int weightRows) {
-  int count = ring.type.getSlabScales();
-  bool isShared = count < ring.schedule.getSlab();
+  int count = pipeline.type.getSubtileScales();
+  bool isShared = count < pipeline.schedule.subtileN;
   SmallVector<Value> scales;
   for (int row = 0; row < weightRows; ++row) {
     if (isShared && row >= count) {
@@ -66,11 +67,11 @@ static SmallVector<Value> loadWeightScales(TileBuilder &b, Ring &ring,
     }
     Int slot = isShared
                    ? b.i32(row)
-                   : b.getStripColumn(row, /*gated=*/false) + b.laneId() / 4;
+                   : getStripColumn(b, row, /*gated=*/false) + b.laneId() / 4;
     scales.push_back(LLVM::LoadOp::create(
         b, b.getF32Type(),
-        ring.scale(position, group,
-                   slab * count + slot + ring.schedule.getRows())));
+        pipeline.scale(position, group,
+                       subtile * count + slot + pipeline.schedule.rows)));
   }
   return scales;
 }
@@ -78,79 +79,81 @@ static SmallVector<Value> loadWeightScales(TileBuilder &b, Ring &ring,
 /// Keeps ptxas from starting the next block before this one is scaled, for
 /// which the registers would not last. It moves nothing across a loop, and this
 /// one ends at once.
-static Value finishBlock(TileBuilder &b, Ring &ring, Int position, Value total,
-                         size_t block, int group) {
-  size_t blocks = ring.schedule.getSlab() / kMmaWeightRows;
+static Value finishBlock(TileBuilder &b, Pipeline &pipeline, Int position,
+                         Value total, size_t block, int group) {
+  size_t blocks = pipeline.schedule.subtileN / kMmaWeightRows;
   bool isLast =
-      block + 1 == blocks && group + 1 == ring.type.getGroupsPerStage();
+      block + 1 == blocks && group + 1 == pipeline.type.getGroupsPerStage();
   if (blocks == 1 || isLast)
     return total;
   total = pin(b, total);
-  b.wait(ring.fullBarrier(position), ring.phase(position));
+  b.wait(pipeline.fullBarrier(position), pipeline.phase(position));
   return total;
 }
 
-/// Adds one group to the blocks of an upright tile, in which a thread has two
+/// Adds one group to the blocks of an unswapped tile, in which a thread has two
 /// rows, and its fragments lie along the weight rows.
-static void addUprightGroup(TileBuilder &b, Ring &ring, Wgmma &wgmma,
-                            Int position, Int consumer, int group,
-                            Replacement &blocks) {
+static void addUnswappedGroup(TileBuilder &b, Pipeline &pipeline, Wgmma &wgmma,
+                              Int position, Int consumer, int group,
+                              Replacement &blocks) {
   auto loadScale = [&](Int slot) -> Value {
     return LLVM::LoadOp::create(b, b.getF32Type(),
-                                ring.scale(position, group, slot));
+                                pipeline.scale(position, group, slot));
   };
-  int count = ring.type.getSlabScales(), size = ring.type.getGroup();
+  int count = pipeline.type.getSubtileScales(), size = pipeline.type.getGroup();
   for (auto [block, total] : llvm::enumerate(blocks)) {
     SmallVector<Value> scales;
     for (int kind = 0; kind < count; ++kind) {
       Value weightScale =
-          loadScale(b.i32(ring.schedule.getRows() + block * count + kind));
+          loadScale(b.i32(pipeline.schedule.rows + block * count + kind));
       for (int half : {0, 1}) {
         Int row = consumer * kMmaWeightRows +
-                  b.getStripColumn(half, /*gated=*/false) + b.laneId() / 4;
+                  getStripColumn(b, half, /*gated=*/false) + b.laneId() / 4;
         scales.push_back(arith::MulFOp::create(
-            b, loadScale(Ring::getRowScaleIndex(row)), weightScale));
+            b, loadScale(Pipeline::getRowScaleIndex(row)), weightScale));
       }
     }
     Value sums = sumGroup(b, wgmma, total.getType(), static_cast<int>(block),
                           group * size, size);
-    for (int64_t index = 0; index < ring.schedule.getSlab() / 2; ++index)
+    for (int64_t index = 0; index < pipeline.schedule.subtileN / 2; ++index)
       total =
           addScaled(b, total, sums, index, scales[index / 2 % scales.size()]);
-    total = finishBlock(b, ring, position, total, block, group);
+    total = finishBlock(b, pipeline, position, total, block, group);
   }
 }
 
-static void addGroup(TileBuilder &b, Ring &ring, Wgmma &wgmma, Int position,
-                     Int slab, int group, Replacement &blocks) {
-  int size = ring.type.getGroup();
-  Value rowScales =
-      ring.scale(position, group, Ring::getRowScaleIndex(b.laneId() % 4 * 2));
-  SmallVector<Value> weightScales = loadWeightScales(
-      b, ring, position, group, slab, 2 * static_cast<int>(blocks.size()));
+static void addGroup(TileBuilder &b, Pipeline &pipeline, Wgmma &wgmma,
+                     Int position, Int subtile, int group,
+                     Replacement &blocks) {
+  int size = pipeline.type.getGroup();
+  Value rowScales = pipeline.scale(
+      position, group, Pipeline::getRowScaleIndex(b.laneId() % 4 * 2));
+  SmallVector<Value> weightScales =
+      loadWeightScales(b, pipeline, position, group, subtile,
+                       2 * static_cast<int>(blocks.size()));
   for (auto [block, total] : llvm::enumerate(blocks)) {
     Value sums = sumGroup(b, wgmma, total.getType(), static_cast<int>(block),
                           group * size, size);
     total = addBlock(b, total, sums, wgmma.getRows(), rowScales,
                      ValueRange(weightScales).slice(2 * block, 2));
-    total = finishBlock(b, ring, position, total, block, group);
+    total = finishBlock(b, pipeline, position, total, block, group);
   }
 }
 
 static Replacement lowerScaledMma(TileBuilder &b, ScaledMmaOp op,
                                   Operands<ScaledMmaOp> operands) {
-  Ring ring = getRing(b, op, operands);
+  Pipeline pipeline = getPipeline(b, op, operands);
   Int position = b(operands.getPosition().front());
-  Int slab = b(operands.getSlab().front());
-  Wgmma wgmma(b, ring, position, slab, op.getType().getRows());
-  auto *add = ring.schedule.getUpright() ? addUprightGroup : addGroup;
+  Int subtile = b(operands.getSubtile().front());
+  Wgmma wgmma(b, pipeline, position, subtile, op.getType().getRows());
+  auto *add = pipeline.schedule.unswapped ? addUnswappedGroup : addGroup;
   Replacement blocks(operands.getAcc());
-  for (int group = 0; group < ring.type.getGroupsPerStage(); ++group)
-    add(b, ring, wgmma, position, slab, group, blocks);
+  for (int group = 0; group < pipeline.type.getGroupsPerStage(); ++group)
+    add(b, pipeline, wgmma, position, subtile, group, blocks);
   return blocks;
 }
 
-void moegpu::populateScaledMmaPatterns(RewritePatternSet &patterns,
+void hopper::populateScaledMmaPatterns(RewritePatternSet &patterns,
                                        const TypeConverter &converter) {
   addLowering(patterns, converter, lowerScaledMma);
 }

@@ -5,7 +5,8 @@
 // each 64 weight rows, a warp has a *strip* of such fragments for 8 weight rows
 // and another for the next 8. Gating makes one strip of the two.
 //
-// In an upright tile the sums lie the right way round, and a warp has 16 rows.
+// In an unswapped tile the sums lie the right way round, and a warp has 16
+// rows.
 //
 //===----------------------------------------------------------------------===//
 
@@ -15,6 +16,7 @@
 
 using namespace mlir;
 using namespace mlir::moegpu;
+using namespace mlir::moegpu::hopper;
 
 namespace {
 /// Results in shared memory, and the threads that copy them to the output.
@@ -26,6 +28,17 @@ struct Staged {
   int threads;
 };
 
+struct Strip {
+  /// The first of this thread's weight rows that it is made of.
+  int weightRow;
+  Int column;
+};
+
+/// Where a result lies, from the store's first row and column.
+struct Place {
+  Int row, column;
+};
+
 class StoreLowering {
 public:
   StoreLowering(TileBuilder &b, StoreOp op, Operands<StoreOp> operands);
@@ -33,34 +46,35 @@ public:
 
 private:
   Value getSum(int weightRow, int index);
-  Value mapPair(function_ref<Value(int, int)> getOperand);
-  Value computePair(int weightRow, int firstRow);
+  void loadInputs(Place place, SmallVectorImpl<Value> &arguments);
+  Value mapPair(function_ref<Value(int, bool isUp)> getOperand,
+                function_ref<Place(int)> locate);
+  Value computePair(const Strip &strip, int firstRow);
   void storeDirectly(int firstRow, int rows);
   void synchronizeTeam();
   void stage(Value buffer, int firstRow, int rows);
   void drain(const Staged &staged);
-  Value computeUprightPair(int half, int fragment);
-  void storeUpright();
+  Value computeUnswappedPair(int half, Int top, int fragment);
+  void storeUnswapped();
 
   TileBuilder &b;
   StoreOp op;
   Operands<StoreOp> operands;
-  Ring ring;
+  Pipeline pipeline;
   Value output;
   Type element;
   Int row, column, count;
-  /// The consumers that stage their slabs side by side, and where this one's
+  /// The consumers that stage their subtiles side by side, and where this one's
   /// columns start among theirs.
   Int team, columnInTeam;
   int teamThreads;
-  /// The first of this thread's weight rows for each strip, and its column.
-  SmallVector<std::pair<int, Int>> strips;
+  SmallVector<Strip> strips;
 };
 } // namespace
 
 StoreLowering::StoreLowering(TileBuilder &b, StoreOp op,
                              Operands<StoreOp> operands)
-    : b(b), op(op), operands(operands), ring(getRing(b, op, operands)),
+    : b(b), op(op), operands(operands), pipeline(getPipeline(b, op, operands)),
       output(operands.getOutput().front()),
       element(op.getQuantization() ? op.getQuantization()->getElement()
                                    : op.getOutput().getType().getElementType()),
@@ -69,13 +83,13 @@ StoreLowering::StoreLowering(TileBuilder &b, StoreOp op,
       // break up their registers and serialise the mma.
       column(b.broadcast(b(operands.getColumn().front()))),
       count(b(operands.getCount().front())),
-      team(b.consumerId() / ring.type.getTeam()),
-      columnInTeam(b.consumerId() % ring.type.getTeam() *
-                   ring.type.getStagedColumns()),
-      teamThreads(ring.type.getTeam() * kWarpgroupSize) {
+      team(b.consumerId() / pipeline.type.getTeam()),
+      columnInTeam(b.consumerId() % pipeline.type.getTeam() *
+                   pipeline.type.getStagedColumns()),
+      teamThreads(pipeline.type.getTeam() * kWarpgroupSize) {
   int weightRows = op.getAcc().getType().getWeightRowsPerThread();
   for (int first = 0; first < weightRows; first += op.isGated() ? 2 : 1)
-    strips.emplace_back(first, b.getStripColumn(first, op.isGated()));
+    strips.push_back({first, getStripColumn(b, first, op.isGated())});
 }
 
 /// Returns the sum of one of this thread's weight rows and its n-th row.
@@ -88,14 +102,40 @@ Value StoreLowering::getSum(int weightRow, int index) {
   return arith::AddFOp::create(b, sum, operands.getBias()[weightRow].front());
 }
 
-/// Runs the body twice. `getOperand` takes the run and the argument's number.
-Value StoreLowering::mapPair(function_ref<Value(int, int)> getOperand) {
+/// Loads what the epilogue takes from its inputs. A place outside the tile gets
+/// that of a neighbour within, as nothing is stored there.
+void StoreLowering::loadInputs(Place place, SmallVectorImpl<Value> &arguments) {
+  int64_t width = op.getColumns();
+  Int inputRow = row + place.row.min(count - 1);
+  Int own = (column + place.column).min(width - 1);
+  for (ValueRange converted : operands.getInputs()) {
+    Value input = converted.front();
+    SmallVector<Int, 2> columns = {moe::getWidth(input) > 1 ? own : b.i32(0)};
+    if (countArguments(input, op.getGating(), width) == 2) {
+      bool isStacked = op.getGating() == moe::Gating::Stacked;
+      columns = {isStacked ? own : own * 2,
+                 isStacked ? own + width : own * 2 + 1};
+    }
+    for (Int inputColumn : columns) {
+      bool isVector = cast<MemRefType>(input.getType()).getRank() == 1;
+      Value value = isVector ? b.load(input, inputColumn)
+                             : b.load(input, {inputRow, inputColumn});
+      arguments.push_back(moe::convertFloat(b, value, b.getF32Type()));
+    }
+  }
+}
+
+/// Runs the epilogue twice. Both callbacks take the number of the run.
+Value StoreLowering::mapPair(function_ref<Value(int, bool isUp)> getOperand,
+                             function_ref<Place(int)> locate) {
   SmallVector<Value> pair;
   for (int run : {0, 1}) {
-    SmallVector<Value> sums{getOperand(run, 0)};
+    SmallVector<Value> arguments{getOperand(run, false)};
     if (op.isGated())
-      sums.push_back(getOperand(run, 1));
-    pair.push_back(moe::cloneScalarBody(b, op.getBody(), sums));
+      arguments.push_back(getOperand(run, true));
+    if (!op.getInputs().empty())
+      loadInputs(locate(run), arguments);
+    pair.push_back(moe::cloneScalarBody(b, op.getEpilogue(), arguments));
   }
   return moe::convertFloat(b,
                            vector::FromElementsOp::create(
@@ -103,28 +143,39 @@ Value StoreLowering::mapPair(function_ref<Value(int, int)> getOperand) {
                            element);
 }
 
-/// Returns this lane's two results of the fragment at `firstRow`.
-Value StoreLowering::computePair(int weightRow, int firstRow) {
-  return mapPair([&](int run, int isUp) {
-    return getSum(weightRow + isUp, firstRow / kFragmentSize * 2 + run);
-  });
+/// Returns this lane's two results of a strip's fragment at `firstRow`.
+Value StoreLowering::computePair(const Strip &strip, int firstRow) {
+  return mapPair(
+      [&](int run, bool isUp) {
+        return getSum(strip.weightRow + isUp,
+                      firstRow / kFragmentSize * 2 + run);
+      },
+      [&](int run) -> Place {
+        return {b.laneId() % 4 * 2 + (firstRow + run),
+                strip.column + b.laneId() / 4};
+      });
 }
 
-/// Likewise, of the n-th fragment of results in 8 of the warp's rows.
-Value StoreLowering::computeUprightPair(int half, int fragment) {
-  int perBlock = ring.schedule.getSlab() / kFragmentSize;
-  return mapPair([&](int run, int isUp) {
-    int sums = op.isGated() ? 2 * fragment + isUp : fragment;
-    return getSum(sums / perBlock * 2 + half, sums % perBlock * 2 + run);
-  });
+/// Likewise, of the n-th fragment in the half of the warp's rows from `top` on.
+Value StoreLowering::computeUnswappedPair(int half, Int top, int fragment) {
+  int perBlock = pipeline.schedule.subtileN / kFragmentSize;
+  return mapPair(
+      [&](int run, bool isUp) {
+        int sums = op.isGated() ? 2 * fragment + isUp : fragment;
+        return getSum(sums / perBlock * 2 + half, sums % perBlock * 2 + run);
+      },
+      [&](int run) -> Place {
+        return {top + b.laneId() / 4,
+                b.laneId() % 4 * 2 + (fragment * kFragmentSize + run)};
+      });
 }
 
 void StoreLowering::storeDirectly(int firstRow, int rows) {
-  for (auto [weightRow, stripColumn] : strips) {
-    Int own = column + stripColumn + b.laneId() / 4;
+  for (const Strip &strip : strips) {
+    Int own = column + strip.column + b.laneId() / 4;
     Int isInside = own < moe::getWidth(output);
     for (int top = firstRow; top < firstRow + rows; top += kFragmentSize) {
-      Value pair = computePair(weightRow, top);
+      Value pair = computePair(strip, top);
       for (int i = 0; i < 2; ++i) {
         Int inTile = b.laneId() % 4 * 2 + (top + i);
         b.when(isInside & (inTile < count), [&] {
@@ -157,14 +208,15 @@ static void storeFragments(TileBuilder &b, Value address, ArrayRef<Value> pairs,
 
 /// Writes the results for some rows into `buffer`, the right way round.
 void StoreLowering::stage(Value buffer, int firstRow, int rows) {
-  Value line = b.offset(buffer, b.laneId() % rows * ring.layout.stagingPitch);
-  for (auto [weightRow, stripColumn] : strips) {
+  Value line =
+      b.offset(buffer, b.laneId() % rows * pipeline.layout.stagingPitch);
+  for (const Strip &strip : strips) {
     SmallVector<Value> pairs;
     for (int top = firstRow; top < firstRow + rows; top += kFragmentSize)
-      pairs.push_back(computePair(weightRow, top));
-    storeFragments(b,
-                   b.offset(line, (columnInTeam + stripColumn) * kElementBytes),
-                   pairs, NVVM::MMALayout::col);
+      pairs.push_back(computePair(strip, top));
+    storeFragments(
+        b, b.offset(line, (columnInTeam + strip.column) * kElementBytes), pairs,
+        NVVM::MMALayout::col);
   }
 }
 
@@ -172,8 +224,8 @@ void StoreLowering::stage(Value buffer, int firstRow, int rows) {
 /// tile's last row, beyond which lie another expert's.
 void StoreLowering::drain(const Staged &staged) {
   int rows = staged.rows;
-  int vectorsPerRow =
-      ring.type.getTeam() * ring.type.getStagedColumns() / kVectorElements;
+  int vectorsPerRow = pipeline.type.getTeam() *
+                      pipeline.type.getStagedColumns() / kVectorElements;
   int rowsPerPass = staged.threads / vectorsPerRow;
   Int thread = (b.threadId() - kWarpgroupSize) % staged.threads;
   Int ownRow = thread / vectorsPerRow;
@@ -182,7 +234,7 @@ void StoreLowering::drain(const Staged &staged) {
 
   auto type = VectorType::get(kVectorBytes / 4, b.getI32Type());
   // All passes share one address, which lives in a register through the mma.
-  int stagingPitch = ring.layout.stagingPitch;
+  int stagingPitch = pipeline.layout.stagingPitch;
   Value source = b.offset(staged.buffer, ownRow % rows * stagingPitch +
                                              inTeam * kElementBytes);
   SmallVector<Value> vectors;
@@ -213,24 +265,24 @@ void StoreLowering::drain(const Staged &staged) {
 }
 
 /// Each warp takes 8 rows at a time through a staging buffer of its own.
-void StoreLowering::storeUpright() {
+void StoreLowering::storeUnswapped() {
   constexpr int kFragmentsAtOnce = 4;
-  int columns = ring.type.getStagedColumns();
-  int tileColumns = ring.schedule.getWeightRows() / (op.isGated() ? 2 : 1);
-  int pitch = ring.layout.stagingPitch;
-  Value buffer = b.offset(ring.stagingBuffer(team, 0),
+  int columns = pipeline.type.getStagedColumns();
+  int tileColumns = pipeline.schedule.getWeightRows() / (op.isGated() ? 2 : 1);
+  int pitch = pipeline.layout.stagingPitch;
+  Value buffer = b.offset(pipeline.stagingBuffer(team, 0),
                           b.warpId() % kWarpsPerGroup * kFragmentSize * pitch);
   Value line = b.offset(buffer, b.laneId() % kFragmentSize * pitch +
                                     b.laneId() / kFragmentSize * kVectorBytes);
   for (int half : {0, 1}) {
-    Int top = team * kMmaWeightRows + b.getStripColumn(half, /*gated=*/false);
+    Int top = team * kMmaWeightRows + getStripColumn(b, half, /*gated=*/false);
     b.when(top < count, [&] {
       for (int left = 0; left < tileColumns; left += columns) {
         NVVM::SyncWarpOp::create(b, b.i32(-1));
         SmallVector<Value> pairs;
         for (int own = 0; own < columns; own += kFragmentSize)
           pairs.push_back(
-              computeUprightPair(half, (left + own) / kFragmentSize));
+              computeUnswappedPair(half, top, (left + own) / kFragmentSize));
         for (size_t first = 0; first < pairs.size(); first += kFragmentsAtOnce)
           storeFragments(b, b.offset(line, first * kVectorBytes),
                          ArrayRef(pairs).slice(first, kFragmentsAtOnce),
@@ -243,10 +295,10 @@ void StoreLowering::storeUpright() {
 }
 
 void StoreLowering::build() {
-  if (ring.schedule.getUpright())
-    return storeUpright();
-  bool staged = ring.type.getStagedColumns() != 0;
-  int rows = ring.layout.stagedRows;
+  if (pipeline.schedule.unswapped)
+    return storeUnswapped();
+  bool staged = op.isStaged();
+  int rows = pipeline.layout.stagedRows;
   // The two buffers alternate, so one barrier a round keeps a round's writes
   // behind the reads of the round before last. This one covers the last tile's.
   if (staged)
@@ -255,7 +307,7 @@ void StoreLowering::build() {
     b.when(count > top, [&] {
       if (!staged)
         return storeDirectly(top, rows);
-      Value buffer = ring.stagingBuffer(team, top / rows % 2);
+      Value buffer = pipeline.stagingBuffer(team, top / rows % 2);
       stage(buffer, top, rows);
       synchronizeTeam();
       drain({buffer, rows, b.i32(top), column - columnInTeam, teamThreads});
@@ -269,7 +321,7 @@ static Replacement lowerStore(TileBuilder &b, StoreOp op,
   return {};
 }
 
-void moegpu::populateStorePatterns(RewritePatternSet &patterns,
+void hopper::populateStorePatterns(RewritePatternSet &patterns,
                                    const TypeConverter &converter) {
   addLowering(patterns, converter, lowerStore);
 }

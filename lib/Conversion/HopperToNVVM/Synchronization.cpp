@@ -1,4 +1,4 @@
-//===- Synchronization.cpp - Warp roles and the ring's barriers -----------===//
+//===- Synchronization.cpp - Warp roles and the pipeline's barriers -------===//
 //
 // Each stage has two mbarriers. *Full* completes a phase when the stage's
 // weights and rows have arrived, and *empty* when every warp that reads the
@@ -11,6 +11,7 @@
 
 using namespace mlir;
 using namespace mlir::moegpu;
+using namespace mlir::moegpu::hopper;
 
 static void arrive(TileBuilder &b, Value barrier) {
   NVVM::MBarrierArriveOp::create(b, Type(), barrier, /*count=*/Value());
@@ -33,40 +34,35 @@ static void synchronizeCluster(TileBuilder &b) {
   NVVM::ClusterWaitOp::create(b, /*aligned=*/UnitAttr());
 }
 
-static Replacement lowerAwaitInputs(TileBuilder &b, AwaitInputsOp,
-                                    Operands<AwaitInputsOp>) {
-  NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
-  NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::launch_dependents);
-  return {};
-}
-
-static Replacement lowerRing(TileBuilder &b, RingOp op,
-                             Operands<RingOp> operands) {
+static Replacement lowerPipeline(TileBuilder &b, PipelineOp op,
+                                 Operands<PipelineOp> operands) {
   Value base = LLVM::AddressOfOp::create(
       b, b.pointerType(NVVM::NVVMMemorySpace::Shared), kSharedMemoryName);
-  Ring ring(b, op.getType(), base);
-  ScheduleAttr schedule = ring.schedule;
-  int writers = 2 + (ring.type.copiesScales() ? kWarpSize : 0);
-  if (ring.type.getGathers())
+  Pipeline pipeline(b, op.getType(), base);
+  Schedule schedule = pipeline.schedule;
+  int writers = 2 + (pipeline.type.copiesScales() ? kWarpSize : 0);
+  if (pipeline.type.getGathers())
     writers = 1 + kWarpgroupSize;
-  int readers = (ring.type.copiesScales() ? kWarpgroupSize : kWarpsPerGroup) *
-                schedule.getSlabsPerTile() * schedule.getCluster();
+  int readers =
+      (pipeline.type.copiesScales() ? kWarpgroupSize : kWarpsPerGroup) *
+      schedule.getSubtiles() * schedule.getCluster();
   auto initialize = [&](Value barrier, int arrivals) {
     NVVM::MBarrierInitOp::create(b, barrier, b.i32(arrivals),
                                  /*predicate=*/Value());
   };
 
   Int thread = b.threadId();
-  b.when(thread < schedule.getStages(), [&] {
-    initialize(ring.fullBarrier(thread), writers);
-    initialize(ring.emptyBarrier(thread), readers);
-    if (schedule.getAlternate())
-      b.when(thread < schedule.getConsumers(),
-             [&] { initialize(ring.turnBarrier(thread), kWarpsPerGroup); });
+  b.when(thread < schedule.stages, [&] {
+    initialize(pipeline.fullBarrier(thread), writers);
+    initialize(pipeline.emptyBarrier(thread), readers);
+    if (schedule.pingPong)
+      b.when(thread < schedule.consumers,
+             [&] { initialize(pipeline.turnBarrier(thread), kWarpsPerGroup); });
     NVVM::FenceMbarrierInitOp::create(b);
   });
-  b.when(thread < ring.layout.queueLength, [&] {
-    LLVM::StoreOp::create(b, b.zero(b.getI64Type()), ring.queueEntry(thread));
+  b.when(thread < pipeline.layout.queueLength, [&] {
+    LLVM::StoreOp::create(b, b.zero(b.getI64Type()),
+                          pipeline.queueEntry(thread));
   });
   b.when(thread == kWarpSize, [&] {
     for (ValueRange map : operands.getPrefetch())
@@ -82,22 +78,22 @@ static Replacement lowerRing(TileBuilder &b, RingOp op,
 }
 
 static Replacement lowerRoles(TileBuilder &b, RolesOp op, Operands<RolesOp>) {
-  RingType ring = op.getRing().getType();
-  ScheduleAttr schedule = ring.getSchedule();
+  PipelineType pipeline = op.getPipeline().getType();
+  Schedule schedule = pipeline.getSchedule();
   auto inlineRole = [&](Region &role, ValueRange arguments) {
     b.rewriter.inlineBlockBefore(&role.front(), b.getInsertionBlock(),
                                  b.getInsertionPoint(), arguments);
   };
   // The warpgroups start with equal shares of the registers. Where those are
   // scarce the loaders hand some on, though gathering many rows needs more.
-  int consumers = schedule.getConsumers();
+  int consumers = schedule.consumers;
   bool movesRegisters =
-      consumers == 2 || (ring.isPacked() && schedule.getBlocks() > 2);
+      consumers == 2 || (pipeline.isPacked() && schedule.blocks > 2);
   auto roundDown = [](int registers) { return registers / 8 * 8; };
   int share =
-      roundDown(kRegisters / (schedule.getThreads() * schedule.getBlocks()));
+      roundDown(kRegisters / (countThreads(schedule) * schedule.blocks));
   int loaderRegisters =
-      ring.getGathers() && schedule.getRows() > kMmaWeightRows ? 56 : 40;
+      pipeline.getGathers() && schedule.rows > kMmaWeightRows ? 56 : 40;
   int consumerRegisters =
       roundDown(share + (share - loaderRegisters) / consumers);
 
@@ -106,7 +102,7 @@ static Replacement lowerRoles(TileBuilder &b, RolesOp op, Operands<RolesOp>) {
     if (movesRegisters)
       NVVM::SetMaxRegisterOp::create(b, loaderRegisters,
                                      NVVM::SetMaxRegisterAction::decrease);
-    if (ring.getGathers())
+    if (pipeline.getGathers())
       return inlineRole(op.getLoaders().front(), {});
     for (size_t index = 0; index < op.getLoaders().size(); ++index)
       b.when(warp == index, [&] {
@@ -131,41 +127,41 @@ static Replacement lowerRoles(TileBuilder &b, RolesOp op, Operands<RolesOp>) {
 
 static Replacement lowerAcquire(TileBuilder &b, AcquireOp op,
                                 Operands<AcquireOp> operands) {
-  Ring ring = getRing(b, op, operands);
+  Pipeline pipeline = getPipeline(b, op, operands);
   Int position = b(operands.getIndex().front());
-  b.wait(ring.emptyBarrier(position), ring.phase(position) ^ 1,
-         ring.schedule.getCluster() > 1);
+  b.wait(pipeline.emptyBarrier(position), pipeline.phase(position) ^ 1,
+         pipeline.schedule.getCluster() > 1);
   return {};
 }
 
 static Replacement lowerAwait(TileBuilder &b, AwaitOp op,
                               Operands<AwaitOp> operands) {
-  Ring ring = getRing(b, op, operands);
+  Pipeline pipeline = getPipeline(b, op, operands);
   Int position = b(operands.getIndex().front());
-  b.wait(ring.fullBarrier(position), ring.phase(position),
-         ring.schedule.getCluster() > 1);
+  b.wait(pipeline.fullBarrier(position), pipeline.phase(position),
+         pipeline.schedule.getCluster() > 1);
   // cp.async writes through the generic proxy, but wgmma reads through the
   // asynchronous one.
-  if (ring.type.getGathers())
+  if (pipeline.type.getGathers())
     fenceAsyncProxy(b);
   return {};
 }
 
 static Replacement lowerRelease(TileBuilder &b, ReleaseOp op,
                                 Operands<ReleaseOp> operands) {
-  Ring ring = getRing(b, op, operands);
-  Value barrier = ring.emptyBarrier(b(operands.getIndex().front()));
-  int cluster = ring.schedule.getCluster();
+  Pipeline pipeline = getPipeline(b, op, operands);
+  Value barrier = pipeline.emptyBarrier(b(operands.getIndex().front()));
+  int cluster = pipeline.schedule.getCluster();
   // Packed weights are read through the generic proxy, and TMA overwrites them
   // through the asynchronous one.
-  if (ring.type.isPacked())
+  if (pipeline.type.isPacked())
     fenceAsyncProxy(b);
   // They are read by each lane, and not only by the warp's mma.
-  if (ring.type.isPacked() && !ring.type.copiesScales())
+  if (pipeline.type.isPacked() && !pipeline.type.copiesScales())
     NVVM::SyncWarpOp::create(b, b.i32(-1));
   // Plain reads of a stage must be released to the cluster. An mma's reads have
   // ended by its wait. A releasing arrival would wait for global memory too.
-  if (cluster > 1 && ring.type.getFormat())
+  if (cluster > 1 && pipeline.type.getFormat())
     NVVM::FenceSyncRestrictOp::create(b, NVVM::MemOrderKind::RELEASE);
   auto tell = [&](Int rank) {
     if (cluster == 1)
@@ -176,7 +172,7 @@ static Replacement lowerRelease(TileBuilder &b, ReleaseOp op,
   };
   // Each lane reads scales that a plain copy will overwrite, and racecheck
   // credits only a lane's own arrival.
-  if (ring.type.copiesScales()) {
+  if (pipeline.type.copiesScales()) {
     for (int rank = 0; rank < cluster; ++rank)
       tell(b.i32(rank));
     return {};
@@ -188,18 +184,18 @@ static Replacement lowerRelease(TileBuilder &b, ReleaseOp op,
 
 static Replacement lowerTakeTurn(TileBuilder &b, TakeTurnOp op,
                                  Operands<TakeTurnOp> operands) {
-  Ring ring = getRing(b, op, operands);
+  Pipeline pipeline = getPipeline(b, op, operands);
   Int ordinal = b(operands.getIndex().front());
   // For the first tile this wraps round to parity 1, which passes at once.
-  b.wait(ring.turnBarrier(ordinal),
-         (ordinal - 1) / ring.schedule.getConsumers() % 2);
+  b.wait(pipeline.turnBarrier(ordinal),
+         (ordinal - 1) / pipeline.schedule.consumers % 2);
   return {};
 }
 
 static Replacement lowerPassTurn(TileBuilder &b, PassTurnOp op,
                                  Operands<PassTurnOp> operands) {
-  Ring ring = getRing(b, op, operands);
-  Value barrier = ring.turnBarrier(b(operands.getIndex().front()) + 1);
+  Pipeline pipeline = getPipeline(b, op, operands);
+  Value barrier = pipeline.turnBarrier(b(operands.getIndex().front()) + 1);
   b.when(b.laneId() == 0, [&] { arrive(b, barrier); });
   return {};
 }
@@ -210,13 +206,13 @@ constexpr int64_t kOrdinalUnit = int64_t{1} << 32;
 
 static Replacement lowerAnnounceTile(TileBuilder &b, AnnounceTileOp op,
                                      Operands<AnnounceTileOp> operands) {
-  Ring ring = getRing(b, op, operands);
+  Pipeline pipeline = getPipeline(b, op, operands);
   Int ordinal = b(operands.getOrdinal().front());
   Int entry =
       ordinal.toI64() * kOrdinalUnit + b(operands.getTile().front()).toI64();
-  int cluster = ring.schedule.getCluster();
+  int cluster = pipeline.schedule.getCluster();
   for (int rank = 0; rank < cluster; ++rank) {
-    Value address = ring.queueEntry(ordinal);
+    Value address = pipeline.queueEntry(ordinal);
     if (cluster > 1)
       address = inBlock(b, address, b.i32(rank));
     LLVM::StoreOp::create(b, entry, address, SharedLayout::kBarrierBytes,
@@ -227,9 +223,9 @@ static Replacement lowerAnnounceTile(TileBuilder &b, AnnounceTileOp op,
 
 static Replacement lowerNextTile(TileBuilder &b, NextTileOp op,
                                  Operands<NextTileOp> operands) {
-  Ring ring = getRing(b, op, operands);
+  Pipeline pipeline = getPipeline(b, op, operands);
   Int ordinal = b(operands.getIndex().front());
-  Value address = ring.queueEntry(ordinal);
+  Value address = pipeline.queueEntry(ordinal);
   auto loop = scf::WhileOp::create(
       b, b.getI32Type(), ValueRange(),
       [&](OpBuilder &, Location, ValueRange) {
@@ -248,10 +244,9 @@ static Replacement lowerNextTile(TileBuilder &b, NextTileOp op,
   return {loop.getResult(0)};
 }
 
-void moegpu::populateSynchronizationPatterns(RewritePatternSet &patterns,
+void hopper::populateSynchronizationPatterns(RewritePatternSet &patterns,
                                              const TypeConverter &converter) {
-  addLowering(patterns, converter, lowerAwaitInputs);
-  addLowering(patterns, converter, lowerRing);
+  addLowering(patterns, converter, lowerPipeline);
   addLowering(patterns, converter, lowerRoles);
   addLowering(patterns, converter, lowerAcquire);
   addLowering(patterns, converter, lowerAwait);

@@ -7,10 +7,12 @@
 #include "Wgmma.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
+using namespace mlir::moegpu::hopper;
 
 /// A descriptor counts addresses in these units.
 constexpr int kDescriptorUnit = 16;
@@ -54,41 +56,45 @@ static Value updateBlock(TileBuilder &b, Value block, StringRef assembly,
       .getRes();
 }
 
-Wgmma::Wgmma(TileBuilder &b, Ring &ring, Int position, Int slab, int rows)
-    : b(b), ring(ring), rows(rows),
-      weightAddress(getDescriptorAddress(b, ring.weightPanel(position, 0))),
-      rowAddress(getDescriptorAddress(b, ring.rowPanel(position, 0))) {
-  Int line = slab * (kLineBytes / kDescriptorUnit);
-  if (ring.schedule.getUpright())
+Wgmma::Wgmma(TileBuilder &b, Pipeline &pipeline, Int position, Int subtile,
+             int rows)
+    : b(b), pipeline(pipeline), rows(rows),
+      weightAddress(getDescriptorAddress(b, pipeline.weightPanel(position, 0))),
+      rowAddress(getDescriptorAddress(b, pipeline.rowPanel(position, 0))) {
+  Int line = subtile * (kLineBytes / kDescriptorUnit);
+  if (pipeline.schedule.unswapped)
     rowAddress = rowAddress + line * kMmaWeightRows;
   else
-    weightAddress = weightAddress + line * ring.schedule.getSlab();
+    weightAddress = weightAddress + line * pipeline.schedule.subtileN;
 }
 
 Int Wgmma::describeRows(int k) {
-  int byte = k * ring.type.getElementBytes();
-  return describe(rowAddress, byte / kLineBytes * ring.layout.rowPanelBytes +
-                                  byte % kLineBytes);
+  int byte = k * pipeline.type.getElementBytes();
+  return describe(rowAddress,
+                  byte / kLineBytes * pipeline.layout.rowPanelBytes +
+                      byte % kLineBytes);
 }
 
 Value Wgmma::multiply(Value sums, int block, int k, bool adds) {
-  bool transposed = ring.type.getTransposed();
-  int panel = k / ring.type.getLineElements();
-  int inPanel = k % ring.type.getLineElements() *
-                (transposed ? kLineBytes : ring.type.getElementBytes());
-  bool upright = ring.schedule.getUpright();
-  int blockRows = upright ? ring.schedule.getSlab() : kMmaWeightRows;
+  bool transposed = pipeline.type.getTransposed();
+  int panel = k / pipeline.type.getLineElements();
+  int inPanel = k % pipeline.type.getLineElements() *
+                (transposed ? kLineBytes : pipeline.type.getElementBytes());
+  bool unswapped = pipeline.schedule.unswapped;
+  int blockRows = unswapped ? pipeline.schedule.subtileN : kMmaWeightRows;
   Int left =
-      describe(weightAddress, panel * ring.layout.weightPanelBytes +
+      describe(weightAddress, panel * pipeline.layout.weightPanelBytes +
                                   block * blockRows * kLineBytes + inPanel);
   Int right = describeRows(k);
-  if (upright)
+  if (unswapped)
     std::swap(left, right);
 
-  NVVM::WGMMATypes element = NVVM::WGMMATypes::e4m3;
-  if (!ring.type.isScaled())
-    element = ring.type.getElement().isBF16() ? NVVM::WGMMATypes::bf16
-                                              : NVVM::WGMMATypes::f16;
+  NVVM::WGMMATypes element =
+      TypeSwitch<Type, NVVM::WGMMATypes>(pipeline.type.getElement())
+          .Case([](BFloat16Type) { return NVVM::WGMMATypes::bf16; })
+          .Case([](Float16Type) { return NVVM::WGMMATypes::f16; })
+          .Case([](Float8E4M3FNType) { return NVVM::WGMMATypes::e4m3; })
+          .DefaultUnreachable("the pipeline's verifier allows no other");
   return NVVM::WgmmaMmaAsyncOp::create(
       b, sums.getType(), sums, left, right,
       b.getAttr<NVVM::MMAShapeAttr>(kMmaWeightRows, rows, getStep()), element,
@@ -113,18 +119,18 @@ Value Wgmma::multiply(Value sums, ValueRange weights, int k) {
   std::string assembly =
       llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} "
                     "{{{2}}, {{{3}}, {4}, 1, 1, 1, 0;",
-                    rows, ring.type.getElement().isBF16() ? "bf16" : "f16",
+                    rows, pipeline.type.getElement().isBF16() ? "bf16" : "f16",
                     sumNames, weightNames, take(1));
   SmallVector<Value> inputs(weights);
   inputs.push_back(describeRows(k));
   return updateBlock(b, sums, assembly, inputs);
 }
 
-Value moegpu::pin(TileBuilder &b, Value block) {
+Value hopper::pin(TileBuilder &b, Value block) {
   return updateBlock(b, block, "");
 }
 
-SmallVector<Value> moegpu::awaitSums(TileBuilder &b, ValueRange blocks) {
+SmallVector<Value> hopper::awaitSums(TileBuilder &b, ValueRange blocks) {
   NVVM::WgmmaWaitGroupSyncOp::create(b, 0);
   // The wait does not name the registers that it protects.
   return llvm::map_to_vector(blocks,

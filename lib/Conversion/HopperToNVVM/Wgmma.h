@@ -5,19 +5,23 @@
 
 #include "Lowering.h"
 
-namespace mlir::moegpu {
+namespace mlir::moegpu::hopper {
 
-/// Issues wgmmas on one slab of a stage. Each multiplies a block of weight rows
-/// by the first `rows` rows, over the step of K that starts at `k`. In an
-/// upright tile, `slab` picks the rows instead, and a block is a whole slab.
+/// Issues wgmmas on one subtile of a stage. Each multiplies a block of weight
+/// rows by the first `rows` rows, over the step of K that starts at `k`. In an
+/// unswapped tile, `subtile` picks the rows instead, and a block is a whole
+/// subtile.
 class Wgmma {
 public:
-  Wgmma(TileBuilder &b, Ring &ring, Int position, Int slab, int rows);
+  Wgmma(TileBuilder &b, Pipeline &pipeline, Int position, Int subtile,
+        int rows);
 
   int getRows() const { return rows; }
 
   /// The elements of K in a step.
-  int getStep() const { return kMmaDepthBytes / ring.type.getElementBytes(); }
+  int getStep() const {
+    return kMmaDepthBytes / pipeline.type.getElementBytes();
+  }
 
   /// Adds to `sums`, or else overwrites them.
   Value multiply(Value sums, int block, int k, bool adds = true);
@@ -29,7 +33,7 @@ private:
   Int describeRows(int k);
 
   TileBuilder &b;
-  Ring &ring;
+  Pipeline &pipeline;
   int rows;
   Int weightAddress, rowAddress;
 };
@@ -40,6 +44,6 @@ Value pin(TileBuilder &b, Value block);
 /// Waits for every wgmma, and gives back the finished `blocks`.
 SmallVector<Value> awaitSums(TileBuilder &b, ValueRange blocks);
 
-} // namespace mlir::moegpu
+} // namespace mlir::moegpu::hopper
 
 #endif // MOE_LIB_CONVERSION_HOPPERTONVVM_WGMMA_H

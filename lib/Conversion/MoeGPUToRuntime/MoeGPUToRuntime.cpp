@@ -6,6 +6,7 @@
 
 #include "../HostBuilder.h"
 #include "../KernelParameters.h"
+#include "mlir/Conversion/ConvertToLLVM/ToLLVMInterface.h"
 #include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
 #include "mlir/Conversion/LLVMCommon/Pattern.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -13,7 +14,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "moe/Conversion/Passes.h"
-#include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
+#include "moe/Dialect/MoeGPU/IR/MatmulGenerator.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace mlir::moe {
@@ -46,38 +47,6 @@ struct MultiprocessorsLowering
   }
 };
 
-struct TensorMapLowering : ConvertOpToLLVMPattern<moegpu::TensorMapOp> {
-  using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
-
-  LogicalResult
-  matchAndRewrite(moegpu::TensorMapOp op, OpAdaptor adaptor,
-                  ConversionPatternRewriter &rewriter) const override {
-    HostBuilder b(op, rewriter);
-    MemRefDescriptor source(adaptor.getSource());
-    int elementBytes = op.getSource().getType().getElementTypeBitWidth() / 8;
-    SmallVector<Value> sizes, strides, box;
-    for (int64_t size : llvm::reverse(op.getSizes()))
-      sizes.push_back(ShapedType::isDynamic(size)
-                          ? source.size(b, b.getLoc(), 0)
-                          : b.integer(64, size));
-    for (int64_t stride : llvm::reverse(op.getStrides().drop_back()))
-      strides.push_back(b.integer(64, stride * elementBytes));
-    for (int64_t size : llvm::reverse(op.getBox()))
-      box.push_back(b.integer(32, size));
-
-    Value map = b.allocate(
-        LLVM::LLVMArrayType::get(b.getI8Type(), moegpu::kTensorMapBytes),
-        moegpu::kTensorMapAlignment);
-    Value base = source.bufferPtr(b, b.getLoc(), *getTypeConverter(),
-                                  op.getSource().getType());
-    b.call("moeEncodeTensorMap",
-           {map, base, b.integer(32, elementBytes), b.integer(32, sizes.size()),
-            b.spill(sizes), b.spill(strides), b.spill(box)});
-    rewriter.replaceOp(op, map);
-    return success();
-  }
-};
-
 struct LaunchLowering : ConvertOpToLLVMPattern<gpu::LaunchFuncOp> {
   LaunchLowering(const LLVMTypeConverter &converter, const KernelTable &kernels)
       : ConvertOpToLLVMPattern(converter), kernels(kernels) {}
@@ -89,8 +58,9 @@ struct LaunchLowering : ConvertOpToLLVMPattern<gpu::LaunchFuncOp> {
     SmallVector<Value> parameters;
     for (auto [operand, lowered] :
          llvm::zip(op.getKernelOperands(), adaptor.getKernelOperands())) {
-      // A map is passed by value, and has already been lowered to its address.
-      if (isa<moegpu::TensorMapType>(operand.getType())) {
+      // An architecture's own type is lowered to the address of its value.
+      if (isa<LLVM::LLVMPointerType>(lowered.getType()) &&
+          operand.getType() != lowered.getType()) {
         parameters.push_back(lowered);
         continue;
       }
@@ -243,24 +213,25 @@ struct ConvertMoeGPUToRuntimePass
     : moe::impl::ConvertMoeGPUToRuntimePassBase<ConvertMoeGPUToRuntimePass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    auto chip = moegpu::TargetAttr::require(module);
     FailureOr<KernelTable> kernels = collectKernels(module);
-    if (failed(kernels) || failed(lowerStreams(module)))
+    if (!chip || failed(kernels) || failed(lowerStreams(module)))
       return signalPassFailure();
 
     LLVMTypeConverter converter(&getContext());
-    converter.addConversion([](moegpu::TensorMapType type) {
-      return LLVM::LLVMPointerType::get(type.getContext());
-    });
     LLVMConversionTarget target(getContext());
     target.addIllegalOp<gpu::LaunchFuncOp, memref::CopyOp,
-                        moegpu::MultiprocessorsOp, moegpu::TensorMapOp>();
+                        moegpu::MultiprocessorsOp>();
     target.addLegalOp<gpu::GPUModuleOp>();
     target.markOpRecursivelyLegal<gpu::GPUModuleOp>();
 
     RewritePatternSet patterns(&getContext());
-    patterns.add<CopyLowering, MultiprocessorsLowering, TensorMapLowering>(
-        converter);
+    patterns.add<CopyLowering, MultiprocessorsLowering>(converter);
     patterns.add<LaunchLowering>(converter, *kernels);
+    if (auto *architecture = dyn_cast<ConvertToLLVMPatternInterface>(
+            chip.getGenerator().getDialect()))
+      architecture->populateConvertToLLVMConversionPatterns(target, converter,
+                                                            patterns);
     if (failed(applyPartialConversion(module, target, std::move(patterns))))
       return signalPassFailure();
     defineKernelTable(module, *kernels);

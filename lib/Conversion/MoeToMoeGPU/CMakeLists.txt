@@ -1,3 +1,3 @@
 moe_add_library(MoeToMoeGPU
   MoeToMoeGPU.cpp
-  LINK MoeGPUDialect MoeGPUUtils MoeCodegenCommon)
+  LINK MoeGPUDialect MoeGPUUtils MoeCodegenTargets)

@@ -7,6 +7,7 @@
 #include "mlir/Transforms/DialectConversion.h"
 #include "moe/Codegen/Common/KernelBuilder.h"
 #include "moe/Codegen/Common/Tables.h"
+#include "moe/Codegen/Targets.h"
 #include "moe/Conversion/Passes.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "moe/Dialect/MoeGPU/Utils/Destinations.h"
@@ -53,7 +54,7 @@ static void addScalingBody(KernelBuilder &b, Operation *kernel, float scale) {
   moe::YieldOp::create(b, value);
 }
 
-/// Appends zero columns until the rows are aligned for the copy engine.
+/// Appends zero columns until the rows are whole vectors.
 static Value alignRows(KernelBuilder &b, Value tensor) {
   auto type = cast<RankedTensorType>(tensor.getType());
   SmallVector<int64_t> shape(type.getShape());
@@ -178,9 +179,10 @@ void Conversion<moe::CombineOp>::convert(moe::CombineOp op, Adaptor adaptor,
 static moe::FormatAttr widenWholeBlock(moe::FormatAttr format, int64_t depth) {
   if (format.getBlockColumns() < depth)
     return format;
+  constexpr int64_t kDeepestStage = 256;
   return moe::FormatAttr::get(
       format.getContext(), format.getEncoding(), format.getBlockRows(),
-      llvm::PowerOf2Ceil(std::max<int64_t>(depth, moegpu::kMmaMaxRows)),
+      llvm::PowerOf2Ceil(std::max<int64_t>(depth, kDeepestStage)),
       format.getPowerOfTwo());
 }
 
@@ -207,9 +209,14 @@ createMatmul(KernelBuilder &b, OpT op,
   moe::FormatAttr format = op.getFormatAttr();
   if (format) {
     int64_t depth = moe::getWidth(op.getInput());
-    if (format.quantizesInput())
+    switch (format.getTraits().input) {
+    case moe::InputQuantization::None:
+      break;
+    case moe::InputQuantization::E4M3:
       input = quantize(b, input, getOptional(adaptor.getInputScale()), format,
                        depth);
+      break;
+    }
     format = widenWholeBlock(format, depth);
   }
 
@@ -292,30 +299,32 @@ static bool slicesColumns(Operation *op) {
 /// that it failed.
 static LogicalResult verifySupported(Operation *op) {
   if (slicesColumns(op))
-    return op->emitOpError() << "moves parts of rows, but on sm_90a only whole "
-                                "rows can be sliced or joined";
+    return op->emitOpError()
+           << "moves parts of rows, but on the GPU only whole "
+              "rows can be sliced or joined";
   if (isa<linalg::SoftmaxOp, tensor::GenerateOp, tensor::PadOp,
           tensor::SplatOp>(op))
     return op->emitOpError()
-           << "has no kernel on sm_90a; use moe ops to compute on tensors";
+           << "has no kernel on the GPU; use moe ops to compute on tensors";
   if (isa<moe::MatmulOp, moe::ExpertMatmulOp>(op) &&
       getElementTypeOrSelf(op->getOperand(0)).isF32())
-    return op->emitOpError() << "multiplies f32, but sm_90a takes bf16 or f16; "
-                                "f32 layers run on the CPU, and a model "
-                                "takes --dtype=bf16";
+    return op->emitOpError()
+           << "multiplies f32, but the GPU takes bf16 or f16; "
+              "f32 layers run on the CPU, and a model "
+              "takes --dtype=bf16";
   if (isa<moe::MatmulOpInterface>(op)) {
     int64_t width = std::max(moe::getWidth(op->getOperand(0)),
                              moe::getWidth(op->getResult(0)));
     // Padding a width near 2^63 would overflow.
     if (width > INT32_MAX)
       return op->emitOpError() << "has a width of " << width
-                               << ", but sm_90a indexes a row with 32 bits";
+                               << ", but the GPU indexes a row with 32 bits";
   }
   for (Value operand : op->getOperands())
     if (isa<moe::PlanType>(operand.getType()) &&
         (!operand.getDefiningOp<moe::DispatchOp>() ||
          !isa_and_present<moe::MoeDialect>(op->getDialect())))
-      return op->emitOpError() << "takes a plan, which on sm_90a can only go "
+      return op->emitOpError() << "takes a plan, which on the GPU can only go "
                                   "straight from moe.dispatch to moe ops";
   int64_t experts = 0;
   if (auto route = dyn_cast<moe::RouteOp>(op))
@@ -323,7 +332,7 @@ static LogicalResult verifySupported(Operation *op) {
   else if (auto dispatch = dyn_cast<moe::DispatchOp>(op))
     experts = dispatch.getPlan().getType().getNumExperts();
   if (experts > moegpu::kMaxExperts)
-    return op->emitOpError() << "has " << experts << " experts, but sm_90a "
+    return op->emitOpError() << "has " << experts << " experts, but the GPU "
                              << "takes at most " << moegpu::kMaxExperts;
   return success();
 }
@@ -331,7 +340,18 @@ static LogicalResult verifySupported(Operation *op) {
 namespace {
 struct ConvertMoeToMoeGPUPass
     : moe::impl::ConvertMoeToMoeGPUPassBase<ConvertMoeToMoeGPUPass> {
+  using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    Base::getDependentDialects(registry);
+    moegpu::registerTargets(registry);
+  }
+
   void runOnOperation() override {
+    auto gpu = moegpu::getTarget(UnknownLoc::get(&getContext()), chip, device);
+    if (!gpu)
+      return signalPassFailure();
+    getOperation()->setAttr(moegpu::TargetAttr::kAttrName, gpu);
     if (getOperation()
             ->walk(
                 [](Operation *op) { return WalkResult(verifySupported(op)); })

@@ -272,7 +272,7 @@ MoeStatus moe::library::runOnDevice(Device &device, const Call &call) {
   unsigned hostControl = _mm_getcsr();
   _mm_setcsr(kFloatControl);
   currentPool = &device;
-  moeLayerForward(call.numTokens, call.buffers);
+  moeVariants[0].forward(call.numTokens, call.buffers);
   currentPool = nullptr;
   _mm_setcsr(hostControl);
   return MOE_SUCCESS;

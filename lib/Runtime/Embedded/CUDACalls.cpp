@@ -39,7 +39,7 @@ constexpr MoeStatus kTakesNoGraph = MOE_DEVICE_ERROR;
 
 static MoeStatus runEntry(ActiveCall &active) {
   activeCall = &active;
-  moeLayerForward(active.call.numTokens, active.call.buffers);
+  active.device.variant->forward(active.call.numTokens, active.call.buffers);
   activeCall = nullptr;
   return active.status;
 }
@@ -112,7 +112,7 @@ MoeStatus moe::library::runOnDevice(Device &device, const Call &call) {
   return withContext(device, [&] {
     if (device.usesGraphs && launchAsGraph(device, call))
       return MOE_SUCCESS;
-    if (moeSideStreamCount > 0) {
+    if (device.variant->gpu.sideStreamCount > 0) {
       CUresult result =
           device.sideStreams.borrow(device.driver, active.stream, active.side);
       MOE_RETURN_IF_FAILED(device.check(result, active.side));
@@ -199,12 +199,13 @@ static MoeStatus listLaunch(LaunchSequence &sequence, int32_t index) {
 
 static MoeStatus setInGraph(const ActiveCall &call, int32_t index,
                             unsigned blocks, void **parameters) {
+  const MoeKernel &kernel = call.device.variant->gpu.kernels[index];
   CUDA_KERNEL_NODE_PARAMS node = {};
   node.func = call.device.functions[index];
   node.gridDimX = blocks;
-  node.blockDimX = moeKernels[index].threads;
+  node.blockDimX = kernel.threads;
   node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1;
-  node.sharedMemBytes = moeKernels[index].sharedBytes;
+  node.sharedMemBytes = kernel.sharedBytes;
   node.kernelParams = parameters;
   return call.graph->setNext(call.device.driver, node) == CUDA_SUCCESS
              ? MOE_SUCCESS
@@ -215,7 +216,8 @@ void moeLaunch(int32_t index, int64_t blocks, void **parameters) {
   ActiveCall &call = *activeCall;
   if (call.status != MOE_SUCCESS || blocks == 0)
     return;
-  const MoeKernel &kernel = moeKernels[index];
+  const MoeGPUCode &code = call.device.variant->gpu;
+  const MoeKernel &kernel = code.kernels[index];
   if (blocks < 0 || blocks > INT32_MAX) {
     call.status =
         fail(MOE_DEVICE_ERROR,
@@ -242,7 +244,8 @@ void moeLaunch(int32_t index, int64_t blocks, void **parameters) {
   // Only a kernel of the same stream may be overlapped, and in a graph the
   // attribute would apply to the awaited ones too.
   uint32_t streamBit = 1U << call.streamNumber;
-  config.numAttrs = call.waitingStreams & streamBit ? 0 : 1;
+  config.numAttrs =
+      code.hasDependentLaunch && !(call.waitingStreams & streamBit);
   call.waitingStreams &= ~streamBit;
   CUresult result = call.device.driver.cuLaunchKernelEx(
       &config, call.device.functions[index], parameters, /*extra=*/nullptr);

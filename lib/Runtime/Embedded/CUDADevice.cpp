@@ -5,6 +5,7 @@
 #include "Ranks.h"
 #include "moe/Runtime/Generated.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,6 +39,26 @@ static MoeStatus startDriver(Device &device) {
   return MOE_SUCCESS;
 }
 
+static MoeStatus selectVariant(Device &device, int ordinal, int capability) {
+  char needed[128] = "";
+  for (int32_t i = 0; i < moeVariantCount; ++i) {
+    int own = moeVariants[i].gpu.capability;
+    if (own == capability) {
+      device.variant = &moeVariants[i];
+      return MOE_SUCCESS;
+    }
+    size_t length = strlen(needed);
+    snprintf(needed + length, sizeof(needed) - length, "%s%d.%d",
+             i > 0 ? " or " : "", own / 10, own % 10);
+  }
+  char name[256] = "unnamed";
+  device.driver.cuDeviceGetName(name, sizeof(name), device.handle);
+  return fail(MOE_UNSUPPORTED_DEVICE,
+              "device %d (%s) has compute capability %d.%d, but this library "
+              "needs %s",
+              ordinal, name, capability / 10, capability % 10, needed);
+}
+
 static MoeStatus selectDevice(Device &device, int ordinal) {
   const Driver &driver = device.driver;
   int count = 0;
@@ -61,14 +82,7 @@ static MoeStatus selectDevice(Device &device, int ordinal) {
       query(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
   MOE_RETURN_IF_FAILED(
       query(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
-  if (major != 9 || minor != 0) {
-    char name[256] = "unnamed";
-    driver.cuDeviceGetName(name, sizeof(name), device.handle);
-    return fail(MOE_UNSUPPORTED_DEVICE,
-                "device %d (%s) has compute capability %d.%d, but this library "
-                "needs 9.0",
-                ordinal, name, major, minor);
-  }
+  MOE_RETURN_IF_FAILED(selectVariant(device, ordinal, 10 * major + minor));
   return query(device.multiprocessors,
                CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 }
@@ -80,8 +94,8 @@ static MoeStatus loadImage(Device &device) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes it that way.
   void *values[] = {log, reinterpret_cast<void *>(sizeof(log) - 1)};
   CUmodule module = nullptr;
-  CUresult result = device.driver.cuModuleLoadDataEx(&module, moeKernelImage, 2,
-                                                     options, values);
+  CUresult result = device.driver.cuModuleLoadDataEx(
+      &module, device.variant->gpu.image, 2, options, values);
   if (result == CUDA_SUCCESS) {
     device.module = module;
     return MOE_SUCCESS;
@@ -100,8 +114,13 @@ static MoeStatus loadImage(Device &device) {
 static MoeStatus loadKernels(Device &device) {
   MOE_RETURN_IF_FAILED(loadImage(device));
   const Driver &driver = device.driver;
-  for (int32_t i = 0; i < moeKernelCount; ++i) {
-    const MoeKernel &kernel = moeKernels[i];
+  const MoeGPUCode &code = device.variant->gpu;
+  device.functions =
+      static_cast<CUfunction *>(calloc(code.kernelCount, sizeof(CUfunction)));
+  if (!device.functions && code.kernelCount > 0)
+    return fail(MOE_OUT_OF_RESOURCES, "out of host memory");
+  for (int32_t i = 0; i < code.kernelCount; ++i) {
+    const MoeKernel &kernel = code.kernels[i];
     CUfunction &function = device.functions[i];
     MOE_RETURN_IF_FAILED(device.check(
         driver.cuModuleGetFunction(&function, device.module, kernel.name),
@@ -116,8 +135,11 @@ static MoeStatus loadKernels(Device &device) {
 }
 
 static MoeStatus createSideStreams(Device &device) {
-  if (moeSideStreamCount == 0)
+  const MoeGPUCode &code = device.variant->gpu;
+  if (code.sideStreamCount == 0)
     return MOE_SUCCESS;
+  device.sideStreams.streamCount = code.sideStreamCount;
+  device.sideStreams.eventCount = code.eventCount;
   StreamSet *set = nullptr;
   CUresult result = device.sideStreams.add(device.driver, /*priority=*/0, set);
   MOE_RETURN_IF_FAILED(device.check(result, set));
@@ -134,10 +156,11 @@ static MoeStatus initialize(Device &device, int ordinal) {
       "retain the device's primary context"));
   device.context = context;
   // Events and collectives are always queued at once, so no graph can list
-  // them.
+  // them. A graph's edges are those of dependent launches.
+  const MoeGPUCode &code = device.variant->gpu;
   const char *graphs = getenv("MOE_LAUNCH_GRAPHS");
-  device.usesGraphs = moeSideStreamCount == 0 && !isSharded() &&
-                      !(graphs && strcmp(graphs, "0") == 0);
+  device.usesGraphs = code.hasDependentLaunch && code.sideStreamCount == 0 &&
+                      !isSharded() && !(graphs && strcmp(graphs, "0") == 0);
   return withContext(device, [&] {
     MOE_RETURN_IF_FAILED(loadKernels(device));
     return createSideStreams(device);
@@ -146,11 +169,9 @@ static MoeStatus initialize(Device &device, int ordinal) {
 
 MoeStatus moe::library::createDevice(const MoeContextOptions &options,
                                      Device *&device) {
-  device = static_cast<Device *>(
-      calloc(1, sizeof(Device) + moeKernelCount * sizeof(CUfunction)));
+  device = static_cast<Device *>(calloc(1, sizeof(Device)));
   if (!device)
     return fail(MOE_OUT_OF_RESOURCES, "out of host memory");
-  device->functions = reinterpret_cast<CUfunction *>(device + 1);
   MoeStatus status = initialize(*device, options.device);
   if (status != MOE_SUCCESS)
     destroyDevice(device);
@@ -171,5 +192,6 @@ void moe::library::destroyDevice(Device *device) {
   }
   if (device->context)
     driver.cuDevicePrimaryCtxRelease(device->handle);
+  free(static_cast<void *>(device->functions));
   free(device);
 }

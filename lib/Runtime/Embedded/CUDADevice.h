@@ -7,6 +7,7 @@
 #include "LaunchGraphs.h"
 #include "SideStreams.h"
 #include "moe/Runtime/CudaDriver.h"
+#include "moe/Runtime/Generated.h"
 
 namespace moe::library {
 
@@ -32,7 +33,8 @@ struct Device {
   int multiprocessors;
   cuda::CUcontext context;
   cuda::CUmodule module;
-  /// One for each of moeKernels.
+  const MoeVariant *variant;
+  /// One for each of its kernels.
   cuda::CUfunction *functions;
   SideStreams sideStreams;
   bool usesGraphs;

@@ -83,6 +83,16 @@ static MoeStatus checkTokens(int64_t numTokens) {
   return MOE_SUCCESS;
 }
 
+/// Callers ask without a context, so the size must serve every variant.
+static size_t getWorkspaceSize(int64_t numTokens) {
+  int64_t most = 0;
+  for (int32_t i = 0; i < moeVariantCount; ++i) {
+    int64_t size = moeVariants[i].getWorkspaceSize(numTokens);
+    most = size > most ? size : most;
+  }
+  return most;
+}
+
 namespace {
 /// The memory that a call uses of one buffer.
 struct Buffer {
@@ -193,7 +203,7 @@ MoeStatus moe_prefix_workspace_size(int64_t numTokens, size_t *size) {
   if (!size)
     return REFUSE("the pointer that receives the size is null");
   MOE_RETURN_IF_FAILED(checkTokens(numTokens));
-  *size = moeLayerWorkspaceSize(numTokens);
+  *size = getWorkspaceSize(numTokens);
   return MOE_SUCCESS;
 }
 
@@ -217,7 +227,7 @@ MoeStatus moe_prefix_forward(MoeContext *context, const MoeForwardArgs *given) {
   Rank rank = {context->transport, &args, /*mostTokens=*/tokens, /*index=*/0};
   if (isSharded())
     MOE_RETURN_IF_FAILED(findMostTokens(args, rank.mostTokens));
-  size_t workspaceSize = moeLayerWorkspaceSize(rank.mostTokens);
+  size_t workspaceSize = getWorkspaceSize(rank.mostTokens);
   if (args.workspace_size < workspaceSize)
     return REFUSE("workspace_size is %zu, but %" PRId64
                   " tokens need %zu bytes",

@@ -10,7 +10,6 @@
 #define MOE_LIB_RUNTIME_EMBEDDED_SIDESTREAMS_H
 
 #include "moe/Runtime/CudaDriver.h"
-#include "moe/Runtime/Generated.h"
 
 #include <stdlib.h>
 
@@ -23,7 +22,6 @@ struct StreamSet {
   bool isBorrowed;
   /// That of the callers' streams that it serves.
   int priority;
-  /// `moeSideStreamCount` and `moeEventCount` of them.
   cuda::CUstream *streams;
   cuda::CUevent *events;
 };
@@ -55,21 +53,19 @@ public:
   /// Makes a set, which starts out borrowed.
   cuda::CUresult add(const cuda::Driver &driver, int priority,
                      StreamSet *&set) {
-    set = static_cast<StreamSet *>(
-        calloc(1, sizeof(StreamSet) +
-                      (moeSideStreamCount + moeEventCount) * sizeof(void *)));
+    set = static_cast<StreamSet *>(calloc(
+        1, sizeof(StreamSet) + (streamCount + eventCount) * sizeof(void *)));
     if (!set)
       return cuda::CUDA_SUCCESS;
     set->isBorrowed = true;
     set->priority = priority;
     set->streams = reinterpret_cast<cuda::CUstream *>(set + 1);
-    set->events =
-        reinterpret_cast<cuda::CUevent *>(set->streams + moeSideStreamCount);
+    set->events = reinterpret_cast<cuda::CUevent *>(set->streams + streamCount);
     cuda::CUresult result = cuda::CUDA_SUCCESS;
-    for (int32_t i = 0; i < moeSideStreamCount && !result; ++i)
+    for (int32_t i = 0; i < streamCount && !result; ++i)
       result = driver.cuStreamCreateWithPriority(
           &set->streams[i], cuda::CU_STREAM_NON_BLOCKING, priority);
-    for (int32_t i = 0; i < moeEventCount && !result; ++i)
+    for (int32_t i = 0; i < eventCount && !result; ++i)
       result =
           driver.cuEventCreate(&set->events[i], cuda::CU_EVENT_DISABLE_TIMING);
     if (result) {
@@ -91,6 +87,9 @@ public:
     }
   }
 
+  /// What each set has.
+  int32_t streamCount, eventCount;
+
 private:
   /// Gives a number for the capture that `stream` is in, or 0 if in none.
   static cuda::CUresult getCapture(const cuda::Driver &driver,
@@ -103,9 +102,9 @@ private:
     return result;
   }
 
-  static bool canJoin(const cuda::Driver &driver, const StreamSet &set,
-                      uint64_t capture) {
-    for (int32_t i = 0; i < moeSideStreamCount; ++i) {
+  bool canJoin(const cuda::Driver &driver, const StreamSet &set,
+               uint64_t capture) const {
+    for (int32_t i = 0; i < streamCount; ++i) {
       uint64_t own = 0;
       if (getCapture(driver, set.streams[i], own) || (own && own != capture))
         return false;
@@ -113,10 +112,10 @@ private:
     return true;
   }
 
-  static void destroy(const cuda::Driver &driver, StreamSet *set) {
-    for (int32_t i = 0; i < moeSideStreamCount && set->streams[i]; ++i)
+  void destroy(const cuda::Driver &driver, StreamSet *set) const {
+    for (int32_t i = 0; i < streamCount && set->streams[i]; ++i)
       driver.cuStreamDestroy(set->streams[i]);
-    for (int32_t i = 0; i < moeEventCount && set->events[i]; ++i)
+    for (int32_t i = 0; i < eventCount && set->events[i]; ++i)
       driver.cuEventDestroy(set->events[i]);
     free(set);
   }

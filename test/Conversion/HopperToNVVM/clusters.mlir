@@ -1,10 +1,10 @@
-// RUN: moe-opt %s --moe-gpu-build-kernels --moe-gpu-outline-kernels \
-// RUN:   --convert-moe-gpu-to-runtime --convert-moe-gpu-to-nvvm --cse --canonicalize | FileCheck %s
+// RUN: moe-opt %s --convert-moe-to-moe-gpu --moe-gpu-build-kernels --moe-gpu-outline-kernels \
+// RUN:   --convert-moe-gpu-to-runtime --convert-hopper-to-nvvm --convert-moe-gpu-to-nvvm --cse --canonicalize | FileCheck %s
 
 !x = memref<?x128xbf16>
 
 // CHECK-LABEL: gpu.func @expert_matmul
-// CHECK-SAME: moe_gpu.schedule = #moe_gpu.schedule<{{.*}}paired = true
+// CHECK-SAME: schedule = #moe_gpu.schedule<{{.*}}paired = true
 // The barriers are ready in both blocks before either signals one.
 // CHECK: nvvm.fence.mbarrier.init
 // CHECK: nvvm.cluster.arrive

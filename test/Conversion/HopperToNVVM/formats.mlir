@@ -1,11 +1,11 @@
-// RUN: moe-opt %s --convert-moe-gpu-to-nvvm --canonicalize --cse | FileCheck %s
+// RUN: moe-opt %s --convert-hopper-to-nvvm --convert-moe-gpu-to-nvvm --canonicalize --cse | FileCheck %s
 
-#schedule = #moe_gpu.schedule<rows = 16, step = 16, slab = 64, depth = 128, stages = 2>
-!e4m3 = !moe_gpu.ring<element = f8E4M3FN, schedule = #schedule, format = <e4m3 block 64 x 64>, slab_scales = 1>
-!int4 = !moe_gpu.ring<element = f16, schedule = #schedule, format = <int4 block 1 x 32>>
-!transposed = !moe_gpu.ring<element = bf16, schedule = #schedule, transposed = true>
-!acc = !moe_gpu.acc<64, 16>
-!map = !moe_gpu.tensor_map
+!e4m3 = !hopper.pipeline<element = f8E4M3FN, schedule = <rows = 16, depth = 128, stages = 2>, format = <e4m3 block 64 x 64>, subtile_scales = 1>
+!int4 = !hopper.pipeline<element = f16, schedule = <rows = 16, depth = 128, stages = 2>, format = <int4 block 1 x 32>>
+!transposed = !hopper.pipeline<element = bf16, schedule = <rows = 16, depth = 128, stages = 2>, transposed = true>
+!acc = !hopper.acc<64, 16>
+!pending = !hopper.acc<64, 16, in_flight>
+!map = !hopper.tensor_map
 !rows = memref<?x256xf8E4M3FN>
 
 gpu.module @kernels {
@@ -16,9 +16,9 @@ gpu.module @kernels {
   // CHECK-NOT: nvvm.cp.async.shared
   // CHECK: nvvm.cp.async.mbarrier.arrive %{{.*}} {noinc = true}
   gpu.func @scales(%scales: memref<2x2xf32>, %x: !rows, %index: i64, %i: i32) kernel {
-    %ring = moe_gpu.ring : !e4m3
-    moe_gpu.load_weight_scale %scales[%index] into %ring[%i] group 1 slot %i : memref<2x2xf32>, !e4m3
-    moe_gpu.load_row_scales %x[%i] at %i width 128 into %ring[%i] : !rows, !e4m3
+    %pipe = hopper.pipeline : !e4m3
+    hopper.load_weight_scale %scales[%index] into %pipe[%i] group 1 slot %i : memref<2x2xf32>, !e4m3
+    hopper.load_row_scales %x[%i] at %i width 128 into %pipe[%i] : !rows, !e4m3
     gpu.return
   }
 
@@ -32,9 +32,9 @@ gpu.module @kernels {
   // CHECK: nvvm.wgmma.mma_async {{.*}} D[<f32>, <one>]
   // CHECK: nvvm.wgmma.wait.group.sync.aligned 0
   // CHECK-COUNT-8: math.fma
-  gpu.func @scaled_mma(%ring: !e4m3, %acc: !acc, %y: memref<?x64xf32>, %i: i32) {
-    %sums = moe_gpu.scaled_mma %ring[%i] slab %i into %acc : !e4m3, !acc
-    moe_gpu.store %i of %sums through %ring into %y[%i, %i] : !acc, !e4m3, memref<?x64xf32> {
+  gpu.func @scaled_mma(%pipe: !e4m3, %acc: !acc, %y: memref<?x64xf32>, %i: i32) {
+    %sums = hopper.scaled_mma %pipe[%i] subtile %i into %acc : !e4m3, !acc
+    hopper.store %i of %sums through %pipe into %y[%i, %i] : !acc, !e4m3, memref<?x64xf32> {
     ^bb0(%sum: f32):
       moe.yield %sum
     }
@@ -46,9 +46,9 @@ gpu.module @kernels {
   // CHECK: nvvm.mbarrier.arrive.expect_tx %[[FULL:.*]], %c5120_i32
   // CHECK: nvvm.cp.async.bulk.tensor{{.*}} %arg1, %[[FULL]], box[%c192_i32, %arg3, %arg3]
   // CHECK: nvvm.cp.async.bulk.tensor{{.*}} %arg2, %[[FULL]], box[%c8_i32, %arg3, %arg3]
-  gpu.func @load_packed(%ring: !int4, %map: !map, %scales: !map, %i: i32) {
+  gpu.func @load_packed(%pipe: !int4, %map: !map, %scales: !map, %i: i32) {
     %k = arith.constant 384 : i32
-    moe_gpu.load_weights %map[%i, %i, %k] scales %scales into %ring[%i] : !int4
+    hopper.load_weights %map[%i, %i, %k] scales %scales into %pipe[%i] : !int4
     gpu.return
   }
 
@@ -62,8 +62,8 @@ gpu.module @kernels {
   // CHECK: nvvm.wgmma.fence.aligned
   // CHECK-COUNT-4: "wgmma.mma_async
   // CHECK: nvvm.wgmma.wait.group.sync.aligned 0
-  gpu.func @packed_mma(%ring: !int4, %acc: !acc, %i: i32) {
-    %sums = moe_gpu.packed_mma %ring[%i] slab %i at %i into %acc : !int4, !acc
+  gpu.func @packed_mma(%pipe: !int4, %acc: !acc, %i: i32) {
+    %sums = hopper.packed_mma %pipe[%i] subtile %i at %i into %acc : !int4, !acc
     gpu.return
   }
 
@@ -71,10 +71,10 @@ gpu.module @kernels {
   // CHECK: nvvm.cp.async.bulk.tensor{{.*}} box[%arg4, %c128_i32, %arg3]
   // CHECK: nvvm.cp.async.bulk.tensor{{.*}} box[%arg4, %c192_i32, %arg3]
   // CHECK-COUNT-8: nvvm.wgmma.mma_async {{.*}} A[<bf16>, <one>, <col>]
-  gpu.func @transposed(%ring: !transposed, %map: !map, %acc: !acc, %expert: i32, %column: i32) {
+  gpu.func @transposed(%pipe: !transposed, %map: !map, %acc: !pending, %expert: i32, %column: i32) {
     %k = arith.constant 128 : i32
-    moe_gpu.load_weights %map[%expert, %column, %k] into %ring[%k] : !transposed
-    %pending = moe_gpu.mma %ring[%k] slab %k into %acc : !transposed, !acc
+    hopper.load_weights %map[%expert, %column, %k] into %pipe[%k] : !transposed
+    %pending = hopper.mma %pipe[%k] subtile %k into %acc : !transposed, !pending
     gpu.return
   }
 

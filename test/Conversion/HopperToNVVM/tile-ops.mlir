@@ -1,12 +1,13 @@
-// RUN: moe-opt %s --convert-moe-gpu-to-nvvm --canonicalize --cse | FileCheck %s
+// RUN: moe-opt %s --convert-hopper-to-nvvm --convert-moe-gpu-to-nvvm --canonicalize --cse | FileCheck %s
 
 // A stage has 8192 bytes of weights, then 2048 of rows. The full barriers follow
 // the four stages, at 40960, and the empty ones follow those.
-!ring = !moe_gpu.ring<element = bf16,
+!pipe = !hopper.pipeline<element = bf16,
     schedule = <rows = 16, step = 16, slab = 64, depth = 64, stages = 4>>
-!gathering = !moe_gpu.ring<element = bf16, gathers = true, staged_columns = 64,
+!gathering = !hopper.pipeline<element = bf16, gathers = true, staged_columns = 64,
     schedule = <rows = 16, step = 16, slab = 64, depth = 64, stages = 4>>
-!acc = !moe_gpu.acc<64, 16>
+!acc = !hopper.acc<64, 16>
+!pending = !hopper.acc<64, 16, in_flight>
 
 gpu.module @kernels {
   // Position 5 is stage 1 on its second lap. So the loader waits for the first
@@ -25,13 +26,13 @@ gpu.module @kernels {
   // CHECK:   nvvm.mbarrier.arrive %[[EMPTY]]
   gpu.func @protocol() kernel {
     %position = arith.constant 5 : i32
-    %ring = moe_gpu.ring : !ring
-    moe_gpu.roles %ring : !ring loaders {
-      moe_gpu.acquire %ring[%position] : !ring
+    %pipe = hopper.pipeline : !pipe
+    hopper.roles %pipe : !pipe loaders {
+      hopper.acquire %pipe[%position] : !pipe
     } consumer {
     ^bb0(%consumer: i32):
-      moe_gpu.await %ring[%position] : !ring
-      moe_gpu.release %ring[%position] : !ring
+      hopper.await %pipe[%position] : !pipe
+      hopper.release %pipe[%position] : !pipe
     }
     gpu.return
   }
@@ -50,10 +51,10 @@ gpu.module @kernels {
   // CHECK: nvvm.cp.async.bulk.tensor{{.*}} %arg1, %[[FULL]], box[%arg4, %arg3, %arg2]
   // CHECK: nvvm.mbarrier.arrive.expect_tx %[[FULL]], %c2048_i32
   // CHECK: nvvm.cp.async.bulk.tensor{{.*}} %arg1, %[[FULL]], box[%arg4, %arg3]
-  gpu.func @tma(%ring: !ring, %map: !moe_gpu.tensor_map, %expert: i32, %row: i32, %k: i32) {
+  gpu.func @tma(%pipe: !pipe, %map: !hopper.tensor_map, %expert: i32, %row: i32, %k: i32) {
     %c3 = arith.constant 3 : i32
-    moe_gpu.load_weights %map[%expert, %row, %k] into %ring[%c3] : !ring
-    moe_gpu.load_rows %c3 of %map[%row, %k] into %ring[%c3] : !ring
+    hopper.load_weights %map[%expert, %row, %k] into %pipe[%c3] : !pipe
+    hopper.load_rows %c3 of %map[%row, %k] into %pipe[%c3] : !pipe
     gpu.return
   }
 
@@ -64,10 +65,10 @@ gpu.module @kernels {
   // CHECK: nvvm.cp.async.mbarrier.arrive %{{.*}} {noinc = true}
   // CHECK: nvvm.mbarrier.try_wait
   // CHECK: nvvm.fence.proxy
-  gpu.func @gather(%ring: !gathering, %x: memref<?x72xbf16>, %sources: memref<?xi32>, %i: i32) {
-    %rows = moe_gpu.lookup_rows %i of %sources[%i] : memref<?xi32> -> vector<1xi32>
-    moe_gpu.gather_rows %x[%rows, %i] width 72 into %ring[%i] : memref<?x72xbf16>, vector<1xi32>, !gathering
-    moe_gpu.await %ring[%i] : !gathering
+  gpu.func @gather(%pipe: !gathering, %x: memref<?x72xbf16>, %sources: memref<?xi32>, %i: i32) {
+    %rows = hopper.lookup_rows %i of %sources[%i] : memref<?xi32> -> vector<1xi32>
+    hopper.gather_rows %x[%rows, %i] width 72 into %pipe[%i] : memref<?x72xbf16>, vector<1xi32>, !gathering
+    hopper.await %pipe[%i] : !gathering
     gpu.return
   }
 
@@ -81,12 +82,12 @@ gpu.module @kernels {
   // CHECK-COUNT-2: nvvm.stmatrix
   // CHECK: nvvm.barrier
   // CHECK: llvm.store {{.*}} {alignment = 16 : i64} : vector<4xi32>, !llvm.ptr<1>
-  gpu.func @mma_and_staged_store(%ring: !gathering, %y: memref<?x64xbf16>, %i: i32) {
-    %zero = moe_gpu.zero : !acc
-    %pending = moe_gpu.mma %ring[%i] slab %i into %zero : !gathering, !acc
-    moe_gpu.mma_throttle
-    %sums = moe_gpu.mma_wait %pending : !acc
-    moe_gpu.store %i of %sums through %ring into %y[%i, %i] : !acc, !gathering, memref<?x64xbf16> {
+  gpu.func @mma_and_staged_store(%pipe: !gathering, %y: memref<?x64xbf16>, %i: i32) {
+    %zero = hopper.zero : !pending
+    %pending = hopper.mma %pipe[%i] subtile %i into %zero : !gathering, !pending
+    hopper.mma_throttle
+    %sums = hopper.mma_wait %pending : !pending
+    hopper.store %i of %sums through %pipe into %y[%i, %i] : !acc, !gathering, memref<?x64xbf16> {
     ^bb0(%sum: f32):
       moe.yield %sum
     }
@@ -97,8 +98,8 @@ gpu.module @kernels {
   // CHECK-LABEL: func @direct_gated_store
   // CHECK-COUNT-4: memref.store
   // CHECK-NOT: memref.store
-  gpu.func @direct_gated_store(%ring: !ring, %sums: !acc, %y: memref<?x8xf32>, %i: i32) {
-    moe_gpu.store %i of %sums through %ring into %y[%i, %i] : !acc, !ring, memref<?x8xf32> {
+  gpu.func @direct_gated_store(%pipe: !pipe, %sums: !acc, %y: memref<?x8xf32>, %i: i32) {
+    hopper.store stacked %i of %sums through %pipe into %y[%i, %i] : !acc, !pipe, memref<?x8xf32> {
     ^bb0(%gate: f32, %up: f32):
       %0 = arith.mulf %gate, %up : f32
       moe.yield %0

@@ -1,4 +1,4 @@
-// RUN: moe-opt %s --convert-moe-gpu-to-runtime | FileCheck %s
+// RUN: moe-opt %s --convert-moe-to-moe-gpu --convert-moe-gpu-to-runtime | FileCheck %s
 
 module attributes {gpu.container_module} {
   // The driver counts strides in bytes, and has none for the innermost dimension.
@@ -15,17 +15,17 @@ module attributes {gpu.container_module} {
     %one = arith.constant 1 : index
     %threads = arith.constant 256 : index
     %bytes = arith.constant 4096 : i32
-    %map = moe_gpu.tensor_map %x sizes ?x72 strides [72, 1] box [16, 64] : memref<?x72xf16>
+    %map = hopper.tensor_map %x sizes ?x72 strides [72, 1] box [16, 64] : memref<?x72xf16>
     %blocks = moe_gpu.multiprocessors
     gpu.launch_func @kernels::@work blocks in (%blocks, %one, %one)
         threads in (%threads, %one, %one) dynamic_shared_memory_size %bytes
-        args(%map : !moe_gpu.tensor_map)
+        args(%map : !hopper.tensor_map)
     memref.copy %x, %y : memref<?x72xf16> to memref<?x72xf16>
     return
   }
 
   gpu.module @kernels {
-    gpu.func @work(%map: !moe_gpu.tensor_map) kernel {
+    gpu.func @work(%map: !hopper.tensor_map) kernel {
       gpu.return
     }
   }

@@ -1,7 +1,7 @@
 // A launch and its kernel agree on the fields of a memref: the aligned pointer,
 // then what is dynamic of the offset, the sizes and the strides.
 
-// RUN: moe-opt %s --pass-pipeline='builtin.module(convert-moe-gpu-to-runtime,gpu.module(finalize-moe-gpu-to-nvvm),canonicalize)' \
+// RUN: moe-opt %s --pass-pipeline='builtin.module(convert-moe-to-moe-gpu,convert-moe-gpu-to-runtime,gpu.module(finalize-moe-gpu-to-nvvm),canonicalize)' \
 // RUN:   | FileCheck %s
 
 !rows = memref<?x72xf16, strided<[72, 1], offset: ?>>

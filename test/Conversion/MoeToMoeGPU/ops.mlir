@@ -45,7 +45,7 @@ func.func @pads_both_operands(%x: tensor<?x9xf16>, %w: tensor<5x9xf16>) -> tenso
 // -----
 
 func.func @f32(%x: tensor<?x8xf32>, %w: tensor<8x8xf32>) -> tensor<?x8xf32> {
-  // expected-error @below {{multiplies f32, but sm_90a takes bf16 or f16}}
+  // expected-error @below {{multiplies f32, but the GPU takes bf16 or f16}}
   %y = moe.matmul %x, %w : tensor<?x8xf32>, tensor<8x8xf32> -> tensor<?x8xf32>
   return %y : tensor<?x8xf32>
 }
@@ -53,7 +53,7 @@ func.func @f32(%x: tensor<?x8xf32>, %w: tensor<8x8xf32>) -> tensor<?x8xf32> {
 // -----
 
 func.func @too_many_experts(%logits: tensor<?x16385xf32>) -> tensor<?x1xi32> {
-  // expected-error @below {{has 16385 experts, but sm_90a takes at most 16384}}
+  // expected-error @below {{has 16385 experts, but the GPU takes at most 16384}}
   %ids, %weights = moe.route softmax %logits top 1
       : tensor<?x16385xf32> -> tensor<?x1xi32>, tensor<?x1xf32>
   return %ids : tensor<?x1xi32>

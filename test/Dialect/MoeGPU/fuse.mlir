@@ -1,4 +1,4 @@
-// RUN: moe-opt %s --convert-moe-to-moe-gpu --moe-gpu-fuse | FileCheck %s --implicit-check-not=moe_gpu.
+// RUN: moe-opt %s --convert-moe-to-moe-gpu --moe-gpu-fuse | FileCheck %s --implicit-check-not='= moe_gpu.'
 
 !x = tensor<?x16xbf16>
 !sums = tensor<?x16xf32>
@@ -83,8 +83,8 @@ func.func @gated_width_splits_a_fragment(%x: !x, %w: tensor<24x16xbf16>) -> tens
 }
 
 // CHECK-LABEL: func @product_has_another_use
-// CHECK: moe_gpu.matmul
-// CHECK: moe_gpu.map
+// CHECK: %[[BOTH:.*]]:2 = moe_gpu.matmul %arg0, %arg1 into %{{.*}}, %{{.*}} :
+// CHECK: return %[[BOTH]]#0, %[[BOTH]]#1
 func.func @product_has_another_use(%x: !x, %w: tensor<16x16xbf16>) -> (!x, !sums) {
   %sums = moe.matmul %x, %w : !x, tensor<16x16xbf16> -> !sums
   %y = moe.activation %sums : !sums -> !x {
@@ -92,6 +92,48 @@ func.func @product_has_another_use(%x: !x, %w: tensor<16x16xbf16>) -> (!x, !sums
     moe.yield %a
   }
   return %y, %sums : !x, !sums
+}
+
+// The first map runs once for the gate and once for the up, and still rounds.
+// CHECK-LABEL: func @map_into_gated_map
+// CHECK: moe_gpu.map stacked %arg0 into
+// CHECK: ^bb0(%[[GATE:.*]]: f32, %[[UP:.*]]: f32):
+// CHECK:   arith.negf %[[GATE]]
+// CHECK:   arith.truncf
+// CHECK:   %[[A:.*]] = arith.extf
+// CHECK:   arith.negf %[[UP]]
+// CHECK:   arith.truncf
+// CHECK:   %[[B:.*]] = arith.extf
+// CHECK:   arith.subf %[[A]], %[[B]]
+func.func @map_into_gated_map(%x: !sums) -> tensor<?x8xbf16> {
+  %negated = moe.activation %x : !sums -> !x {
+  ^bb0(%a: f32):
+    %0 = arith.negf %a : f32
+    moe.yield %0
+  }
+  %y = moe.activation stacked %negated : !x -> tensor<?x8xbf16> {
+  ^bb0(%gate: f32, %up: f32):
+    %0 = arith.subf %gate, %up : f32
+    moe.yield %0
+  }
+  return %y : tensor<?x8xbf16>
+}
+
+// CHECK-LABEL: func @shorter_matmul_takes_the_sum
+// CHECK: %[[LONG:.*]] = moe_gpu.matmul %arg1, %arg3 into
+// CHECK: moe_gpu.matmul %arg0, %arg2 with %[[LONG]] into
+// CHECK: ^bb0(%[[SUM:.*]]: f32, %[[OTHER:.*]]: f32):
+// CHECK:   arith.subf %[[SUM]], %[[OTHER]]
+func.func @shorter_matmul_takes_the_sum(%x: !x, %wide: tensor<?x64xbf16>,
+                                        %w: tensor<16x16xbf16>, %v: tensor<16x64xbf16>) -> !x {
+  %short = moe.matmul %x, %w : !x, tensor<16x16xbf16> -> !sums
+  %long = moe.matmul %wide, %v : tensor<?x64xbf16>, tensor<16x64xbf16> -> !sums
+  %y = moe.elementwise %short, %long : !sums, !sums -> !x {
+  ^bb0(%a: f32, %b: f32):
+    %0 = arith.subf %a, %b : f32
+    moe.yield %0
+  }
+  return %y : !x
 }
 
 // CHECK-LABEL: func @combine_keeps_the_operand_order

@@ -61,14 +61,3 @@ func.func @matmul(%x: memref<?x8xf16>, %w: memref<4x8xf16>) {
       : (memref<?x8xf16>, memref<4x8xf16>, memref<?x8xf16>) -> () { ^bb0(%a: f32): moe.yield %a }
   return
 }
-
-// -----
-
-// expected-error @below {{rows is 0, but must be from 8 to 256}}
-!acc = !moe_gpu.acc<64, 0>
-
-// -----
-
-#schedule = #moe_gpu.schedule<rows = 16, step = 16, slab = 64, depth = 64, stages = 4>
-// expected-error @below {{team is 0, but must be from 1 to 2}}
-!ring = !moe_gpu.ring<element = f16, schedule = #schedule, team = 0>

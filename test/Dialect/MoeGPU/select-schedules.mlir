@@ -1,4 +1,4 @@
-// RUN: moe-opt %s --split-input-file --moe-gpu-select-schedules --verify-diagnostics \
+// RUN: moe-opt %s --convert-moe-to-moe-gpu --split-input-file --moe-gpu-select-schedules --verify-diagnostics \
 // RUN:   --canonicalize --mlir-print-local-scope | FileCheck %s
 
 !ids = memref<?x2xi32>

@@ -35,8 +35,15 @@ using Data = std::vector<int32_t>;
 static int rank;
 static void (*body)();
 
-void moeLayerForward(int64_t, void *const *) { body(); }
-int64_t moeLayerWorkspaceSize(int64_t numTokens) { return 16 * numTokens; }
+// NOLINTBEGIN(readability-identifier-naming)
+// The first variant runs, and the second sets the size of the workspace.
+const MoeVariant moeVariants[] = {
+    {[](int64_t, void *const *) { body(); },
+     [](int64_t numTokens) { return numTokens; },
+     {}},
+    {nullptr, [](int64_t numTokens) { return 16 * numTokens; }, {}}};
+const int32_t moeVariantCount = 2;
+// NOLINTEND(readability-identifier-naming)
 
 static void expect(bool holds, const char *what) {
   if (!holds)

@@ -29,7 +29,7 @@ MoeStatus library::createDevice(const MoeContextOptions &, Device *&device) {
 void library::destroyDevice(Device *) {}
 MoeStatus library::runOnDevice(Device &, const Call &call) {
   status = MOE_SUCCESS;
-  moeLayerForward(call.numTokens, call.buffers);
+  moeVariants[0].forward(call.numTokens, call.buffers);
   return status;
 }
 MoeStatus &library::getCallStatus() { return status; }

@@ -11,7 +11,7 @@ from support.blocks import SUM
 from support.formats import Product, Tensor
 from support.layers import Layer
 
-HIDDEN, WIDTH, EXPERTS, TOP_K, RANK = 264, 136, 6, 2, 16
+HIDDEN, WIDTH, EXPERTS, TOP_K, RANK = 264, 176, 6, 2, 16
 PLAN = f"!moe.plan<{TOP_K} of {EXPERTS}>"
 SWIGLU = ACTIVATIONS["swiglu"]
 

@@ -17,7 +17,7 @@ CANDIDATES = {
 }
 
 
-def as_drafted(name, matmul):
+def as_candidate(name, matmul):
     """A candidate as the compiler makes it for this matmul."""
     schedule = dict(CANDIDATES[name])
     is_grouped, gathers = matmul in ("gate_up", "down"), matmul == "gate_up"
@@ -62,7 +62,7 @@ def _with_each(name, candidates, **options):
     schedules = {
         matmul: [
             {"max_tokens": base + index}
-            | (candidates[key] if block.format else as_drafted(key, matmul))
+            | (candidates[key] if block.format else as_candidate(key, matmul))
             for base in BASES
             for index, key in enumerate(candidates)
         ]

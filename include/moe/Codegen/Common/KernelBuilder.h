@@ -94,11 +94,6 @@ public:
 
   Int warpId() { return broadcast(threadId() / kWarpSize); }
 
-  /// Returns the first of the 8 columns, within a consumer's slab, that its
-  /// warp makes of the n-th weight row of each thread. Lane l has column l / 4.
-  /// Gating makes one column of two weight rows.
-  Int getStripColumn(int weightRow, bool gated);
-
   /// Returns lane 0's value. The compilers then know that it is uniform, which
   /// frees vector registers, and nothing else about it.
   Int broadcast(Int value);

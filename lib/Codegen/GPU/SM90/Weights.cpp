@@ -3,15 +3,17 @@
 #include "Weights.h"
 
 #include "moe/Codegen/Common/ScalarMath.h"
-#include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
+#include "moe/Dialect/Hopper/IR/SharedLayout.h"
+#include "moe/Dialect/Hopper/Utils/Fragments.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
+using namespace mlir::moegpu::hopper;
 using Values = KernelBuilder::Values;
 
 Weights::Weights(KernelBuilder &b, MatmulOp op)
-    : b(b), op(op), schedule(op.getScheduleAttr()),
-      ring(getRingType(op, schedule)),
+    : b(b), op(op), schedule(*op.getSchedule()),
+      pipeline(getPipelineType(op, schedule)),
       routed(map(op.getWeights(), op.getScales())) {
   if (op.getSharedWeights())
     shared = map(op.getSharedWeights(), op.getSharedScales());
@@ -49,9 +51,10 @@ Value Weights::map(Value buffer, int lineBytes) {
 }
 
 Weights::Maps Weights::map(Value values, Value scales) {
-  return {map(values, SharedLayout(ring).weightLineBytes),
-          ring.isPacked() && !ring.copiesScales() ? map(scales, kVectorBytes)
-                                                  : Value()};
+  return {map(values, SharedLayout(pipeline).weightLineBytes),
+          pipeline.isPacked() && !pipeline.copiesScales()
+              ? map(scales, kVectorBytes)
+              : Value()};
 }
 
 Values Weights::getMaps() const {
@@ -77,8 +80,8 @@ Values Weights::getCoordinates(Int expert, Int column, Int k) {
 
 void Weights::load(const Tile &tile, Value stages, Int position, Int k) {
   Int column = tile.column;
-  if (schedule.getPaired())
-    column = column + b.blockId() % 2 * (getTileColumns(op, schedule) / 2);
+  if (schedule.multicastsWeights)
+    column = column + b.blockId() % 2 * (op.getTileColumns(schedule) / 2);
   forOwner(tile, [&](bool isShared, Int expert) {
     const Maps &maps = isShared ? shared : routed;
     LoadWeightsOp::create(b, stages, position, maps.values, maps.scales,
@@ -89,11 +92,12 @@ void Weights::load(const Tile &tile, Value stages, Int position, Int k) {
 void Weights::prefetch(Int expert, int64_t bytes, Int part, Int parts) {
   // Memory serves rows best in long pieces, so lanes take neighbouring boxes.
   constexpr int64_t kPieceBytes = 512;
-  int64_t lineBytes = SharedLayout(ring).weightLineBytes;
-  int64_t line = lineBytes / (ring.isPacked() ? 1 : ring.getElementBytes());
+  int64_t lineBytes = SharedLayout(pipeline).weightLineBytes;
+  int64_t line =
+      lineBytes / (pipeline.isPacked() ? 1 : pipeline.getElementBytes());
   int64_t boxes = kPieceBytes / lineBytes;
   int64_t width = moe::getWidth(op.getWeights());
-  int64_t tileColumns = getTileColumns(op, schedule);
+  int64_t tileColumns = op.getTileColumns(schedule);
   int64_t piecesPerTile = llvm::divideCeilSigned(width, boxes * line);
   int64_t pieces = std::min(
       llvm::divideCeilSigned(bytes, kPieceBytes * schedule.getWeightRows()),
@@ -144,11 +148,11 @@ void Weights::loadOddScales(const Tile &tile, Value stages, Int position, Int k,
 Values Weights::loadBias(const Tile &tile, Int column) {
   if (!op.getBias())
     return {};
-  auto sums =
-      b.getType<AccumulatorType>(schedule.getSlab(), schedule.getRows());
+  auto sums = b.getType<AccumulatorType>(schedule.subtileN, schedule.rows,
+                                         /*inFlight=*/false);
   Values values;
   for (int row = 0; row < sums.getWeightRowsPerThread(); ++row) {
-    Int n = b.getStripColumn(row, /*gated=*/false) + b.laneId() / 4;
+    Int n = getStripColumn(b, row, /*gated=*/false) + b.laneId() / 4;
     SmallVector<Int> indices{findRow(column, n)};
     if (op.getTiles())
       indices.insert(indices.begin(), tile.expert);
@@ -162,17 +166,18 @@ void Weights::loadScales(const Tile &tile, Value stages, Int position, Int k,
                          int threads) {
   moe::FormatAttr format = op.getFormatAttr();
   ArrayRef<int64_t> shape = op.getScales().getType().getShape().take_back(2);
-  int count = ring.getSlabScales(), slots = count * schedule.getSlabsPerTile();
+  int count = pipeline.getSubtileScales(),
+      slots = count * schedule.getSubtiles();
   auto loadFrom = [&](Value scales, Int expert, Int slot) {
     // A scale that rows share is the first gate row's or the first up row's.
-    Int n = count == schedule.getSlab() ? slot
-                                        : slot / count * schedule.getSlab() +
-                                              slot % count * kFragmentSize;
+    Int n = count == schedule.subtileN ? slot
+                                       : slot / count * schedule.subtileN +
+                                             slot % count * kFragmentSize;
     Int row =
         expert * shape[0] + findRow(tile.column, n) / format.getBlockRows();
-    for (int group = 0; group < ring.getGroupsPerStage(); ++group) {
+    for (int group = 0; group < pipeline.getGroupsPerStage(); ++group) {
       Int column =
-          (k + int64_t{group} * ring.getGroup()) / format.getBlockColumns();
+          (k + int64_t{group} * pipeline.getGroup()) / format.getBlockColumns();
       LoadWeightScaleOp::create(b, stages, position, scales,
                                 row.toI64() * shape[1] +
                                     column.min(shape[1] - 1).toI64(),

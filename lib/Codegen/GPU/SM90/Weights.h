@@ -4,8 +4,9 @@
 #define MOE_LIB_CODEGEN_GPU_SM90_WEIGHTS_H
 
 #include "../TileWalk.h"
+#include "moe/Dialect/Hopper/IR/Hopper.h"
 
-namespace mlir::moegpu {
+namespace mlir::moegpu::hopper {
 
 /// A matmul's weights, with their scales and bias. A shared expert's lie apart.
 class Weights {
@@ -18,10 +19,10 @@ public:
   Values getMaps() const;
 
   /// In a loader: starts to copy the stage of `tile` that begins at `k`.
-  void load(const Tile &tile, Value ring, Int position, Int k);
+  void load(const Tile &tile, Value pipeline, Int position, Int k);
 
   /// Likewise for its `e4m3` scales, in a loader of `threads` threads.
-  void loadScales(const Tile &tile, Value ring, Int position, Int k,
+  void loadScales(const Tile &tile, Value pipeline, Int position, Int k,
                   int threads);
 
   /// Returns where in the odd scales the n-th weight row lies that follows the
@@ -29,15 +30,15 @@ public:
   Int findScaleRow(const Tile &tile, Int column, Int n);
 
   /// In a loader: starts to copy a stage's odd scales, of these `rows`.
-  void loadOddScales(const Tile &tile, Value ring, Int position, Int k,
+  void loadOddScales(const Tile &tile, Value pipeline, Int position, Int k,
                      ValueRange rows);
 
   /// In a warp: brings an expert's first tiles into L2, up to `bytes` in all.
   /// The warp does the `part`-th of `parts` shares of that.
   void prefetch(Int expert, int64_t bytes, Int part, Int parts);
 
-  /// In a consumer whose slab starts at the result's `column`: returns the bias
-  /// of each of this thread's weight rows, or nothing.
+  /// In a consumer whose subtile starts at the result's `column`: returns the
+  /// bias of each of this thread's weight rows, or nothing.
   Values loadBias(const Tile &tile, Int column);
 
 private:
@@ -53,11 +54,11 @@ private:
 
   KernelBuilder &b;
   MatmulOp op;
-  ScheduleAttr schedule;
-  RingType ring;
+  Schedule schedule;
+  PipelineType pipeline;
   Maps routed, shared;
 };
 
-} // namespace mlir::moegpu
+} // namespace mlir::moegpu::hopper
 
 #endif // MOE_LIB_CODEGEN_GPU_SM90_WEIGHTS_H

@@ -2,5 +2,5 @@ moe_add_library(MoeGPUDialect
   KernelOperands.cpp
   MoeGPUDialect.cpp
   MoeGPUOps.cpp
-  SharedLayout.cpp
+  Schedule.cpp
   LINK MoeDialect)

@@ -21,11 +21,12 @@ using Elements = SmallVector<Type, 8>;
 /// Checks one operand after another, and reports only the first that is wrong.
 class Checker {
 public:
-  /// `op` has `required` operands ahead of its optional ones.
+  /// `op` has `required` operands ahead of its optional ones, and `outputs`
+  /// behind them.
   template <typename OpT>
-  Checker(OpT op, size_t required) : op(op), b(op) {
+  Checker(OpT op, size_t required, size_t outputs = 1) : op(op), b(op) {
     if (op->template hasTrait<OpTrait::AttrSizedOperandSegments>())
-      status = moe::verifyRequiredOperands(op, required, OpT::kNumOutputs);
+      status = moe::verifyRequiredOperands(op, required, outputs);
   }
 
   bool hasFailed() const { return failed(status); }
@@ -42,7 +43,8 @@ public:
   }
 
   /// Checks the values that a body takes for each element of `width` columns.
-  void expectBroadcast(ValueRange inputs, int64_t width);
+  void expectBroadcast(ValueRange inputs, int64_t width,
+                       std::optional<moe::Gating> gating = std::nullopt);
 
 private:
   Operation *op;
@@ -90,13 +92,15 @@ int64_t Checker::expect(StringRef name, Value operand, const Shape &shape,
   return kAny;
 }
 
-void Checker::expectBroadcast(ValueRange inputs, int64_t width) {
+void Checker::expectBroadcast(ValueRange inputs, int64_t width,
+                              std::optional<moe::Gating> gating) {
   for (Value input : inputs) {
     ArrayRef<int64_t> shape = cast<ShapedType>(input.getType()).getShape();
     bool isColumn = shape.size() == 2 && shape.back() == 1;
+    int64_t own =
+        shape.empty() ? width : width * countArguments(input, gating, width);
     expect("inputs", input,
-           shape.size() == 1 ? Shape{width}
-                             : Shape{kRows, isColumn ? 1 : width},
+           shape.size() == 1 ? Shape{own} : Shape{kRows, isColumn ? 1 : own},
            floats);
   }
 }
@@ -107,7 +111,7 @@ void Checker::expectBroadcast(ValueRange inputs, int64_t width) {
 
 template <typename OpT>
 static LogicalResult verifyRouting(OpT op) {
-  Checker is(op, 1);
+  Checker is(op, 1, op.getNumDpsInits());
   if (is.hasFailed())
     return failure();
   int64_t experts =
@@ -125,7 +129,7 @@ static LogicalResult verifyRouting(OpT op) {
 
 template <typename OpT>
 static LogicalResult verifyPlan(OpT op) {
-  Checker is(op, 1);
+  Checker is(op, 1, op.getNumDpsInits());
   int64_t topK = is.expect("ids", op.getIds(), {kRows, kAny}, is.ids);
   int64_t experts = is.expect("counts", op.getCounts(), {kAny}, {is.i32});
   is.expect("positions", op.getPositions(), {kRows, topK}, {is.i32});
@@ -184,15 +188,11 @@ LogicalResult moegpu::verifyOperands(QuantizeOp op) {
 }
 
 LogicalResult MapOp::verify() {
-  if (getInputs().empty() || (getGating() && getInputs().size() > 1))
-    return emitOpError() << "has " << getInputs().size()
-                         << " inputs, but needs 1, or more without gating";
+  if (getInputs().empty())
+    return emitOpError() << "needs an input";
   Checker is(*this, 0);
   int64_t width = is.expect("output", getOutput(), {kRows, kAny}, is.floats);
-  if (getGating())
-    is.expect("inputs", getInputs().front(), {kRows, 2 * width}, is.floats);
-  else
-    is.expectBroadcast(getInputs(), width);
+  is.expectBroadcast(getInputs(), width, getGating());
   return is.finish();
 }
 
@@ -210,9 +210,14 @@ LogicalResult CombineOp::verify() {
 }
 
 LogicalResult moegpu::verifyOperands(MatmulOp op) {
-  Checker is(op, 2);
+  Checker is(op, 2, /*outputs=*/0);
   if (is.hasFailed())
     return failure();
+  size_t outputs = op.getOutputs().size();
+  if (outputs == 0 || outputs != op.getEpilogues().size() ||
+      (outputs > 1 && op.getQuantization()))
+    return op.emitOpError() << "needs an output for each epilogue: one if it "
+                               "quantises, and otherwise at least one";
   Elements input = is.halves, weights = {getElementTypeOrSelf(op.getInput())};
   Elements scales = weights;
   moe::FormatAttr format = op.getFormatAttr();
@@ -232,6 +237,10 @@ LogicalResult moegpu::verifyOperands(MatmulOp op) {
   is.expect("output_scale", op.getOutputScale(), {1}, {is.f32});
   if (is.hasFailed())
     return failure();
+
+  for (Value output : op.getOutputs().drop_front())
+    is.expect("outputs", output, {kRows, op.getColumns()}, is.floats);
+  is.expectBroadcast(op.getInputs(), op.getColumns(), op.getGating());
 
   // Padding leaves the other sizes open.
   Shape matrix = {op.getWeightRows(), format ? kAny : depth};

@@ -3,27 +3,13 @@
 #include "KernelOperands.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
-#include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
+#include "moe/Dialect/MoeGPU/IR/MatmulGenerator.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
 
-static ParseResult parseSizes(OpAsmParser &parser, DenseI64ArrayAttr &sizes) {
-  return parseDimensionList(parser, sizes);
-}
-
-static void printSizes(OpAsmPrinter &printer, Operation *op,
-                       ArrayRef<int64_t> sizes) {
-  printDimensionList(printer, op, sizes);
-}
-
 #define GET_OP_CLASSES
 #include "moe/Dialect/MoeGPU/IR/MoeGPUOps.cpp.inc"
-
-//===----------------------------------------------------------------------===//
-// Kernel ops
-//===----------------------------------------------------------------------===//
 
 void moegpu::getKernelEffects(Operation *op, Effects &effects) {
   auto kernel = cast<DestinationStyleOpInterface>(op);
@@ -37,9 +23,24 @@ void moegpu::getKernelEffects(Operation *op, Effects &effects) {
   }
 }
 
+unsigned moegpu::countArguments(Value input, std::optional<moe::Gating> gating,
+                                int64_t width) {
+  return gating && moe::getWidth(input) == 2 * width ? 2 : 1;
+}
+
+unsigned moegpu::countArguments(ValueRange inputs,
+                                std::optional<moe::Gating> gating,
+                                int64_t width) {
+  unsigned count = 0;
+  for (Value input : inputs)
+    count += countArguments(input, gating, width);
+  return count;
+}
+
 LogicalResult MapOp::verifyRegions() {
-  return moe::verifyScalarBody(getBody(),
-                               getInputs().size() * (getGating() ? 2 : 1));
+  return moe::verifyScalarBody(
+      getBody(),
+      countArguments(getInputs(), getGating(), moe::getWidth(getOutput())));
 }
 
 LogicalResult CombineOp::verifyRegions() {
@@ -47,7 +48,12 @@ LogicalResult CombineOp::verifyRegions() {
 }
 
 LogicalResult MatmulOp::verifyRegions() {
-  return moe::verifyScalarBody(getBody(), getGating() ? 2 : 1);
+  unsigned arguments = getSumsPerColumn() +
+                       countArguments(getInputs(), getGating(), getColumns());
+  for (Region &epilogue : getEpilogues())
+    if (failed(moe::verifyScalarBody(epilogue, arguments)))
+      return failure();
+  return success();
 }
 
 static LogicalResult verifyQuantized(Operation *op, Value output,
@@ -70,9 +76,10 @@ LogicalResult QuantizeOp::verify() {
 }
 
 void MatmulOp::build(OpBuilder &b, OperationState &state, Value input,
-                     Value weights, Value output) {
-  build(b, state, output.getType(), input, weights, {}, {}, {}, {}, {}, {}, {},
-        {}, output, {}, {}, UnitAttr(), {}, {}, UnitAttr(), {}, {});
+                     Value weights, ValueRange outputs) {
+  build(b, state, outputs.getTypes(), input, weights, {}, {}, {}, {}, {}, {},
+        {}, {}, {}, outputs, {}, {}, UnitAttr(), {}, {}, UnitAttr(), {}, {},
+        outputs.size());
 }
 
 int64_t MatmulOp::getNumExperts() {
@@ -90,29 +97,46 @@ int64_t MatmulOp::getColumns() {
                            : moe::getWidth(getOutput());
 }
 
-static LogicalResult verifyForecast(MatmulOp op) {
-  ForecastAttr forecast = op.getForecastAttr();
-  if (!forecast && op.getClues().empty())
+static LogicalResult verifyPrefetch(MatmulOp op) {
+  PrefetchAttr prefetch = op.getPrefetchAttr();
+  if (!prefetch && op.getHints().empty())
     return success();
-  if (!forecast || !op.getTiles() || op.getTransposed())
-    return op.emitOpError() << "takes clues only with a forecast, tiles and "
+  if (!prefetch || !op.getTiles() || op.getTransposed())
+    return op.emitOpError() << "takes hints only with a prefetch, tiles and "
                                "weights that are not transposed";
 
-  TypeRange clues = op.getClues().getTypes();
-  auto isClue = [&](size_t index, int64_t rank) {
-    auto type = cast<ShapedType>(clues[index]);
+  TypeRange hints = op.getHints().getTypes();
+  auto isHint = [&](size_t index, int64_t rank) {
+    auto type = cast<ShapedType>(hints[index]);
     if (type.getRank() != rank)
       return false;
-    if (!forecast.getRouting())
-      return type.getShape().back() == forecast.getTopK() &&
+    if (!prefetch.getRouting())
+      return type.getShape().back() == prefetch.getTopK() &&
              type.getElementType().isSignlessInteger();
     return type.getShape().back() == op.getNumExperts() &&
            type.getElementType().isFloat();
   };
-  bool hasBias = forecast.getRouting() && clues.size() == 2 && isClue(1, 1);
-  if (forecast.getTopK() < 1 || clues.size() != (hasBias ? 2 : 1) ||
-      !isClue(0, 2))
-    return op.emitOpError() << "has clues that do not suit " << forecast;
+  bool hasBias = prefetch.getRouting() && hints.size() == 2 && isHint(1, 1);
+  if (prefetch.getTopK() < 1 || hints.size() != (hasBias ? 2 : 1) ||
+      !isHint(0, 2))
+    return op.emitOpError() << "has hints that do not suit " << prefetch;
+  return success();
+}
+
+static LogicalResult verifySchedule(MatmulOp op) {
+  std::optional<Schedule> schedule = op.getSchedule();
+  TargetAttr target = TargetAttr::lookup(op);
+  if (!schedule || !target)
+    return success();
+  if (schedule->stages == 0 || schedule->copiesRows)
+    return op.emitOpError() << "needs a schedule with stages, and without "
+                               "copy_rows, for which there is moe_gpu.copy";
+  if (llvm::Error error =
+          target.getGenerator().fit(op, *schedule, target).takeError())
+    return op.emitOpError() << "does not suit its schedule: "
+                            << llvm::toString(std::move(error));
+  if (op.getQuantization() && !op.canQuantize(*schedule))
+    return op.emitOpError() << "has tiles too narrow to quantise its result";
   return success();
 }
 
@@ -146,102 +170,6 @@ LogicalResult MatmulOp::verify() {
   if (getQuantization() &&
       failed(verifyQuantized(*this, getOutput(), *getQuantization())))
     return failure();
-  if (failed(verifyForecast(*this)))
-    return failure();
-
-  ScheduleAttr schedule = getScheduleAttr();
-  if (!schedule)
-    return success();
-  if (getBias() && schedule.getUpright())
-    return emitOpError() << "has a bias, which upright tiles cannot add";
-  if (getSources() && schedule.getTwin())
-    return emitOpError()
-           << "gathers its rows, so cannot share them with a twin";
-  if (failed(verifySchedule(getRingType(*this, schedule),
-                            [&] { return emitOpError(); })))
-    return failure();
-  if (getQuantization() && !canQuantize(*this, schedule))
-    return emitOpError() << "has tiles too narrow to quantise its result";
-  return success();
-}
-
-//===----------------------------------------------------------------------===//
-// Tile ops
-//===----------------------------------------------------------------------===//
-
-LogicalResult TensorMapOp::verify() {
-  size_t rank = getSizes().size();
-  if (rank < 2 || rank > 5 || getStrides().size() != rank ||
-      getBox().size() != rank)
-    return emitOpError() << "has " << rank << " sizes, " << getStrides().size()
-                         << " strides and a box of rank " << getBox().size()
-                         << ", but needs one rank from 2 to 5";
-  MemRefType source = getSource().getType();
-  if (source.getRank() == 0 || !source.getElementType().isIntOrFloat())
-    return emitOpError() << "describes " << source << ", not rows of numbers";
-  int64_t bits = source.getElementTypeBitWidth();
-  int64_t line = getBox().back() * bits / 8;
-  if ((bits != 8 && bits != 16) || line < kVectorBytes ||
-      kLineBytes % line != 0)
-    return emitOpError()
-           << "copies lines of " << getBox().back() << " x " << bits
-           << " bits, not 16, 32, 64 or 128 bytes of 8 or 16 bits";
-  return success();
-}
-
-LogicalResult RolesOp::verify() {
-  size_t most = getRing().getType().getGathers() ? 1 : kWarpsPerGroup;
-  if (getLoaders().empty() || getLoaders().size() > most)
-    return emitOpError() << "has " << getLoaders().size()
-                         << " loaders, but its ring takes from 1 to " << most;
-  TypeRange arguments = getConsumer().getArgumentTypes();
-  if (arguments.size() != 1 || !arguments[0].isSignlessInteger(32))
-    return emitOpError() << "the consumer must take its number, as one i32";
-  return success();
-}
-
-/// Checks that an mma of some kind suits its ring.
-template <typename OpT>
-static LogicalResult verifyMma(OpT op) {
-  RingType ring = op.getRing().getType();
-  ScheduleAttr schedule = ring.getSchedule();
-  AccumulatorType acc = op.getAcc().getType();
-  if (acc.getSlab() != schedule.getSlab() || acc.getRows() < 1 ||
-      acc.getRows() > schedule.getRows() || acc.getRows() % kFragmentSize != 0)
-    return op.emitOpError() << acc << " does not fit " << schedule;
-  if (ring.isScaled() != std::is_same_v<OpT, ScaledMmaOp> ||
-      ring.isPacked() != std::is_same_v<OpT, PackedMmaOp>)
-    return op.emitOpError() << "cannot multiply the weights of " << ring;
-  return success();
-}
-
-LogicalResult MmaOp::verify() { return verifyMma(*this); }
-
-LogicalResult PackedMmaOp::verify() {
-  size_t rows = getRing().getType().getOddScaleBytes() != 0 ? 2 : 0;
-  if (getScaleRows().size() != rows)
-    return emitOpError() << "has " << getScaleRows().size()
-                         << " rows of scales, but its ring takes " << rows;
-  return verifyMma(*this);
-}
-
-LogicalResult ScaledMmaOp::verify() {
-  if (failed(verifyMma(*this)))
-    return failure();
-  if (getAcc().getType().getRows() % kMinTileRows != 0)
-    return emitOpError() << "needs rows in steps of " << kMinTileRows;
-  return success();
-}
-
-LogicalResult WidenOp::verify() {
-  AccumulatorType from = getAcc().getType(), to = getType();
-  if (from.getSlab() != to.getSlab() || from.getRows() > to.getRows())
-    return emitOpError() << "cannot widen " << from << " to " << to;
-  return success();
-}
-
-LogicalResult StoreOp::verifyRegions() {
-  if (failed(moe::verifyRequiredOperands(*this, 6)))
-    return failure();
-  return moe::verifyScalarBody(getBody(), isGated() ? 2 : 1);
+  return failure(failed(verifyPrefetch(*this)) ||
+                 failed(verifySchedule(*this)));
 }

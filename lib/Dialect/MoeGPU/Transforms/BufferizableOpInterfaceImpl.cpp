@@ -31,7 +31,8 @@ struct KernelModel
     }
     clone(rewriter, op, /*newResultTypes=*/{}, operands);
     replaceOpWithBufferizedValues(
-        rewriter, op, ArrayRef(operands).take_back(OpT::kNumOutputs));
+        rewriter, op,
+        ArrayRef(operands).take_back(cast<OpT>(op).getNumDpsInits()));
     return success();
   }
 };

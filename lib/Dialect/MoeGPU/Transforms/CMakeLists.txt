@@ -2,11 +2,11 @@ moe_add_library(MoeGPUTransforms
   Accesses.cpp
   AssignStreams.cpp
   BufferizableOpInterfaceImpl.cpp
-  CostModel.cpp
   Fuse.cpp
+  FuseMaps.cpp
   MergeSharedExpert.cpp
   OverlapLaunches.cpp
   ScheduleFile.cpp
-  ScheduleRules.cpp
   SelectSchedules.cpp
+  TokenRanges.cpp
   LINK MoeGPUUtils MoeSupport)

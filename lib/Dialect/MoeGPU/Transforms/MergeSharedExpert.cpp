@@ -16,7 +16,7 @@ using namespace mlir;
 using namespace mlir::moegpu;
 
 namespace {
-/// A grouped matmul, and the dense one that will ride in it.
+/// A grouped matmul, and the dense one that will be fused into it.
 struct Pair {
   MatmulOp grouped, dense;
 };
@@ -29,12 +29,16 @@ static bool isSameButForExperts(Value grouped, Value dense) {
   return type.clone(type.getShape().drop_front()) == dense.getType();
 }
 
-static bool canRide(Pair pair, DominanceInfo &dominance) {
+static bool canFuse(Pair pair, DominanceInfo &dominance) {
   auto &[grouped, dense] = pair;
   if (!grouped || !dense || dense.getTiles() || dense.getSources() ||
       grouped.getBias() || dense.getBias() ||
       grouped->getBlock() != dense->getBlock())
     return false;
+  // Other tensors of the epilogues would need the new rows too.
+  for (MatmulOp op : {grouped, dense})
+    if (!op.getInputs().empty() || op.getOutputs().size() > 1)
+      return false;
   for (Value operand : {dense.getWeights(), dense.getScales()})
     if (operand && !dominance.properlyDominates(operand, grouped))
       return false;
@@ -47,7 +51,7 @@ static bool canRide(Pair pair, DominanceInfo &dominance) {
          grouped.getTransposed() == dense.getTransposed() &&
          grouped.getQuantization() == dense.getQuantization() &&
          OperationEquivalence::isRegionEquivalentTo(
-             &grouped.getBody(), &dense.getBody(),
+             &grouped.getEpilogues()[0], &dense.getEpilogues()[0],
              OperationEquivalence::IgnoreLocations);
 }
 
@@ -61,7 +65,7 @@ static SmallVector<Pair> matchChains(Pair pair, DominanceInfo &dominance) {
   SmallVector<Pair> chain;
   for (; pair.grouped || pair.dense;
        pair = {getOnlyUser(pair.grouped), getOnlyUser(pair.dense)}) {
-    if (!canRide(pair, dominance))
+    if (!canFuse(pair, dominance))
       return {};
     chain.push_back(pair);
   }
@@ -87,7 +91,7 @@ static void merge(OpT order, ArrayRef<Pair> chain) {
   resize(order.getTilesMutable(),
          countTileEntries(rows, moe::getWidth(order.getCounts()) + 1));
   for (auto [grouped, dense] : chain) {
-    resize(grouped.getOutputMutable(), rows);
+    resize(grouped.getOutputsMutable()[0], rows);
     grouped.getSharedWeightsMutable().assign(dense.getWeights());
     if (dense.getScales())
       grouped.getSharedScalesMutable().assign(dense.getScales());

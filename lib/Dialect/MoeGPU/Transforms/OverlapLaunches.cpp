@@ -24,7 +24,7 @@ static Operation *getPreviousEffect(Operation *op) {
 }
 
 /// Scores rise with their logits, so unless they are added to something, a
-/// forecast can do without them.
+/// prefetch can do without them.
 static RoutingAttr simplifyRouting(RouteAndOrderOp plan) {
   RoutingAttr routing = plan.getRouting();
   bool byLogits =
@@ -34,20 +34,20 @@ static RoutingAttr simplifyRouting(RouteAndOrderOp plan) {
                           /*clamp=*/false, byLogits);
 }
 
-/// Gives `op` clues to its experts, if its plan has only just been made. What
+/// Gives `op` hints to its experts, if its plan has only just been made. What
 /// that was made from is final by the time that `op` starts.
-static void addForecast(MatmulOp op) {
+static void addPrefetch(MatmulOp op) {
   // Beyond this, routing needs more registers than a matmul can spare.
   constexpr int64_t kMaxRoutedExperts = 512;
   if (!op.getTiles() || op.getTransposed())
     return;
-  auto forecast = [&](auto plan, SmallVector<Value> clues,
+  auto prefetch = [&](auto plan, SmallVector<Value> hints,
                       RoutingAttr routing = nullptr) {
     if (plan.getTiles() != op.getTiles())
       return;
-    llvm::erase(clues, Value());
-    op.getCluesMutable().assign(clues);
-    op.setForecastAttr(ForecastAttr::get(
+    llvm::erase(hints, Value());
+    op.getHintsMutable().assign(hints);
+    op.setPrefetchAttr(PrefetchAttr::get(
         op.getContext(), moe::getWidth(plan.getIds()), routing));
   };
 
@@ -57,16 +57,16 @@ static void addForecast(MatmulOp op) {
   if (isPlanFinal)
     previous = getPreviousEffect(previous);
   if (auto plan = dyn_cast_if_present<OrderOp>(previous))
-    return forecast(plan, {plan.getIds()});
+    return prefetch(plan, {plan.getIds()});
   auto plan = dyn_cast_if_present<RouteAndOrderOp>(previous);
   if (!plan)
     return;
   if (isPlanFinal)
-    forecast(plan, {plan.getIds()});
+    prefetch(plan, {plan.getIds()});
   else if (plan.getGiven())
-    forecast(plan, {plan.getGiven()});
+    prefetch(plan, {plan.getGiven()});
   else if (op.getNumExperts() <= kMaxRoutedExperts)
-    forecast(plan, {plan.getLogits(), plan.getBias()}, simplifyRouting(plan));
+    prefetch(plan, {plan.getLogits(), plan.getBias()}, simplifyRouting(plan));
 }
 
 namespace {
@@ -78,22 +78,30 @@ struct OverlapLaunchesPass
     Operation *previous = getPreviousEffect(op);
     if (!isa_and_present<MatmulOp, QuantizeOp>(previous))
       return false;
-    Value output = cast<DestinationStyleOpInterface>(previous).getDpsInits()[0];
-    return llvm::all_of(buffers, [&](Value buffer) {
-      return !buffer ||
-             getAnalysis<AliasAnalysis>().alias(output, buffer).isNo();
-    });
+    for (Value output :
+         cast<DestinationStyleOpInterface>(previous).getDpsInits())
+      for (Value buffer : buffers)
+        if (buffer &&
+            !getAnalysis<AliasAnalysis>().alias(output, buffer).isNo())
+          return false;
+    return true;
   }
 
   void runOnOperation() override {
+    TargetAttr target = TargetAttr::require(getOperation());
+    if (!target)
+      return signalPassFailure();
+    if (!target.getDependentLaunch())
+      return;
     getOperation().walk([&](MatmulOp op) {
-      op.setEarly(areReady(op, {op.getTiles(), op.getWeights(), op.getScales(),
-                                op.getBias(), op.getSharedWeights(),
-                                op.getSharedScales(), op.getOutputScale()}));
-      addForecast(op);
+      op.setPrologue(
+          areReady(op, {op.getTiles(), op.getWeights(), op.getScales(),
+                        op.getBias(), op.getSharedWeights(),
+                        op.getSharedScales(), op.getOutputScale()}));
+      addPrefetch(op);
     });
     getOperation().walk([&](CombineOp op) {
-      op.setEarly(areReady(op, {op.getPositions(), op.getWeights()}));
+      op.setPrologue(areReady(op, {op.getPositions(), op.getWeights()}));
     });
   }
 };

@@ -3,9 +3,7 @@
 #include "moe/Dialect/MoeGPU/Transforms/ScheduleFile.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/IR/Diagnostics.h"
 #include "mlir/Interfaces/ViewLikeInterface.h"
-#include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
 #include "moe/Support/Files.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -19,117 +17,42 @@ constexpr int64_t kFormatVersion = 1;
 /// Each range may cost a kernel.
 constexpr size_t kMaxRanges = 64;
 
-constexpr std::pair<StringLiteral, int Draft::*> kNumbers[] = {
-    {"rows", &Draft::rows},     {"step", &Draft::step},
-    {"slab", &Draft::slab},     {"depth", &Draft::depth},
-    {"stages", &Draft::stages}, {"consumers", &Draft::consumers},
-    {"blocks", &Draft::blocks}, {"band", &Draft::band}};
-constexpr std::pair<StringLiteral, bool Draft::*> kFlags[] = {
-    {"alternate", &Draft::alternate}, {"paired", &Draft::paired},
-    {"twin", &Draft::twin},           {"streaming", &Draft::streaming},
-    {"upright", &Draft::upright},     {"copy_rows", &Draft::copiesRows}};
-
-//===----------------------------------------------------------------------===//
-// Drafts
-//===----------------------------------------------------------------------===//
-
-Draft Draft::from(Choice choice) {
-  ScheduleAttr s = choice.schedule;
-  return {s.getRows(),      s.getStep(),      s.getSlab(),   s.getDepth(),
-          s.getStages(),    s.getConsumers(), s.getBlocks(), s.getBand(),
-          s.getAlternate(), s.getPaired(),    s.getTwin(),   s.getStreaming(),
-          s.getUpright(),   choice.copiesRows};
-}
-
-llvm::Expected<Choice> Draft::fit(MatmulOp op, const Device &device) const {
-  bool copies = copiesRows && op.getSources();
-  if (twin && op.getSources() && !copies)
-    return llvm::createStringError(
-        "the matmul gathers its rows, so twin needs copy_rows");
-
-  if (upright && op.getBias())
-    return llvm::createStringError(
-        "the matmul has a bias, so cannot be upright");
-
-  // The system keeps 1 KiB for each block.
-  constexpr int kReservedBytes = 1024;
-  constexpr int kMostStages = 16, kFewestStages = 2;
-  int room = (device.sharedBytes + kReservedBytes) / blocks - kReservedBytes;
-  std::string problem;
-  ScopedDiagnosticHandler handler(op.getContext(), [&](Diagnostic &diagnostic) {
-    problem = diagnostic.str();
+std::string moegpu::printMembers(const Schedule &schedule) {
+  SmallVector<std::string> members;
+  schedule.forEachSetting([&](StringRef name, StringRef value) {
+    members.push_back(llvm::formatv("\"{0}\": {1}", name, value));
   });
-  for (int count = stages ? stages : kMostStages;; --count) {
-    auto schedule = ScheduleAttr::getChecked(
-        [&] { return emitError(op.getLoc()); }, op.getContext(), rows, step,
-        slab, depth, count, consumers, alternate, paired, twin, blocks, band,
-        streaming, upright);
-    if (!schedule)
-      return llvm::createStringError(problem);
-    RingType ring = getRingType(op, schedule);
-    int bytes = SharedLayout(ring).totalBytes;
-    if (bytes <= room) {
-      if (failed(verifySchedule(ring, [&] { return emitError(op.getLoc()); })))
-        return llvm::createStringError(problem);
-      return Choice{schedule, copies};
-    }
-    if (stages || count == kFewestStages)
-      return llvm::createStringError(llvm::formatv(
-          "{0} stages take {1} bytes of shared memory, but a block has {2}",
-          count, bytes, room));
-  }
+  return llvm::join(members, ", ");
 }
-
-void Draft::print(raw_ostream &os) const {
-  llvm::ListSeparator comma;
-  for (auto [name, field] : kNumbers)
-    if (this->*field != Draft().*field)
-      os << comma << '"' << name << "\": " << this->*field;
-  for (auto [name, field] : kFlags)
-    if (this->*field)
-      os << comma << '"' << name << "\": true";
-}
-
-//===----------------------------------------------------------------------===//
-// Files
-//===----------------------------------------------------------------------===//
 
 /// Reads one member of a range. `place` begins an error.
 static llvm::Error readMember(StringRef place, StringRef key,
                               const json::Value &value,
                               ScheduleFile::Range &range) {
-  auto readNumber = [&](auto &field) -> llvm::Error {
-    int64_t number = value.getAsInteger().value_or(0);
-    if (number < 1 || number > INT32_MAX)
-      return makeFileError(place,
-                           "{0} is {1}, but must be an integer from 1 to {2}",
-                           key, abbreviate(value), INT32_MAX);
-    field = number;
-    return llvm::Error::success();
-  };
-  if (key == "max_tokens")
-    return readNumber(range.maxTokens);
-
-  Draft &draft = range.draft ? *range.draft : range.draft.emplace();
-  std::string known = "max_tokens";
-  for (auto [name, field] : kNumbers) {
-    if (key == name)
-      return readNumber(draft.*field);
-    known += ", " + name.str();
-  }
-  for (auto [name, field] : kFlags) {
-    known += ", " + name.str();
-    if (key != name)
-      continue;
+  const Schedule::Key *known = Schedule::findKey(key);
+  if (!known && key != "max_tokens")
+    return makeFileError(place,
+                         "has the key '{0}', but the keys are max_tokens, {1}",
+                         key, Schedule::listKeys());
+  int64_t number = value.getAsInteger().value_or(0);
+  if (known && known->isFlag()) {
     std::optional<bool> flag = value.getAsBoolean();
     if (!flag)
       return makeFileError(place, "{0} is {1}, but must be true or false", key,
                            abbreviate(value));
-    draft.*field = *flag;
-    return llvm::Error::success();
+    number = *flag;
+  } else if (number < 1 || number > INT32_MAX) {
+    return makeFileError(place,
+                         "{0} is {1}, but must be an integer from 1 to {2}",
+                         key, abbreviate(value), INT32_MAX);
   }
-  return makeFileError(place, "has the key '{0}', but the keys are {1}", key,
-                       known);
+
+  if (known)
+    (range.schedule ? *range.schedule : range.schedule.emplace())
+        .set(*known, static_cast<int>(number));
+  else
+    range.maxTokens = number;
+  return llvm::Error::success();
 }
 
 static llvm::Error readRanges(StringRef path, StringRef name,
@@ -150,7 +73,7 @@ static llvm::Error readRanges(StringRef path, StringRef name,
     for (const auto &[key, member] : *members)
       if (llvm::Error error = readMember(place, key, member, range))
         return error;
-    if (range.draft && range.draft->rows == 0)
+    if (range.schedule && range.schedule->rows == 0)
       return makeFileError(place, "has a schedule without rows");
     int64_t start = ranges.empty() ? 0 : ranges.back().maxTokens;
     if (start == kAllTokens)
@@ -206,9 +129,9 @@ std::string ScheduleFile::print() const {
       os << betweenRanges << "\n      {";
       if (range.maxTokens != kAllTokens)
         os << "\"max_tokens\": " << range.maxTokens
-           << (range.draft ? ", " : "");
-      if (range.draft)
-        range.draft->print(os);
+           << (range.schedule ? ", " : "");
+      if (range.schedule)
+        os << printMembers(*range.schedule);
       os << "}";
     }
     os << "\n    ]";
@@ -232,6 +155,5 @@ std::string moegpu::getMatmulName(MatmulOp op) {
       if (auto name = function.getArgAttrOfType<StringAttr>(
               argument.getArgNumber(), moe::MoeDialect::kNameAttr))
         return name.str();
-  MatmulProblem sizes(op);
-  return llvm::formatv("k{0}_n{1}", sizes.depth, sizes.weightRows);
+  return llvm::formatv("k{0}_n{1}", op.getDepth(), op.getWeightRows());
 }

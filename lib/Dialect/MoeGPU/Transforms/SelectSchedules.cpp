@@ -1,11 +1,11 @@
 //===- SelectSchedules.cpp - A schedule for each range of token counts ----===//
 
-#include "ScheduleRules.h"
+#include "TokenRanges.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "moe/Codegen/Common/KernelBuilder.h"
-#include "moe/Dialect/MoeGPU/IR/SharedLayout.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
+#include "moe/Dialect/MoeGPU/Utils/MatmulProblem.h"
 #include "moe/Support/Files.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -40,89 +40,91 @@ static void quantizeAfterwards(MatmulOp op) {
   b.setInsertionPointAfter(op);
   QuantizeOp::create(b, TypeRange(), rows, op.getOutputScale(), op.getOutput(),
                      quantization);
-  op.getOutputMutable().assign(rows);
+  op.getOutputsMutable().assign(rows);
   op.getOutputScaleMutable().clear();
   op.removeQuantizationAttr();
 }
 
 /// Such tiles wait for their weights, and for nothing else.
-static bool hasFewRows(ScheduleAttr schedule) {
-  return schedule.getRows() <= 2 * kMinTileRows;
+static bool hasFewRows(const Schedule &schedule) {
+  return schedule.rows <= 2 * kMinTileRows;
 }
 
 /// Small tiles of few rows all take as long, so claiming them evens nothing
 /// out. It comes so often that blocks would queue for the counter.
 static bool isWorthClaiming(MatmulOp op) {
   constexpr double kSmallTileBytes = 96 * 1024;
-  ScheduleAttr schedule = op.getScheduleAttr();
+  Schedule schedule = *op.getSchedule();
   MatmulProblem problem(op);
   double bytes = problem.weightBytes * problem.depth * schedule.getWeightRows();
   return !hasFewRows(schedule) || bytes > kSmallTileBytes;
 }
 
-/// Returns the regimes of the `index`-th matmul alone, equal neighbours joined.
-static SmallVector<Regime> project(ArrayRef<Regime> regimes, size_t index) {
-  SmallVector<Regime> own;
-  for (const Regime &regime : regimes) {
-    Choice choice = regime.choices[index];
-    if (!own.empty() && own.back().choices.front() == choice)
+/// Returns the ranges of the `index`-th matmul alone, equal neighbours joined.
+static SmallVector<TokenRange> project(ArrayRef<TokenRange> ranges,
+                                       size_t index) {
+  SmallVector<TokenRange> own;
+  for (const TokenRange &range : ranges) {
+    Schedule schedule = range.schedules[index];
+    if (!own.empty() && own.back().schedules.front() == schedule)
       own.pop_back();
-    own.push_back({regime.maxTokens, {choice}});
+    own.push_back({range.maxTokens, {schedule}});
   }
   return own;
 }
 
-/// Inserts a copy of `op` for each of its own regimes.
+/// Inserts a copy of `op` for each of its own ranges.
 static void emitVersions(KernelBuilder &b, MatmulOp op,
-                         ArrayRef<Regime> regimes) {
+                         ArrayRef<TokenRange> ranges) {
   auto emitFirst = [&] {
-    Choice choice = regimes.front().choices.front();
+    Schedule schedule = ranges.front().schedules.front();
     auto version = cast<MatmulOp>(b.clone(*op));
-    version.setScheduleAttr(choice.schedule);
+    bool copiesRows = std::exchange(schedule.copiesRows, false);
+    version.setSchedule(schedule);
     if (!isWorthClaiming(version))
       version.removeCounterAttr();
-    if (!hasFewRows(choice.schedule)) {
-      version.removeForecastAttr();
-      version.getCluesMutable().clear();
+    if (!hasFewRows(schedule)) {
+      version.removePrefetchAttr();
+      version.getHintsMutable().clear();
     }
-    if (choice.copiesRows)
+    if (copiesRows)
       copyRowsFirst(version);
-    if (version.getQuantization() && !canQuantize(version, choice.schedule))
+    if (version.getQuantization() && !version.canQuantize(schedule))
       quantizeAfterwards(version);
   };
-  if (regimes.size() == 1)
+  if (ranges.size() == 1)
     return emitFirst();
-  int64_t maxRows = regimes.front().maxTokens * MatmulProblem(op).rowsPerToken;
+  int64_t maxRows = ranges.front().maxTokens * MatmulProblem(op).rowsPerToken;
   b.when(b.rowCount(op.getOutput()) <= maxRows, emitFirst,
-         [&] { emitVersions(b, op, regimes.drop_front()); });
+         [&] { emitVersions(b, op, ranges.drop_front()); });
 }
 
 /// Tells the plan that `op` makes which tiles to cut.
 template <typename OpT>
-static LogicalResult setTileRows(OpT op, ArrayRef<Regime> regimes) {
+static LogicalResult setTileRows(OpT op, ArrayRef<TokenRange> ranges) {
   KernelBuilder b(op.getLoc(), op);
   Value rows, step, multiple;
-  for (const Regime &regime : llvm::reverse(regimes)) {
-    ScheduleAttr first = regime.choices.front().schedule;
-    bool paired = false;
-    for (Choice choice : regime.choices) {
-      if (choice.schedule.getRows() != first.getRows())
-        return op.emitOpError() << "cannot cut tiles of " << first.getRows()
+  for (const TokenRange &range : llvm::reverse(ranges)) {
+    Schedule first = range.schedules.front();
+    bool needsPairs = false;
+    for (Schedule schedule : range.schedules) {
+      if (schedule.rows != first.rows)
+        return op.emitOpError() << "cannot cut tiles of " << first.rows
                                 << " rows for one matmul and of "
-                                << choice.schedule.getRows() << " for another";
-      paired |= choice.schedule.getPaired();
+                                << schedule.rows << " for another";
+      needsPairs |= schedule.multicastsWeights;
     }
     auto choose = [&](int value, Value otherwise) {
       if (!otherwise)
         return b.i32(value);
-      int64_t maxRows = regime.maxTokens *
-                        (moe::getWidth(op.getPositions()) + op.getShared());
+      int64_t maxRows =
+          range.maxTokens * (moe::getWidth(op.getPositions()) + op.getShared());
       return (b.rowCount(op.getSources()) <= maxRows)
           .select(b.i32(value), b(otherwise));
     };
-    rows = choose(first.getRows(), rows);
-    step = choose(first.getStep(), step);
-    multiple = choose(paired ? 2 : 1, multiple);
+    rows = choose(first.rows, rows);
+    step = choose(first.step, step);
+    multiple = choose(needsPairs ? 2 : 1, multiple);
   }
   op.getTileRowsMutable().assign({rows, step, multiple});
   return success();
@@ -156,22 +158,17 @@ private:
   }
 
   LogicalResult run();
-  LogicalResult readOptions();
-  FailureOr<SmallVector<Regime>> schedule(ArrayRef<MatmulOp> matmuls);
+  LogicalResult readFile();
+  FailureOr<SmallVector<TokenRange>> select(ArrayRef<MatmulOp> matmuls);
   template <typename OpT>
   LogicalResult schedulePlans();
 
-  Device target;
+  TargetAttr target;
   ScheduleFile given, chosen;
 };
 } // namespace
 
-LogicalResult SelectSchedulesPass::readOptions() {
-  FailureOr<Device> parsed =
-      Device::parse(device, UnknownLoc::get(&getContext()));
-  if (failed(parsed))
-    return failure();
-  target = *parsed;
+LogicalResult SelectSchedulesPass::readFile() {
   if (scheduleFile.empty())
     return success();
   if (llvm::Error error = ScheduleFile::read(scheduleFile).moveInto(given))
@@ -189,33 +186,35 @@ LogicalResult SelectSchedulesPass::readOptions() {
   return success();
 }
 
-FailureOr<SmallVector<Regime>>
-SelectSchedulesPass::schedule(ArrayRef<MatmulOp> matmuls) {
-  SmallVector<Regime> regimes;
+FailureOr<SmallVector<TokenRange>>
+SelectSchedulesPass::select(ArrayRef<MatmulOp> matmuls) {
+  SmallVector<TokenRange> ranges;
   if (llvm::all_of(matmuls, [&](MatmulOp op) {
         return op.getScheduleAttr() && !given.matmuls.count(getMatmulName(op));
       })) {
-    Regime &only = regimes.emplace_back(Regime{kAllTokens, {}});
+    TokenRange &only = ranges.emplace_back(TokenRange{kAllTokens, {}});
     for (MatmulOp op : matmuls)
-      only.choices.push_back({op.getScheduleAttr()});
+      only.schedules.push_back(*op.getSchedule());
   } else if (llvm::Error error =
-                 chooseRegimes(matmuls, given, target).moveInto(regimes)) {
+                 chooseTokenRanges(matmuls, given, target).moveInto(ranges)) {
     return report(std::move(error));
   }
+  if (explain)
+    emitRemark(UnknownLoc::get(&getContext()))
+        << explainTokenRanges(matmuls, ranges, target);
 
   for (size_t index = 0; index < matmuls.size(); ++index) {
     MatmulOp op = matmuls[index];
-    SmallVector<Regime> own = project(regimes, index);
+    SmallVector<TokenRange> own = project(ranges, index);
     chosen.matmuls[getMatmulName(op)] =
-        llvm::map_to_vector<0>(own, [](const Regime &regime) {
-          return ScheduleFile::Range{regime.maxTokens,
-                                     Draft::from(regime.choices.front())};
+        llvm::map_to_vector<0>(own, [](const TokenRange &range) {
+          return ScheduleFile::Range{range.maxTokens, range.schedules.front()};
         });
     KernelBuilder b(op.getLoc(), op);
     emitVersions(b, op, own);
     op.erase();
   }
-  return regimes;
+  return ranges;
 }
 
 template <typename OpT>
@@ -231,7 +230,7 @@ LogicalResult SelectSchedulesPass::schedulePlans() {
     if (matmuls.empty()) {
       KernelBuilder b(op.getLoc(), op);
       op.getTileRowsMutable().assign(
-          {b.i32(kMmaMaxRows), b.i32(kMinTileRows), b.i32(1)});
+          {b.i32(kMaxTileRows), b.i32(kMinTileRows), b.i32(1)});
       continue;
     }
 
@@ -241,8 +240,8 @@ LogicalResult SelectSchedulesPass::schedulePlans() {
       if (matmul->getBlock() == op->getBlock() && counter < kTileWidth)
         matmul.setCounter(counter++);
 
-    FailureOr<SmallVector<Regime>> regimes = schedule(matmuls);
-    if (failed(regimes) || failed(setTileRows(op, *regimes)))
+    FailureOr<SmallVector<TokenRange>> ranges = select(matmuls);
+    if (failed(ranges) || failed(setTileRows(op, *ranges)))
       return failure();
   }
   return success();
@@ -250,10 +249,11 @@ LogicalResult SelectSchedulesPass::schedulePlans() {
 
 LogicalResult SelectSchedulesPass::run() {
   chosen = {};
-  if (failed(readOptions()))
+  target = TargetAttr::require(getOperation());
+  if (!target || failed(readFile()))
     return failure();
   for (MatmulOp op : collect<MatmulOp>())
-    if (!op.getTiles() && failed(schedule(op)))
+    if (!op.getTiles() && failed(select(op)))
       return failure();
   if (failed(schedulePlans<OrderOp>()) ||
       failed(schedulePlans<RouteAndOrderOp>()))

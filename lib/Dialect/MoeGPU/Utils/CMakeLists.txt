@@ -1,3 +1,4 @@
 moe_add_library(MoeGPUUtils
   Destinations.cpp
+  MatmulProblem.cpp
   LINK MoeCodegenCommon MoeGPUDialect)

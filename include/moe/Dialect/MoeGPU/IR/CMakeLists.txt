@@ -3,7 +3,5 @@ moe_tablegen(MoeGPUOps.td
   MoeGPUDialect.cpp.inc "-gen-dialect-defs -dialect=moe_gpu"
   MoeGPUAttrs.h.inc "-gen-attrdef-decls -attrdefs-dialect=moe_gpu"
   MoeGPUAttrs.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=moe_gpu"
-  MoeGPUTypes.h.inc "-gen-typedef-decls -typedefs-dialect=moe_gpu"
-  MoeGPUTypes.cpp.inc "-gen-typedef-defs -typedefs-dialect=moe_gpu"
   MoeGPUOps.h.inc -gen-op-decls
   MoeGPUOps.cpp.inc -gen-op-defs)

@@ -10,18 +10,18 @@ include "moe/Dialect/MoeGPU/IR/MoeGPUBase.td"
 def MoeGPU_Data : Type<Or<[AnyRankedTensor.predicate, AnyMemRef.predicate]>,
                        "tensor or buffer", "::mlir::ShapedType">;
 
-/// The last `numOutputs` operands are the destinations.
-class MoeGPU_KernelOp<string mnemonic, int numOutputs, list<Trait> traits = []>
+/// The last `numOutputs` operands, a C++ expression, are the destinations.
+class MoeGPU_KernelOp<string mnemonic, string numOutputs,
+                      list<Trait> traits = []>
     : Op<MoeGPU_Dialect, mnemonic,
          traits # [DestinationStyleOpInterface, MemoryEffectsOpInterface]> {
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let hasVerifier = 1;
   code extraKernelDeclaration = "";
   let extraClassDeclaration = extraKernelDeclaration # [{
-    static constexpr unsigned kNumOutputs = }] # numOutputs # [{;
-
     ::mlir::MutableOperandRange getDpsInitsMutable() {
-      return {*this, (*this)->getNumOperands() - kNumOutputs, kNumOutputs};
+      unsigned count = }] # numOutputs # [{;
+      return {*this, (*this)->getNumOperands() - count, count};
     }
     void getEffects(Effects &effects) { getKernelEffects(*this, effects); }
   }];
@@ -31,7 +31,7 @@ class MoeGPU_KernelOp<string mnemonic, int numOutputs, list<Trait> traits = []>
 // Routing and ordering
 //===----------------------------------------------------------------------===//
 
-def MoeGPU_RouteOp : MoeGPU_KernelOp<"route", 2, [AttrSizedOperandSegments]> {
+def MoeGPU_RouteOp : MoeGPU_KernelOp<"route", "2", [AttrSizedOperandSegments]> {
   let summary = "`moe.route`, with a warp for each token";
   let arguments = (ins
     MoeGPU_Data:$logits, Optional<MoeGPU_Data>:$bias,
@@ -53,7 +53,7 @@ defvar MoeGPU_PlanFormat = [{
   attr-dict `:` functional-type(operands, results)
 }];
 
-def MoeGPU_OrderOp : MoeGPU_KernelOp<"order", 5> {
+def MoeGPU_OrderOp : MoeGPU_KernelOp<"order", "5"> {
   let summary = "Sorts the slots by expert, into a plan";
   let description = [{
     A `!moe.plan` on the GPU is these `i32` buffers:
@@ -78,7 +78,7 @@ def MoeGPU_OrderOp : MoeGPU_KernelOp<"order", 5> {
 }
 
 def MoeGPU_RouteAndOrderOp
-    : MoeGPU_KernelOp<"route_and_order", 7, [AttrSizedOperandSegments]> {
+    : MoeGPU_KernelOp<"route_and_order", "7", [AttrSizedOperandSegments]> {
   let summary = "`moe_gpu.route` and `moe_gpu.order` in one";
   let arguments = !con(
     (ins MoeGPU_Data:$logits, Optional<MoeGPU_Data>:$bias,
@@ -94,7 +94,7 @@ def MoeGPU_RouteAndOrderOp
 // Computing rows
 //===----------------------------------------------------------------------===//
 
-def MoeGPU_CopyOp : MoeGPU_KernelOp<"copy", 1> {
+def MoeGPU_CopyOp : MoeGPU_KernelOp<"copy", "1"> {
   let summary = "Copies rows, or gathers them, and pads them with zeros";
   let arguments = (ins
     MoeGPU_Data:$input, Optional<MoeGPU_Data>:$sources, MoeGPU_Data:$output);
@@ -104,7 +104,7 @@ def MoeGPU_CopyOp : MoeGPU_KernelOp<"copy", 1> {
   }];
 }
 
-def MoeGPU_ScatterOp : MoeGPU_KernelOp<"scatter", 1> {
+def MoeGPU_ScatterOp : MoeGPU_KernelOp<"scatter", "1"> {
   let summary = "Writes each token to its slots' rows, times their weights";
   let arguments = (ins
     MoeGPU_Data:$input, MoeGPU_Data:$positions, MoeGPU_Data:$weights,
@@ -115,7 +115,7 @@ def MoeGPU_ScatterOp : MoeGPU_KernelOp<"scatter", 1> {
   }];
 }
 
-def MoeGPU_QuantizeOp : MoeGPU_KernelOp<"quantize", 1> {
+def MoeGPU_QuantizeOp : MoeGPU_KernelOp<"quantize", "1"> {
   let summary = "Makes quantised rows, with a static `scale` or their own";
   let arguments = (ins
     MoeGPU_Data:$input, Optional<MoeGPU_Data>:$scale, MoeGPU_Data:$output,
@@ -127,14 +127,18 @@ def MoeGPU_QuantizeOp : MoeGPU_KernelOp<"quantize", 1> {
 }
 
 class MoeGPU_BodyKernelOp<string mnemonic, list<Trait> traits = []>
-    : MoeGPU_KernelOp<mnemonic, 1, traits # [
+    : MoeGPU_KernelOp<mnemonic, "1", traits # [
         IsolatedFromAbove, Moe_HasScalarBody]> {
   let regions = (region SizedRegion<1>:$body);
   let hasRegionVerifier = 1;
 }
 
 def MoeGPU_MapOp : MoeGPU_BodyKernelOp<"map"> {
-  let summary = "`moe.elementwise`, or `moe.activation` with gating";
+  let summary = "`moe.elementwise` and `moe.activation`, or a chain of them";
+  let description = [{
+    The body takes a value from each of `inputs`. With `gating`, an input that
+    is twice as wide as the output gives two: a gate and an up.
+  }];
   let arguments = (ins
     Variadic<MoeGPU_Data>:$inputs, MoeGPU_Data:$output,
     OptionalAttr<Moe_Gating>:$gating);
@@ -149,33 +153,37 @@ def MoeGPU_CombineOp
   let summary = "`moe.combine`, followed by an elementwise body";
   let description = [{
     The body takes the weighted sum, then a value from each of `inputs`. With
-    `early`, `positions` and `weights` may be read while the kernel before is
+    `prologue`, `positions` and `weights` may be read while the kernel before is
     still running.
   }];
   let arguments = (ins
     MoeGPU_Data:$rows, MoeGPU_Data:$positions, Optional<MoeGPU_Data>:$weights,
-    Variadic<MoeGPU_Data>:$inputs, MoeGPU_Data:$output, UnitAttr:$early);
+    Variadic<MoeGPU_Data>:$inputs, MoeGPU_Data:$output, UnitAttr:$prologue);
   let assemblyFormat = [{
     $rows `[` $positions `]` (`,` $weights^)? (`with` $inputs^)? `into` $output
     attr-dict `:` functional-type(operands, results) $body
   }];
 }
 
-def MoeGPU_MatmulOp
-    : MoeGPU_BodyKernelOp<"matmul", [AttrSizedOperandSegments]> {
-  let summary = "A dense or grouped matmul, followed by an activation";
+def MoeGPU_MatmulOp : MoeGPU_KernelOp<"matmul", "getOutputs().size()", [
+    AttrSizedOperandSegments, IsolatedFromAbove, Moe_HasScalarBody]> {
+  let summary = "A dense or grouped GEMM with its epilogues";
   let description = [{
     With a plan's `tiles` it is `moe.expert_matmul`, and without `moe.matmul`.
-    With `sources` it gathers its input's rows as it loads them. `gating` and
-    the body are those of `moe.activation`. With `quantization` it goes on as
-    `moe_gpu.quantize`. `shared_weights` belong to the expert after the last.
+    With `sources` it gathers its input's rows as it loads them.
+    `shared_weights` belong to the expert after the last.
 
-    With `early`, `tiles` and all that is static may be read while the kernel
+    Each of `outputs` has an epilogue, which takes the sum, or with `gating` a
+    gate's and an up's. Then it takes values from `inputs`, as the body of a
+    `moe_gpu.map` does. With `quantization`, the one output goes on as in
+    `moe_gpu.quantize`.
+
+    With `prologue`, `tiles` and all that is static may be read while the kernel
     before is still running. With `counter`, blocks claim their tiles from that
     one of the plan's counters, which must be zero.
 
-    Memory idles while a plan is made. With a `forecast`, the matmul meanwhile
-    finds the first token's experts from its `clues`, and brings some of their
+    Memory idles while a plan is made. With `prefetch`, the matmul meanwhile
+    finds the first token's experts from its `hints`, and brings some of their
     weights into L2. No result depends on that.
   }];
   let arguments = (ins
@@ -183,29 +191,50 @@ def MoeGPU_MatmulOp
     Optional<MoeGPU_Data>:$sources, Optional<MoeGPU_Data>:$scales,
     Optional<MoeGPU_Data>:$bias, Optional<MoeGPU_Data>:$shared_weights,
     Optional<MoeGPU_Data>:$shared_scales, Optional<MoeGPU_Data>:$output_scale,
-    Variadic<MoeGPU_Data>:$clues, MoeGPU_Data:$output,
+    Variadic<MoeGPU_Data>:$hints, Variadic<MoeGPU_Data>:$inputs,
+    Variadic<MoeGPU_Data>:$outputs,
     OptionalAttr<Moe_Gating>:$gating, OptionalAttr<Moe_FormatAttr>:$format,
     UnitAttr:$transposed, OptionalAttr<MoeGPU_QuantizationAttr>:$quantization,
-    OptionalAttr<MoeGPU_ScheduleAttr>:$schedule, UnitAttr:$early,
-    OptionalAttr<I32Attr>:$counter, OptionalAttr<MoeGPU_ForecastAttr>:$forecast);
+    OptionalAttr<MoeGPU_ScheduleAttr>:$schedule, UnitAttr:$prologue,
+    OptionalAttr<I32Attr>:$counter, OptionalAttr<MoeGPU_PrefetchAttr>:$prefetch);
+  let regions = (region VariadicRegion<SizedRegion<1>>:$epilogues);
   let builders = [OpBuilder<(ins "::mlir::Value":$input,
-      "::mlir::Value":$weights, "::mlir::Value":$output)>];
+      "::mlir::Value":$weights, "::mlir::ValueRange":$outputs)>];
   let assemblyFormat = [{
     ($gating^)? $input (`gather` $sources^)? `,` $weights (`by` $tiles^)?
     (`scales` $scales^)? (`bias` $bias^)? (`shared` $shared_weights^)?
     (`shared_scales` $shared_scales^)? (`output_scale` $output_scale^)?
-    (`clues` $clues^)? `into` $output
-    attr-dict `:` functional-type(operands, results) $body
+    (`hints` $hints^)? (`with` $inputs^)? `into` $outputs
+    attr-dict `:` functional-type(operands, results) $epilogues
   }];
+  let hasRegionVerifier = 1;
   let extraKernelDeclaration = [{
+    /// The first output. All have the same shape.
+    TypedValue<ShapedType> getOutput() {
+      return cast<TypedValue<ShapedType>>(getOutputs().front());
+    }
     /// The experts of `weights`; a dense matmul has one.
     int64_t getNumExperts();
     /// K, with the padding that the operands have.
     int64_t getDepth();
     /// The values in a row of the result.
     int64_t getColumns();
+    /// The sums that make one of them.
+    int getSumsPerColumn() { return getGating() ? 2 : 1; }
     /// N: the rows of one expert's weights.
-    int64_t getWeightRows() { return getColumns() * (getGating() ? 2 : 1); }
+    int64_t getWeightRows() { return getColumns() * getSumsPerColumn(); }
+
+    /// The result columns of one consumer, and of a whole tile.
+    int getSubtileColumns(const Schedule &schedule) {
+      return schedule.subtileN / getSumsPerColumn();
+    }
+    int getTileColumns(const Schedule &schedule) {
+      return schedule.getWeightRows() / getSumsPerColumn();
+    }
+    /// Whether a tile holds whole lines of quantised values.
+    bool canQuantize(const Schedule &schedule) {
+      return getTileColumns(schedule) % kLineBytes == 0;
+    }
   }];
 }
 

@@ -7,8 +7,11 @@
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/MoeGPU/IR/Hardware.h"
+#include "moe/Dialect/MoeGPU/IR/Schedule.h"
 
 namespace mlir::moegpu {
+
+class MatmulGenerator;
 
 /// The columns of a plan's `tiles`. The width makes an entry one vector.
 enum TileField { kTileExpert, kTileRow, kTileCount, kTilePlace, kTileWidth };
@@ -16,9 +19,6 @@ enum TileField { kTileExpert, kTileRow, kTileCount, kTilePlace, kTileWidth };
 /// An expert's tiles form one *series*, or several if they are more than this.
 /// Tile i of a series of n has the place (n - 1) * kMaxSeries + i.
 constexpr int kMaxSeries = 1024;
-
-/// No schedule has fewer rows, which bounds the number of tiles.
-constexpr int kMinTileRows = 16;
 
 /// The most blocks that order slots; `scratch` holds a histogram for each.
 constexpr int kMaxOrderBlocks = 128;
@@ -31,14 +31,19 @@ using Effects = SmallVectorImpl<MemoryEffects::EffectInstance>;
 /// A kernel op reads its input buffers and writes its destinations.
 void getKernelEffects(Operation *op, Effects &effects);
 
+/// Returns how many arguments a body takes from `input` for each of `width`
+/// columns. Under gating, an input of twice that width gives two: gate and up.
+unsigned countArguments(Value input, std::optional<moe::Gating> gating,
+                        int64_t width);
+unsigned countArguments(ValueRange inputs, std::optional<moe::Gating> gating,
+                        int64_t width);
+
 } // namespace mlir::moegpu
 
 #include "moe/Dialect/MoeGPU/IR/MoeGPUDialect.h.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "moe/Dialect/MoeGPU/IR/MoeGPUAttrs.h.inc"
-#define GET_TYPEDEF_CLASSES
-#include "moe/Dialect/MoeGPU/IR/MoeGPUTypes.h.inc"
 #define GET_OP_CLASSES
 #include "moe/Dialect/MoeGPU/IR/MoeGPUOps.h.inc"
 

@@ -8,17 +8,17 @@ include "mlir/Pass/PassBase.td"
 def FusePass : Pass<"moe-gpu-fuse", "func::FuncOp"> {
   let summary = "Merges kernel ops on tensors";
   let description = [{
-    Fuses a gather into the matmul that reads it, an activation and a
-    quantisation into the matmul before them, an elementwise op into the combine
-    before it, and routing into ordering. A fused body rounds wherever the
-    separate ops did. Tokens are quantised once, before they are gathered.
+    Fuses maps with each other, and then into the combine or the matmul before
+    them. Fuses a gather into the matmul that reads it, a quantisation into the
+    matmul before it, and routing into ordering. A fused body rounds wherever
+    the separate ops did. Tokens are quantised once, before they are gathered.
   }];
   let dependentDialects = ["arith::ArithDialect", "tensor::TensorDialect"];
 }
 
 def MergeSharedExpertPass
     : Pass<"moe-gpu-merge-shared-expert", "func::FuncOp"> {
-  let summary = "Lets a shared expert ride in the grouped matmuls";
+  let summary = "Fuses a shared expert into the grouped matmuls";
   let description = [{
     Where a chain of dense matmuls does to every token what a plan's grouped
     ones do to their rows, it becomes one more expert of that plan. This saves
@@ -46,9 +46,10 @@ def AssignStreamsPass : Pass<"moe-gpu-assign-streams", "func::FuncOp"> {
 def OverlapLaunchesPass : Pass<"moe-gpu-overlap-launches", "func::FuncOp"> {
   let summary = "Finds the kernels that can start loading early";
   let description = [{
-    Marks a matmul or a combine as `early` where the kernel just before it
-    writes neither its plan nor its weights. Gives a `forecast` to a matmul
-    whose plan has only just been made.
+    Gives a matmul or a combine a `prologue` where the kernel just before it
+    writes neither its plan nor its weights. Gives a speculative `prefetch` to a
+    matmul whose plan has only just been made. Both need a target with
+    `dependent_launch`.
   }];
 }
 
@@ -63,8 +64,8 @@ def SelectSchedulesPass : Pass<"moe-gpu-select-schedules", "func::FuncOp"> {
   let options = [
     Option<"scheduleFile", "schedule", "std::string", "\"\"",
            "A file of schedules to use">,
-    Option<"device", "device", "std::string", "\"\"",
-           "How the GPU differs from an H100 SXM, as name=value,...">,
+    Option<"explain", "explain", "bool", "false",
+           "Remark on the candidates' estimates">,
     Option<"record", "record", "bool", "false",
            "Keep the choices, as a file's text, in moe_gpu.schedules">
   ];

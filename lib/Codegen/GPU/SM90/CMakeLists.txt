@@ -1,0 +1,7 @@
+moe_add_library(MoeCodegenSM90
+  Candidates.cpp
+  CostModel.cpp
+  Matmul.cpp
+  SpeculativePrefetch.cpp
+  Weights.cpp
+  LINK MoeCodegenGPU MoeGPUUtils MoeHopperDialect)

@@ -1,0 +1,167 @@
+//===- Candidates.cpp - The schedules that suit Hopper --------------------===//
+
+#include "Generator.h"
+#include "moe/Dialect/Hopper/IR/SharedLayout.h"
+#include "moe/Dialect/MoeGPU/Utils/MatmulProblem.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::moegpu;
+using namespace mlir::moegpu::hopper;
+
+/// The narrowest tiles spread even one token's weights over the whole GPU.
+static void addFewRows(const MatmulProblem &problem,
+                       SmallVectorImpl<Schedule> &candidates) {
+  for (int rows : {16, 32}) {
+    Schedule schedule{rows, /*step=*/16, /*subtileN=*/64};
+    schedule.streaming = problem.grouped;
+    // Long rows stream best in long pieces.
+    schedule.depth = 256;
+    candidates.push_back(schedule);
+    // A second block keeps loading while the first goes from tile to tile.
+    schedule.depth = 128;
+    schedule.blocks = 2;
+    candidates.push_back(schedule);
+  }
+}
+
+/// One tile holds all of an expert's rows, so each weight is loaded once.
+static void addSomeRows(const MatmulProblem &problem,
+                        SmallVectorImpl<Schedule> &candidates) {
+  Schedule schedule{/*rows=*/192, /*step=*/32, /*subtileN=*/64};
+  schedule.consumers = 2;
+  schedule.rasterGroup = 4;
+  // Keeps the tokens in L2, since each is gathered several times.
+  schedule.streaming = problem.gathers;
+  candidates.push_back(schedule);
+}
+
+/// The largest tiles that leave four stages, shared between two blocks.
+static void addManyRows(const MatmulProblem &problem,
+                        SmallVectorImpl<Schedule> &candidates) {
+  Schedule schedule{/*rows=*/176, /*step=*/16, /*subtileN=*/128};
+  // A dense matmul has one ragged tile, so fewer shapes do, and compile sooner.
+  if (!problem.grouped)
+    std::tie(schedule.rows, schedule.step) = std::pair(160, 32);
+  // A gate is too narrow to repay the time that these take to compile.
+  if (!problem.grouped && problem.weightRows <= schedule.subtileN)
+    return;
+  schedule.consumers = 2;
+  schedule.rasterGroup = 8;
+  schedule.multicastsWeights = true;
+  candidates.push_back(schedule);
+  if (problem.gathers) {
+    // Gathering slows the tensor cores, which for wide experts outweighs a
+    // copy.
+    schedule.copiesRows = true;
+  } else {
+    // With a short K, storing takes too long to leave the tensor cores idle.
+    schedule.multicastsWeights = false;
+    schedule.pingPong = true;
+    schedule.multicastsRows = problem.weightRows > schedule.subtileN;
+  }
+  candidates.push_back(schedule);
+}
+
+/// Scaling needs a second set of sums, which leaves room for fewer rows.
+static void addScaled(const MatmulProblem &problem,
+                      SmallVectorImpl<Schedule> &candidates) {
+  Schedule few{/*rows=*/16, /*step=*/16, /*subtileN=*/64, /*depth=*/256};
+  few.streaming = problem.grouped;
+  few.blocks = 2;
+  candidates.push_back(few);
+  few.depth = 512;
+  few.blocks = 1;
+  candidates.push_back(few);
+
+  Schedule many{/*rows=*/128, /*step=*/16, /*subtileN=*/128, /*depth=*/128};
+  many.consumers = 2;
+  many.rasterGroup = 8;
+  many.streaming = problem.grouped;
+  candidates.push_back(many);
+  many.streaming = false;
+  candidates.push_back(many);
+  // Reading many rows' scales crowds shared memory, which padding does not.
+  many.step = kMmaWeightRows;
+  many.unswapped = true;
+  candidates.push_back(many);
+}
+
+/// Unpacking needs many warps to hide its latencies, and many rows to pay off.
+static void addPacked(const MatmulProblem &problem,
+                      SmallVectorImpl<Schedule> &candidates) {
+  // Short tiles share a loader, and long ones stay narrow to finish together.
+  bool isShort = problem.depth <= 1024;
+  Schedule few{/*rows=*/16, /*step=*/16, /*subtileN=*/64, /*depth=*/256};
+  few.streaming = problem.grouped;
+  few.consumers = isShort ? 2 : 1;
+  few.blocks = isShort ? 2 : 3;
+  candidates.push_back(few);
+  few.rows = 32;
+  few.blocks = 2;
+  candidates.push_back(few);
+
+  Schedule many{/*rows=*/160, /*step=*/32, /*subtileN=*/128, /*depth=*/64};
+  many.consumers = 2;
+  many.rasterGroup = 8;
+  candidates.push_back(many);
+}
+
+SmallVector<Schedule> SM90Generator::getCandidates(const MatmulProblem &problem,
+                                                   TargetAttr target) const {
+  SmallVector<Schedule> candidates;
+  switch (getMmaKind(problem.format)) {
+  case MmaKind::Plain:
+    addFewRows(problem, candidates);
+    addSomeRows(problem, candidates);
+    addManyRows(problem, candidates);
+    break;
+  case MmaKind::Scaled:
+    addScaled(problem, candidates);
+    break;
+  case MmaKind::Packed:
+    addPacked(problem, candidates);
+    break;
+  }
+  // Weights this small stay in L2 from one row tile to the next in any order.
+  if (problem.grouped && problem.getExpertBytes() <= target.getL2Bytes() / 4.0)
+    for (Schedule &schedule : candidates)
+      schedule.rasterGroup = 1;
+  return candidates;
+}
+
+llvm::Expected<Schedule> SM90Generator::fit(MatmulOp op, Schedule schedule,
+                                            TargetAttr target) const {
+  schedule.copiesRows &= static_cast<bool>(op.getSources());
+  if (schedule.multicastsRows && op.getSources() && !schedule.copiesRows)
+    return llvm::createStringError(
+        "the matmul gathers its rows, so twin needs copy_rows");
+  if (schedule.unswapped && op.getBias())
+    return llvm::createStringError(
+        "the matmul has a bias, so cannot be upright");
+
+  constexpr int kMostStages = 16, kFewestStages = 2;
+  int fewest = schedule.stages ? schedule.stages : kFewestStages;
+  if (schedule.stages == 0)
+    schedule.stages = kMostStages;
+  if (llvm::Error error = verifySchedule(schedule))
+    return error;
+
+  // The system keeps 1 KiB for each block.
+  constexpr int kReservedBytes = 1024;
+  int room = (target.getSharedBytes() + kReservedBytes) / schedule.blocks -
+             kReservedBytes;
+  for (;; --schedule.stages) {
+    PipelineType pipeline = getPipelineType(op, schedule);
+    int bytes = SharedLayout(pipeline).totalBytes;
+    if (bytes <= room) {
+      if (llvm::Error error = verifyPipeline(pipeline))
+        return error;
+      return schedule;
+    }
+    if (schedule.stages == fewest)
+      return llvm::createStringError(llvm::formatv(
+          "{0} stages take {1} bytes of shared memory, but a block has {2}",
+          fewest, bytes, room));
+  }
+}

@@ -1,0 +1,6 @@
+moe_add_library(MoeHopperDialect
+  HopperDialect.cpp
+  HopperOps.cpp
+  Protocol.cpp
+  SharedLayout.cpp
+  LINK MoeGPUDialect)

@@ -1,0 +1,142 @@
+//===- SharedLayout.cpp - Where a pipeline's parts lie --------------------===//
+
+#include "moe/Dialect/Hopper/IR/SharedLayout.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::moegpu;
+using namespace mlir::moegpu::hopper;
+
+/// Two batches of unpacked weights: one being multiplied, one being made.
+constexpr int kUnpackingRegisters = 32;
+
+/// Where a subtile lies within one block, its rows share a scale, and with it
+/// the products with the activations' scales.
+static int countSubtileScales(MatmulOp op, Schedule schedule) {
+  moe::FormatAttr format = op.getFormatAttr();
+  if (getMmaKind(format) != MmaKind::Scaled)
+    return 0;
+  int columns = op.getSubtileColumns(schedule);
+  if (op.getGating() != moe::Gating::Stacked)
+    return format.getBlockRows() % schedule.subtileN == 0 ? 1
+                                                          : schedule.subtileN;
+  return format.getBlockRows() % columns == 0 && op.getColumns() % columns == 0
+             ? 2
+             : schedule.subtileN;
+}
+
+static int getOddScaleBytes(MatmulOp op) {
+  if (getMmaKind(op.getFormatAttr()) != MmaKind::Packed)
+    return 0;
+  int bytes = moe::getWidth(op.getScales()) *
+              op.getScales().getType().getElementTypeBitWidth() / 8;
+  return bytes % kVectorBytes == 0 ? 0 : bytes;
+}
+
+PipelineType hopper::getPipelineType(MatmulOp op, const Schedule &schedule) {
+  // Staging transposes 16-bit values into whole, aligned vectors.
+  auto isF32 = [](Value output) {
+    return getElementTypeOrSelf(output).isF32();
+  };
+  bool staged = op.getColumns() % kVectorElements == 0 &&
+                (schedule.unswapped ? llvm::none_of(op.getOutputs(), isF32)
+                                    : !llvm::all_of(op.getOutputs(), isF32));
+  bool quantizes = op.getQuantization() && op.canQuantize(schedule);
+  // Unswapped, each warp has whole rows, and stages a line's worth at a time.
+  bool unswapped = schedule.unswapped;
+  int columns = unswapped ? kLineBytes : op.getSubtileColumns(schedule);
+  return PipelineType::get(
+      op.getContext(), getElementTypeOrSelf(op.getInput()), schedule,
+      static_cast<bool>(op.getSources()), staged ? columns : 0,
+      quantizes && !unswapped ? schedule.getSubtiles() : 1, op.getFormatAttr(),
+      op.getTransposed(), countSubtileScales(op, schedule),
+      getOddScaleBytes(op));
+}
+
+llvm::Error hopper::verifyPipeline(PipelineType pipeline) {
+  auto refuse = [](const Twine &reason) {
+    return llvm::createStringError(reason);
+  };
+  Schedule schedule = pipeline.getSchedule();
+  int depth = schedule.depth;
+  if (pipeline.getTransposed() && schedule.multicastsWeights &&
+      schedule.getWeightRows() == kMmaWeightRows)
+    return refuse("cannot halve 64 transposed weight rows for a pair");
+  if (schedule.unswapped && (!pipeline.isScaled() ||
+                             pipeline.getSubtileScales() == schedule.subtileN ||
+                             pipeline.getStagedColumns() == 0))
+    return refuse("upright tiles need e4m3 weights whose blocks hold a whole "
+                  "slab, and aligned rows of 16-bit results");
+  if (depth % pipeline.getLineElements() != 0)
+    return refuse("has e4m3 weights, so needs a depth in steps of 128, not " +
+                  Twine(depth));
+  if (pipeline.isPacked() &&
+      (!llvm::isPowerOf2_32(depth) || depth > 2 * kLineBytes))
+    return refuse(
+        "has 4-bit weights, so needs a depth of 64, 128 or 256, not " +
+        Twine(depth));
+
+  // Scaling sums a group apart, and unpacking holds weights in registers.
+  int sums = schedule.rows * schedule.subtileN / kWarpgroupSize;
+  if (pipeline.isScaled())
+    sums += schedule.rows * kMmaWeightRows / kWarpgroupSize;
+  else if (pipeline.isPacked())
+    sums += kUnpackingRegisters;
+  if (sums > kMaxSumsPerThread)
+    return refuse("needs " + Twine(sums) + " registers for a tile, but a " +
+                  "thread can spare " + Twine(kMaxSumsPerThread));
+  if (int bytes = SharedLayout(pipeline).totalBytes; bytes > kMaxSharedBytes)
+    return refuse("the schedule takes " + Twine(bytes) +
+                  " bytes of shared memory, but a block has " +
+                  Twine(kMaxSharedBytes));
+  return llvm::Error::success();
+}
+
+SharedLayout::SharedLayout(PipelineType pipeline) {
+  Schedule schedule = pipeline.getSchedule();
+  int rowBytes = schedule.depth * pipeline.getElementBytes();
+  int weightBytes = pipeline.isPacked() ? schedule.depth / 2 : rowBytes;
+  weightLineBytes = std::min(weightBytes, kLineBytes);
+  weightPanels = weightBytes / weightLineBytes;
+  weightPanelBytes = schedule.getWeightRows() * weightLineBytes;
+  rowPanels = rowBytes / kLineBytes;
+  rowPanelBytes = schedule.rows * kLineBytes;
+  rowsOffset = weightPanels * weightPanelBytes;
+  stageBytes = rowsOffset + rowPanels * rowPanelBytes;
+
+  scalesOffset = schedule.stages * stageBytes;
+  scaleBytes = 0;
+  scalePitch = kVectorBytes;
+  if (pipeline.getOddScaleBytes() != 0)
+    scalePitch = std::max(scalePitch, pipeline.getOddScaleWords() * kWordBytes);
+  if (pipeline.isScaled())
+    scaleBytes = pipeline.getGroupsPerStage() * pipeline.getScalesPerGroup() *
+                 kScaleBytes;
+  else if (pipeline.isPacked())
+    scaleBytes = schedule.getWeightRows() * scalePitch;
+
+  // The padding spreads a column's rows over all banks.
+  int columns = pipeline.getStagedColumns() * pipeline.getTeam();
+  stagingPitch = columns ? columns * kElementBytes + kVectorBytes : 0;
+  stagingOffset = scalesOffset + schedule.stages * scaleBytes;
+  int teams = schedule.consumers / pipeline.getTeam();
+
+  // A loader is at most a pipeline ahead of the slowest reader, even if each
+  // tile is one stage, and announces at most two tiles further.
+  queueLength = schedule.stages + 4;
+
+  // More staged rows mean fewer barriers, but are not worth a stage.
+  for (int rows : {32, 16, kFragmentSize}) {
+    stagedRows = std::gcd(rows, schedule.rows);
+    fullOffset = stagingOffset + teams * 2 * stagedRows * stagingPitch;
+    emptyOffset = fullOffset + schedule.stages * kBarrierBytes;
+    turnOffset = emptyOffset + schedule.stages * kBarrierBytes;
+    queueOffset = turnOffset + schedule.consumers * kBarrierBytes;
+    totalBytes = queueOffset + queueLength * kBarrierBytes;
+    if (totalBytes <= kMaxSharedBytes)
+      break;
+  }
+}

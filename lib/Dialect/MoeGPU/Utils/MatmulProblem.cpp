@@ -1,0 +1,108 @@
+//===- MatmulProblem.cpp - What a matmul's time depends on ----------------===//
+
+#include "moe/Dialect/MoeGPU/Utils/MatmulProblem.h"
+
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::moegpu;
+
+static double getTensorSpeedup(moe::FormatAttr format) {
+  switch (format ? format.getTraits().input : moe::InputQuantization::None) {
+  case moe::InputQuantization::None:
+    return 1;
+  case moe::InputQuantization::E4M3:
+    // Twice at the peak, but less when it is sustained.
+    return 1.8;
+  }
+  llvm_unreachable("unknown quantisation");
+}
+
+/// The bytes along the last dimension.
+static double getRowBytes(Value buffer) {
+  return static_cast<double>(moe::getWidth(buffer)) *
+         getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
+}
+
+static double countBytes(Value buffer) {
+  if (!buffer)
+    return 0;
+  auto type = cast<ShapedType>(buffer.getType());
+  return static_cast<double>(type.getNumElements()) *
+         type.getElementTypeBitWidth() / 8;
+}
+
+MatmulProblem::MatmulProblem(MatmulOp op)
+    : depth(op.getDepth()), weightRows(op.getWeightRows()),
+      experts(op.getNumExperts()), grouped(op.getTiles()),
+      gathers(op.getSources()), hasShared(op.getSharedWeights()),
+      quantizing(op.getQuantization() ? op : MatmulOp()),
+      format(op.getFormatAttr()),
+      weightBytes((countBytes(op.getWeights()) + countBytes(op.getScales())) /
+                  (experts * weightRows * depth)),
+      inputBytes(getRowBytes(op.getInput()) / depth),
+      tensorSpeedup(getTensorSpeedup(format)) {
+  for (ValueRange buffers : {op.getInputs(), op.getOutputs()})
+    for (Value buffer : buffers)
+      if (moe::hasDynamicRows(buffer))
+        epilogueRowBytes += getRowBytes(buffer);
+  if (!grouped)
+    return;
+  int64_t topK = 1;
+  for (Operation *user : op.getTiles().getUsers())
+    TypeSwitch<Operation *>(user).Case<OrderOp, RouteAndOrderOp>(
+        [&](auto plan) { topK = moe::getWidth(plan.getPositions()); });
+  rowsPerToken = topK + hasShared;
+  // Under expert parallelism, the other rows belong to other ranks' experts.
+  moe::MeshAttr mesh = moe::MeshAttr::lookup(op);
+  double allExperts = experts * (mesh ? mesh.getEp() : 1);
+  chance = std::min(1.0, topK / allExperts);
+}
+
+double MatmulProblem::countWeightBytes(int64_t tokens) const {
+  double hit = experts * (1 - std::pow(1 - chance, tokens)) + hasShared;
+  return hit * getExpertBytes();
+}
+
+double MatmulProblem::getTensorSeconds(int64_t tokens,
+                                       TargetAttr target) const {
+  double rows = tokens * (chance * experts + hasShared);
+  return 2 * rows * weightRows * depth /
+         (target.getFlopsPerSecond() * tensorSpeedup);
+}
+
+/// An expert's rows are binomially distributed. Their scatter is what makes
+/// some experts take one tile more than the mean would.
+RowTiles MatmulProblem::cutRows(double tokens, const Schedule &schedule) const {
+  RowTiles result;
+  double cluster = schedule.getRowTilesPerCluster(), step = schedule.step;
+  double clusterRows = schedule.rows * cluster;
+  auto add = [&](double count, double rows) {
+    double tiles = std::ceil(rows / clusterRows) * cluster;
+    result.experts += count;
+    result.tiles += count * tiles;
+    result.rows += count * rows;
+    result.paddedRows += count * std::max(std::ceil(rows / step), tiles) * step;
+  };
+  double mean = tokens * chance;
+  if (hasShared)
+    add(1, tokens);
+  if (chance == 1) {
+    add(experts, tokens);
+    return result;
+  }
+  double reach = 4 * std::sqrt(mean);
+  int64_t first = std::max(1.0, mean - reach);
+  int64_t last = std::min(tokens, mean + reach + 4);
+  int64_t stride = (1 + (last - first) / 64) | 1;
+  for (int64_t rows = first; rows <= last; rows += stride) {
+    double logOdds = std::lgamma(tokens + 1) - std::lgamma(rows + 1) -
+                     std::lgamma(tokens - rows + 1) + rows * std::log(chance) +
+                     (tokens - rows) * std::log1p(-chance);
+    add(std::exp(logOdds) * stride * experts, rows);
+  }
+  return result;
+}
