@@ -3,6 +3,7 @@
 #include "Description.h"
 
 #include "Quantization.h"
+#include "moe/Dialect/Moe/IR/Encodings.h"
 #include "moe/Support/Limits.h"
 
 #include <initializer_list>
@@ -136,20 +137,23 @@ static void readRouter(Config &config, LayerSpec &spec) {
 
 static Scheme readScheme(Config format, const Projection &projection) {
   Scheme scheme;
-  constexpr Encoding kEncodings[] = {Encoding::E4M3, Encoding::E2M1,
-                                     Encoding::Int4};
+  using Named = std::pair<StringRef, Encoding>;
+  static constexpr Named kEncodings[] = {{"e4m3", Encoding::E4M3},
+                                         {"mxfp4", Encoding::E2M1},
+                                         {"int4", Encoding::Int4}};
   scheme.encoding =
-      kEncodings[format.getChoice({{"encoding"}}, {"e4m3", "mxfp4", "int4"})];
+      format.getEntry<Named>({{"encoding"}}, kEncodings, &Named::first).second;
+  EncodingTraits traits = describe(scheme.encoding);
   const llvm::json::Value *block = format.lookup("block");
   if (block && block->getAsString())
     scheme.blockRows = readChoice<int64_t>(
         format, "block", {{"channel", 1}, {"tensor", Scheme::kWhole}});
   else if (block)
     readBlock(format, "block", scheme);
-  else if (scheme.encoding == Encoding::E2M1)
+  else if (traits.scaleType == ScaleType::E8M0)
     scheme.blockColumns = kMxfp4Columns;
 
-  if (scheme.encoding == Encoding::E4M3) {
+  if (traits.input != InputQuantization::None) {
     size_t inputScale = format.getChoice({{"input_scale"}, "dynamic"},
                                          {"dynamic", "pow2", "static"});
     scheme.powerOfTwo = inputScale == 1;
@@ -159,14 +163,15 @@ static Scheme readScheme(Config format, const Projection &projection) {
   } else {
     format.require("input_scale", "dynamic", "a 4-bit encoding");
     refuseUnless(format, false, "'encoding' to be e4m3", {"input_bound"});
-    if (scheme.blockRows != 1)
-      format.fail("'block' is {0}, but a block of 4-bit weights has one row",
-                  abbreviate(block ? *block : nullptr));
-    if (projection.depth % kMinBlockColumns != 0)
-      format.fail("'{0}' has {1} columns, but 4-bit weights need a multiple of "
-                  "{2}",
-                  projection.name, projection.depth, kMinBlockColumns);
   }
+  if (!traits.hasBlocksOfRows && scheme.blockRows != 1)
+    format.fail("'block' is {0}, but a block of {1}-bit weights has one row",
+                abbreviate(block ? *block : nullptr), traits.bits);
+  if (traits.bits < 8 && projection.depth % kMinBlockColumns != 0)
+    format.fail("'{0}' has {1} columns, but {2}-bit weights need a multiple of "
+                "{3}",
+                projection.name, projection.depth, traits.bits,
+                kMinBlockColumns);
   format.markRead({"block", "input_scale", "input_bound"});
   refuseUnknownKeys(format);
   return scheme;

@@ -2,6 +2,7 @@
 
 #include "Quantization.h"
 
+#include "moe/Dialect/Moe/IR/Encodings.h"
 #include "moe/Support/Choices.h"
 #include "moe/Support/Limits.h"
 #include "llvm/ADT/STLExtras.h"
@@ -81,9 +82,10 @@ static constexpr StringLiteral kCompressedTensors = "compressed-tensors";
 /// Reads which of the `weights` share a scale.
 static void readStrategy(Config &weights, Scheme &scheme) {
   SmallVector<StringRef> strategies = {"group"};
-  if (scheme.encoding != Encoding::E2M1)
+  EncodingTraits traits = describe(scheme.encoding);
+  if (traits.scaleType != ScaleType::E8M0)
     strategies.push_back("channel");
-  if (scheme.encoding == Encoding::E4M3)
+  if (traits.hasBlocksOfRows)
     strategies.append({"tensor", "block"});
   StringRef strategy =
       strategies[weights.getChoice({{"strategy"}}, strategies)];
@@ -137,7 +139,7 @@ static Scheme readGroupScheme(Config &group, Config &model) {
   readStrategy(weights, scheme);
 
   group.require("output_activations", nullptr, format.name);
-  if (format.encoding != Encoding::E4M3) {
+  if (describe(format.encoding).input == InputQuantization::None) {
     group.require("input_activations", nullptr, format.name);
     return scheme;
   }
@@ -255,7 +257,7 @@ std::optional<Scheme> Quantization::findScheme(const Projection &projection,
       }
     }
   }
-  if (scheme && scheme->encoding != Encoding::E4M3 &&
+  if (scheme && describe(scheme->encoding).bits < 8 &&
       projection.depth % kMinBlockColumns != 0)
     config.fail("'{0}' has {1} columns, but 4-bit weights need a multiple of "
                 "{2}",

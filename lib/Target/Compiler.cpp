@@ -24,7 +24,13 @@ using namespace mlir;
 using namespace mlir::moe;
 
 StringRef moe::getTargetName(Target target) {
-  return target == Target::CPU ? "cpu" : "sm_90a";
+  switch (target) {
+  case Target::CPU:
+    return "cpu";
+  case Target::SM90a:
+    return "sm_90a";
+  }
+  llvm_unreachable("unknown target");
 }
 
 void moe::registerCompilerDialects(DialectRegistry &registry) {
@@ -115,6 +121,12 @@ static FailureOr<LayerSignature> distribute(ModuleOp module,
   return LayerSignature::get(module);
 }
 
+static NVVMOptions getGPUOptions(const CompileOptions &options) {
+  NVVMOptions gpu = options.gpu;
+  gpu.chip = getTargetName(options.target);
+  return gpu;
+}
+
 static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
   Location loc = UnknownLoc::get(module.getContext());
   auto passes = PassManager::on<ModuleOp>(module.getContext());
@@ -127,7 +139,7 @@ static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
   } else if (options.target == Target::CPU) {
     buildLowerToCPUPipeline(passes);
   } else {
-    buildLowerToNVVMPipeline(passes, options.gpu);
+    buildLowerToNVVMPipeline(passes, getGPUOptions(options));
   }
   return run(passes, module, options);
 }
@@ -135,7 +147,7 @@ static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
 static FailureOr<Artifacts> describeSchedules(ModuleOp module,
                                               const LayerSignature &signature,
                                               const CompileOptions &options) {
-  NVVMOptions gpu = options.gpu;
+  NVVMOptions gpu = getGPUOptions(options);
   gpu.schedules.record = true;
   gpu.schedules.explain = options.verbose;
   auto passes = PassManager::on<ModuleOp>(module.getContext());

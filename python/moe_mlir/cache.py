@@ -17,6 +17,7 @@ LIBRARY = "layer.so"
 # Written last, so an entry that was cut short or damaged is made again.
 CHECKSUM = "layer.sha256"
 _MFD_CLOEXEC = 1
+_DESCRIPTORS = "/proc/self/fd/"
 
 
 def get_folder() -> Path:
@@ -92,4 +93,13 @@ def _keep_in_memory(content: bytes) -> Path:
     descriptor = ctypes.CDLL(None).memfd_create(LIBRARY.encode(), _MFD_CLOEXEC)
     with open(descriptor, "wb", closefd=False) as file:
         file.write(content)
-        return Path(f"/proc/self/fd/{file.fileno()}")
+        return Path(f"{_DESCRIPTORS}{file.fileno()}")
+
+
+def check_can_travel(library: str) -> None:
+    """In another process, the path of a library in memory would name another file."""
+    if library.startswith(_DESCRIPTORS):
+        raise RuntimeError(
+            f"the layer's library is in memory, as the cache in {get_folder()} cannot be written; "
+            "to save or export the layer, set MOE_MLIR_CACHE to a folder that can"
+        )

@@ -81,10 +81,10 @@ def build(
             input.write_bytes(text)
         tools.run("moe-compile", [*flags, "-o", str(library), str(input)])
 
-    key = [_identify_compiler(), text, *map(os.fsencode, flags)]
+    key = [_identify(COMPILER), text, *map(os.fsencode, flags)]
     if target != CPU:
         ptxas = native.ask(CompileError, "moeFindPtxas", os.fsencode(str(options.get("ptxas", ""))))
-        key.append(b"%d" % (os.path.getsize(ptxas) if ptxas else 0))
+        key.append(_identify(ptxas) if ptxas else b"")
     key += [
         Path(value).read_bytes() for value in map(str, options.values()) if os.path.isfile(value)
     ]
@@ -120,6 +120,6 @@ def _to_flags(options: Mapping[str, Option]) -> list[str]:
 
 
 @functools.cache
-def _identify_compiler() -> bytes:
+def _identify(program: str | Path) -> bytes:
     """Unlike a version number, this also tells builds of unreleased source apart."""
-    return cache.hash_file(COMPILER).encode()
+    return cache.hash_file(program).encode()

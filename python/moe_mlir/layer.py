@@ -61,12 +61,14 @@ class Layer:
 
             self.ranks = connect(self.manifest, group, self.device)
         self._lease = take_lease(self.path)
-        self._library = get_library(self.path, self.device, num_threads)
-        self._wait()
 
         # torch.compile could not trace the making of the module.
         torch = sys.modules.get("torch") if self.device is None else cuda.find_torch()
         self._module = self.module() if torch else None
+        # On the CPU, the module has started threads of its own.
+        if self.device is not None or not torch:
+            get_library(self.path, self.device, num_threads)
+        self._wait()
 
     @property
     def weights(self) -> Mapping[str, Array]:
@@ -104,15 +106,16 @@ class Layer:
         token_shape = self.manifest.find_token_shape([array.shape for array in arrays])
         num_tokens = math.prod(token_shape)
         peers = self.ranks.get_peers(num_tokens, rank_tokens) if self.ranks else None
+        library = get_library(self.path, self.device, self.num_threads)
         allocate = functools.partial(Array.empty, device=self.device)
         outputs = [allocate(s.dtype, s.shape_for(*token_shape)) for s in self.manifest.outputs]
-        workspace = allocate("u8", [self._library.workspace_size(num_tokens, peers)])
+        workspace = allocate("u8", [library.workspace_size(num_tokens, peers)])
         weights = self._view_weights()
         addresses = [weight.address for weight in weights]
         prepared = None
-        if size := self._library.prepared_size():
+        if size := library.prepared_size():
             prepared = allocate("u8", [size])
-            self._library.prepare_weights(addresses, prepared.address, _DEFAULT_STREAM)
+            library.prepare_weights(addresses, prepared.address, _DEFAULT_STREAM)
         arguments = Arguments(
             num_tokens=num_tokens,
             inputs=[array.address for array in arrays],
@@ -123,7 +126,7 @@ class Layer:
             workspace_size=workspace.nbytes,
             peers=peers,
         )
-        self._library.forward(arguments, _DEFAULT_STREAM)
+        library.forward(arguments, _DEFAULT_STREAM)
         self._wait()
         results = tuple(array.like(inputs[0]) for array in outputs)
         return results[0] if len(results) == 1 else results

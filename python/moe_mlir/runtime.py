@@ -10,7 +10,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from moe_mlir import native
+from moe_mlir import cache, native
 from moe_mlir.manifest import Manifest
 
 
@@ -223,7 +223,11 @@ class Lease:
         self.path = path
         self.contexts: dict[tuple[str, int | None, int], Library] = {}
 
+    def __deepcopy__(self, memo: object) -> "Lease":
+        return self
+
     def __reduce__(self) -> tuple[object, ...]:
+        cache.check_can_travel(self.path)
         return take_lease, (self.path,)
 
 

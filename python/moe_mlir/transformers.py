@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import weakref
 from typing import Any, cast
 
 import torch
@@ -11,6 +12,7 @@ from transformers.integrations.moe import ExpertsInterface
 from moe_mlir.compiler import compile
 from moe_mlir.description import Description, FloatType, Gating
 from moe_mlir.manifest import ALIGNMENT, CPU, GPU
+from moe_mlir.runtime import Lease, take_lease
 from moe_mlir.scalar import Body
 from moe_mlir.torch import op
 from moe_mlir.torch.activation import follow_activation
@@ -19,6 +21,8 @@ from moe_mlir.torch.experts import NAME, check_experts, check_models_at_load, na
 __all__ = ["NAME", "experts_forward"]
 
 _TARGETS = {"cpu": CPU, "cuda": GPU}
+# A library's threads end with the last module that runs on it.
+_leases: weakref.WeakKeyDictionary[Any, Lease] = weakref.WeakKeyDictionary()
 
 
 def experts_forward(
@@ -47,6 +51,8 @@ def experts_forward(
         experts.has_bias,
         device_type,
     )
+    if not torch.compiler.is_compiling():
+        _leases[experts] = take_lease(library)
     inputs = [_cast(hidden_states, down.dtype), top_k_index, top_k_weights]
     return _cast(op.call(library, inputs, weights)[0], hidden_states.dtype)
 

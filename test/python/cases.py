@@ -1,6 +1,8 @@
 """Reads the conformance cases and the manual's examples, and compares results."""
 
+import gc
 import json
+import os
 import re
 
 import ml_dtypes  # noqa: F401  (teaches numpy, and so safetensors, bfloat16)
@@ -48,6 +50,11 @@ def assert_close(actual, expected, tolerance=TOLERANCE["bf16"]):
     assert tuple(actual.shape) == tuple(expected.shape)
     problem = find_wrong_rows(to_rows(actual), to_rows(expected), tolerance)
     assert not problem, problem
+
+
+def count_threads():
+    gc.collect()
+    return len(os.listdir("/proc/self/task"))
 
 
 def find_examples(page):

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 
 import moe_mlir
-from cases import FAMILIES, ROOT, TARGETS, Case
+from cases import FAMILIES, ROOT, TARGETS, Case, count_threads
 from moe_mlir import Array, progress
 from moe_mlir.array import get_numpy_dtype
 from moe_mlir.manifest import DTYPES, Manifest
@@ -300,10 +301,6 @@ def test_a_library_knows_its_layer_or_claims_none():
 
 
 def test_a_deleted_layer_ends_its_threads():
-    def count_threads():
-        gc.collect()
-        return len(os.listdir("/proc/self/task"))
-
     library = moe_mlir.compile(QWEN3.folder, target="cpu", chunk_size=77)
     moe_mlir.load(library, weights=QWEN3.folder, num_threads=1)(QWEN3.x)
     before = count_threads()
@@ -317,7 +314,11 @@ def test_a_deleted_layer_ends_its_threads():
 def test_a_prebuilt_library_needs_no_cache(layer, tmp_path, monkeypatch):
     path = shutil.copy(layer.path, tmp_path / "layer.so")
     monkeypatch.setenv("MOE_MLIR_CACHE", "/dev/null/cache")
-    QWEN3.check(moe_mlir.load(path, weights=QWEN3.folder, layer=QWEN3.layer)(QWEN3.x))
+    in_memory = moe_mlir.load(path, weights=QWEN3.folder, layer=QWEN3.layer)
+    QWEN3.check(in_memory(QWEN3.x))
+    pytest.importorskip("torch")
+    with pytest.raises(RuntimeError, match="to save or export the layer, set MOE_MLIR_CACHE"):
+        pickle.dumps(in_memory.module())
 
 
 def test_progress(capsys, monkeypatch):

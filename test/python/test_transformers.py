@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from cases import FAMILIES, Case, assert_close
+from cases import FAMILIES, Case, assert_close, count_threads
 from harness.compare import TOLERANCE
 
 torch = pytest.importorskip("torch")
@@ -110,6 +110,15 @@ def test_trained_model(device, calls):
     text = "The capital of France is Paris, and the capital of Italy is"
     tokens = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
     check_16_bits(name, tokens.to(device), device, calls)
+
+
+def test_a_deleted_model_ends_its_threads(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
+    model = load(Case("mixtral").folder, "moe_mlir", torch.float16, "cpu")
+    model(draw_tokens(model, "cpu"))
+    before = count_threads()
+    del model
+    assert count_threads() <= before - 6
 
 
 def test_weights_stay_where_they_lie(device):
@@ -219,6 +228,7 @@ def test_traced_arithmetic(compiled):
         (lambda x: x * x[:, :1], "mixes the columns"),
         (lambda x: x[:, :4].mul_(2), "a part of a tensor in place"),
         (lambda x: x.to(torch.float8_e4m3fn).float(), "it converts to torch.float8_e4m3fn"),
+        (lambda x: x.view(torch.int32) * 2.0, "reads the bits of torch.float32 as torch.int32"),
         (lambda x: x * torch.rand(()), "it draws random numbers"),
     ],
 )

@@ -135,6 +135,10 @@ struct BuildKernelsPass : moe::impl::BuildKernelsPassBase<BuildKernelsPass> {
           .Case([&](linalg::GenericOp op) {
             if (isTable(op))
               kernels.push_back(createTableKernel(b, op));
+          })
+          .Default([](Operation *op) {
+            assert(!isa<MoeGPUDialect>(op->getDialect()) &&
+                   "a kernel op has no generator");
           });
       for (const Kernel &kernel : kernels)
         launch(b, kernel, target);

@@ -156,9 +156,10 @@ Value PackedMmaLowering::unpackInt4(Int nibbles, Value scale) {
   // Only if it is in a register does this share an instruction with the mask.
   if (!hiddenBase)
     hiddenBase = b.broadcast(b.i32(base * kBothHalves));
-  Value value =
-      arith::SubFOp::create(b, asPair(nibbles | b(hiddenBase), element),
-                            asPair(b.i32((base + 8) * kBothHalves), element));
+  int zeroPoint = pipeline.type.getFormat().getTraits().zeroPoint;
+  Value value = arith::SubFOp::create(
+      b, asPair(nibbles | b(hiddenBase), element),
+      asPair(b.i32((base + zeroPoint) * kBothHalves), element));
   return arith::MulFOp::create(b, value, scale);
 }
 

@@ -175,14 +175,14 @@ void Conversion<moe::CombineOp>::convert(moe::CombineOp op, Adaptor adaptor,
 }
 
 /// Spares the kernels a special case for a block that is all of K, by making it
-/// a power of two that no stage exceeds.
+/// a power of two that covers K and the usual stages.
 static moe::FormatAttr widenWholeBlock(moe::FormatAttr format, int64_t depth) {
   if (format.getBlockColumns() < depth)
     return format;
-  constexpr int64_t kDeepestStage = 256;
+  constexpr int64_t kMinWholeBlock = 256;
   return moe::FormatAttr::get(
       format.getContext(), format.getEncoding(), format.getBlockRows(),
-      llvm::PowerOf2Ceil(std::max<int64_t>(depth, kDeepestStage)),
+      llvm::PowerOf2Ceil(std::max<int64_t>(depth, kMinWholeBlock)),
       format.getPowerOfTwo());
 }
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 
+from moe_mlir import cache
 from moe_mlir.manifest import ALIGNMENT, CPU, DTYPES, Manifest
 from moe_mlir.runtime import Arguments, Library, get_library, read_manifest
 from moe_mlir.torch.ranks import get_ranks
@@ -177,6 +178,8 @@ def call(path: str, inputs: list[Tensor], weights: list[Tensor], *options: Any) 
 def _trace(
     path: str, inputs: Sequence[Tensor], weights: Sequence[Tensor], *options: object
 ) -> list[Tensor]:
+    if torch.compiler.is_exporting():
+        cache.check_can_travel(path)
     return _allocate_outputs(read_manifest(path), inputs, weights)[0]
 
 

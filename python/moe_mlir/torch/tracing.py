@@ -128,6 +128,8 @@ class _Tracer(TorchDispatchMode):
                 raise NotImplementedError(f"it uses a tensor of the shape {list(operand.shape)}")
             return scalar.to_scalar(float(operand.item()))
         whole, value = found
+        if operand.dtype != whole.dtype:
+            raise NotImplementedError(f"it reads the bits of {whole.dtype} as {operand.dtype}")
         count = operand.numel()
         if count == whole.numel() and operand.is_contiguous():
             return value

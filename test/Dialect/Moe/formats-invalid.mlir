@@ -92,7 +92,7 @@ func.func @f(%x: tensor<?x64xbf16>, %w: tensor<8x64xf8E4M3FN>,
 
 func.func @f(%x: tensor<?x64xbf16>, %w: tensor<8x64xi8>,
     %s: tensor<8x2xbf16>) {
-  // expected-error @+1 {{the input's width is 64, but twice the weights' last dimension is 128}}
+  // expected-error @+1 {{the input's width is 64, but the weights' unpacked last dimension is 128}}
   %0 = moe.matmul %x, %w format <int4 block 1 x 32> scales(%s : tensor<8x2xbf16>)
       : tensor<?x64xbf16>, tensor<8x64xi8> -> tensor<?x8xf32>
   return

@@ -141,3 +141,30 @@ func.func @splat(%x: tensor<?x8xf32>) -> tensor<?x8xf32> {
   %ones = arith.constant dense<1.0> : tensor<1048576x1048576xf32>
   return %x : tensor<?x8xf32>
 }
+
+// -----
+
+// A plan that comes out of a branch takes the rows that come with it, only.
+
+!x = tensor<?x8xf32>
+!ids = tensor<?x2xi32>
+!plan = !moe.plan<2 of 4>
+// expected-note @below {{the one's length comes from here}}
+func.func @branch(%x: !x, %a: !ids, %b: !ids) -> (!x, !x) {
+  %c0 = arith.constant 0 : index
+  %c4 = arith.constant 4 : index
+  %tokens = tensor.dim %x, %c0 : !x
+  %few = arith.cmpi ult, %tokens, %c4 : index
+  // expected-note @below {{the other's comes from here}}
+  %rows, %plan = scf.if %few -> (!x, !plan) {
+    %r, %p = moe.dispatch %x, %a : !x, !ids -> !x, !plan
+    scf.yield %r, %p : !x, !plan
+  } else {
+    %r, %p = moe.dispatch %x, %b : !x, !ids -> !x, !plan
+    scf.yield %r, %p : !x, !plan
+  }
+  %right = moe.combine %rows by %plan : !x, !plan -> !x
+  // expected-error @below {{operand 0 holds tokens, and may differ in length from one that holds expert rows}}
+  %wrong = moe.combine %x by %plan : !x, !plan -> !x
+  return %right, %wrong : !x, !x
+}

@@ -47,7 +47,8 @@ class Graph:
 
     def join(self, a, b, dtype, body=SUM, function=np.add):
         def op(result):
-            return f"moe.elementwise {a.name}, {b.name} : {a.type}, {b.type} -> {result} {{\n{body}\n}}"
+            types = f"{a.type}, {b.type} -> {result}"
+            return f"moe.elementwise {a.name}, {b.name} : {types} {{\n{body}\n}}"
 
         return Value(self, a.width, dtype, op, lambda *at: function(a.compute(*at), b.compute(*at)))
 
@@ -59,8 +60,8 @@ class Graph:
 
     def lora(self, name, x, width, experts, dtype):
         base = self.matmul(name, x, width, experts)
-        waist = self.matmul(f"{name}_a", x, RANK, experts, "bf16")
-        return self.join(base, self.matmul(f"{name}_b", waist, width, experts), dtype)
+        low_rank = self.matmul(f"{name}_a", x, RANK, experts, "bf16")
+        return self.join(base, self.matmul(f"{name}_b", low_rank, width, experts), dtype)
 
     def layer(self, name, routed, shared=None):
         tokens = Tensor("bf16", (-1, HIDDEN))
@@ -75,7 +76,8 @@ class Graph:
             f"%logits = {router.op('%hidden_states', 'f32', PLAN)}",
             f"%ids, %weights = moe.route softmax %logits top {TOP_K} renormalize(0.0)",
             f"    : {logits} -> {ids}, {weights}",
-            f"%rows, %plan = moe.dispatch %hidden_states, %ids : {tokens}, {ids} -> {tokens}, {PLAN}",
+            "%rows, %plan = moe.dispatch %hidden_states, %ids",
+            f"    : {tokens}, {ids} -> {tokens}, {PLAN}",
             *self.ops,
             f"%routed = moe.combine {routed.name}, %weights by %plan",
             f"    : {routed.type}, {weights}, {PLAN} -> {tokens}",

@@ -257,6 +257,7 @@ LogicalResult Trial::visit(Region &region) {
 
 LogicalResult moe::verifyBounds(func::FuncOp layer, const RowCounts &counts,
                                 int64_t maxTokens) {
+  // This samples the edges and a prime between them; it is no proof.
   for (int64_t tokens :
        {int64_t{1}, int64_t{0}, int64_t{2}, int64_t{1021}, maxTokens})
     for (bool takesLastTurns : {false, true})

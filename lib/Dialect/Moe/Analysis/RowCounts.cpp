@@ -25,8 +25,8 @@ RowCounts::RowCounts(func::FuncOp layer)
 StringRef RowCounts::describe(Value count) const {
   if (count == tokens)
     return "holds tokens";
-  return count.getDefiningOp<DispatchOp>() ? "holds expert rows"
-                                           : "has an unknown number of rows";
+  return isa<PlanType>(count.getType()) ? "holds expert rows"
+                                        : "has an unknown number of rows";
 }
 
 Value RowCounts::getCommon(ArrayRef<Value> values) const {

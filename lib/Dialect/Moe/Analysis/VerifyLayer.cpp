@@ -3,6 +3,7 @@
 #include "Bounds.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 #include "moe/Dialect/Moe/Analysis/RowCounts.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
@@ -73,17 +74,30 @@ static LogicalResult verifyCall(func::CallOp call) {
   return success();
 }
 
+/// Returns true if `count` is that of expert rows, as many as `plan` orders. A
+/// plan that comes out of a branch is another value than those of its rows.
+static bool fitsPlan(Value count, Value plan, const RowCounts &counts) {
+  if (auto type = dyn_cast<PlanType>(count.getType()))
+    return count == plan ||
+           (!plan.getDefiningOp<DispatchOp>() && type == plan.getType() &&
+            counts.get(count) == counts.get(plan));
+  Operation *branch = count.getDefiningOp();
+  if (!isa_and_present<scf::IfOp, scf::IndexSwitchOp>(branch))
+    return false;
+  return llvm::all_of(branch->getRegions(), [&](Region &region) {
+    Value rows = region.front().getTerminator()->getOperand(
+        cast<OpResult>(count).getResultNumber());
+    return fitsPlan(counts.get(rows), plan, counts);
+  });
+}
+
 /// An op's own verifier cannot see through other dialects' ops, yet operands of
 /// different lengths would have it read or write out of bounds.
 static LogicalResult verifyOperandRows(Operation *op, const RowCounts &counts) {
   auto found = llvm::find_if(op->getOperandTypes(), llvm::IsaPred<PlanType>);
   Value plan;
-  if (found != op->operand_type_end()) {
+  if (found != op->operand_type_end())
     plan = op->getOperand(std::distance(op->operand_type_begin(), found));
-    // One that comes out of a branch has brought its rows along.
-    if (!plan.getDefiningOp<DispatchOp>())
-      return success();
-  }
 
   Value expected = plan ? counts.get(plan) : Value();
   for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
@@ -93,7 +107,7 @@ static LogicalResult verifyOperandRows(Operation *op, const RowCounts &counts) {
     expected = expected ? expected : count;
     bool takesExpertRows = index == 0 && isa<CombineOp, ExpertMatmulOp>(op);
     Value needed = takesExpertRows ? plan : expected;
-    if (count == needed)
+    if (takesExpertRows ? fitsPlan(count, plan, counts) : count == needed)
       continue;
     InFlightDiagnostic error = op->emitOpError();
     error << "operand " << index << " " << counts.describe(count)

@@ -5,7 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
@@ -90,7 +93,7 @@ LogicalResult DistributionAnalysis::expectSameTokens(Operation *op) const {
   std::optional<Distribution> first;
   for (Value operand : op->getOperands()) {
     if (!knows(operand) ||
-        !(isRowsType(operand.getType()) || isa<PlanType>(operand.getType())))
+        !(hasDynamicRows(operand) || isa<PlanType>(operand.getType())))
       continue;
     if (first && get(operand).gathered != first->gathered)
       return op->emitOpError() << "mixes " << first->describeTokens()
@@ -155,17 +158,41 @@ LogicalResult DistributionAnalysis::visitRowwise(Operation *op) {
   return set(op->getResults(), result);
 }
 
+/// Returns true if `tensor` holds zeros or nothing yet, and so suits any sum.
+static bool isBlank(Value tensor) {
+  if (auto fill = tensor.getDefiningOp<linalg::FillOp>())
+    tensor = fill.value();
+  else if (auto splat = tensor.getDefiningOp<tensor::SplatOp>())
+    tensor = splat.getInput();
+  return tensor.getDefiningOp<tensor::EmptyOp>() ||
+         matchPattern(tensor, m_AnyZeroFloat()) ||
+         matchPattern(tensor, m_Zero());
+}
+
 LogicalResult DistributionAnalysis::visitJoin(Operation *op, ValueRange values,
                                               Value result) {
   std::optional<Distribution> joined;
+  bool hasConstant = false;
   for (Value value : values) {
+    hasConstant |= isConstant(value);
     if (!knows(value))
       continue;
-    if (joined && joined->partial != get(value).partial)
-      return emitBadJoin(op, *joined, get(value));
-    joined = get(value);
+    Distribution next = get(value);
+    if (joined && joined->partial != next.partial)
+      return emitBadJoin(op, *joined, next);
+    if (joined && joined->gathered != next.gathered && hasDynamicRows(value))
+      return op->emitOpError() << "mixes " << joined->describeTokens()
+                               << " with " << next.describeTokens();
+    joined = next;
   }
-  return joined ? set(result, *joined) : success();
+  if (!joined) {
+    if (hasConstant)
+      constants.insert(result);
+    return success();
+  }
+  if (hasConstant && joined->partial)
+    return emitBadJoin(op, *joined, Distribution());
+  return set(result, *joined);
 }
 
 LogicalResult DistributionAnalysis::visitOpaque(Operation *op) {
@@ -173,7 +200,18 @@ LogicalResult DistributionAnalysis::visitOpaque(Operation *op) {
     if (get(operand).partial)
       return op->emitOpError() << "is not known to be linear in a value that "
                                << "is " << get(operand).describeSum();
-  return visitRegions(op);
+  if (failed(expectSameTokens(op)) || failed(visitRegions(op)))
+    return failure();
+  auto rows = llvm::find_if(op->getOperands(), [&](Value operand) {
+    return knows(operand) && hasDynamicRows(operand);
+  });
+  for (Value result : op->getResults()) {
+    if (rows != op->operand_end() && hasDynamicRows(result))
+      known[result] = get(*rows);
+    else if (isa<TensorType>(result.getType()) && !isBlank(result))
+      constants.insert(result);
+  }
+  return success();
 }
 
 //===----------------------------------------------------------------------===//
@@ -194,7 +232,7 @@ LogicalResult DistributionAnalysis::visitControlFlow(Operation *op) {
     for (auto [init, argument] :
          llvm::zip(loop.getInitArgs(), loop.getRegionIterArgs()))
       (void)visitJoin(op, init, argument);
-  if (failed(loop ? visitRegions(op) : visitOpaque(op)))
+  if (failed(visitRegions(op)))
     return failure();
   for (OpResult result : op->getResults()) {
     SmallVector<Value> sources;

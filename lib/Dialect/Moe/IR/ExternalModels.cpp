@@ -10,18 +10,13 @@
 using namespace mlir;
 using namespace mlir::moe;
 
-static bool hasStaticRow(Value value) {
-  return hasDynamicRows(value) &&
-         cast<ShapedType>(value.getType()).getNumDynamicDims() == 1;
-}
-
 /// Returns true if a reshape from `source` to `result` stays within each row.
 static bool keepsRows(Value source, Value result) {
   auto getRowSize = [](Value rows) {
     return ShapedType::getNumElements(
         cast<ShapedType>(rows.getType()).getShape().drop_front());
   };
-  return hasStaticRow(source) && hasStaticRow(result) &&
+  return hasRows(source) && hasRows(result) &&
          getRowSize(source) == getRowSize(result);
 }
 
@@ -53,12 +48,12 @@ struct LinalgModel : Model<LinalgModel> {
   bool keepsTokensApart(Operation *op) const {
     auto map = cast<linalg::LinalgOp>(op);
     if (map.hasIndexSemantics() || map.getNumReductionLoops() > 0 ||
-        !llvm::all_of(op->getResults(), hasStaticRow))
+        !llvm::all_of(op->getResults(), hasRows))
       return false;
     return llvm::all_of(op->getOpOperands(), [&](OpOperand &use) {
       AffineMap indices = map.getMatchingIndexingMap(&use);
-      return hasStaticRow(use.get()) ? indices.isIdentity()
-                                     : !indices.isFunctionOfDim(0);
+      return hasRows(use.get()) ? indices.isIdentity()
+                                : !indices.isFunctionOfDim(0);
     });
   }
 
@@ -107,8 +102,8 @@ struct TensorModel : Model<TensorModel> {
   }
 
   bool keepsTokensApart(Operation *op) const {
-    return isa<tensor::CastOp>(op) && hasStaticRow(op->getOperand(0)) &&
-           hasStaticRow(op->getResult(0));
+    return isa<tensor::CastOp>(op) && hasRows(op->getOperand(0)) &&
+           hasRows(op->getResult(0));
   }
 
   LogicalResult inferDistribution(Operation *op,

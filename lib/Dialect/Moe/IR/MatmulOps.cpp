@@ -82,8 +82,10 @@ static LogicalResult verifyProduct(MatmulOpInterface op) {
     std::swap(rows, columns);
     std::swap(rowsName, columnsName);
   } else if (format && format.getPacking() > 1) {
-    columns = std::min<uint64_t>(2 * static_cast<uint64_t>(columns), INT64_MAX);
-    columnsName = "twice the weights' last dimension";
+    columns = std::min<uint64_t>(
+        llvm::SaturatingMultiply<uint64_t>(format.getPacking(), columns),
+        INT64_MAX);
+    columnsName = "the weights' unpacked last dimension";
   }
   return failure(
       failed(verifyEqual(op, "the input's width", getWidth(op.getInput()),

@@ -11,6 +11,11 @@ bool moe::hasDynamicRows(Value value) {
   return type && type.hasRank() && type.getRank() > 0 && type.isDynamicDim(0);
 }
 
+bool moe::hasRows(Value value) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  return type && type.getNumDynamicDims() == 1 && type.isDynamicDim(0);
+}
+
 RowOrigin RowOrigin::getDefault(Operation *op) {
   for (ValueRange values :
        {ValueRange(op->getResults()), ValueRange(op->getOperands())})

@@ -106,7 +106,7 @@ static LogicalResult inferSum(Operation *op, Axis axis,
   Distribution result = analysis.get(input);
   Axes axes = analysis.getAxes(axis);
   bool scatters = isa<ReduceScatterOp>(op);
-  if (analysis.knows(input)) {
+  if (analysis.knows(input) || analysis.isConstant(input)) {
     if (!axes || (axes & ~result.partial))
       return op->emitOpError()
              << "reduces over '" << stringifyAxis(axis)

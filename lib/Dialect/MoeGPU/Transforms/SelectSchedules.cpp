@@ -50,8 +50,8 @@ static bool hasFewRows(const Schedule &schedule) {
   return schedule.rows <= 2 * kMinTileRows;
 }
 
-/// Small tiles of few rows all take as long, so claiming them evens nothing
-/// out. It comes so often that blocks would queue for the counter.
+/// Dynamic tile scheduling does not help small tiles of equal cost, and their
+/// blocks would contend for its atomic counter.
 static bool isWorthClaiming(MatmulOp op) {
   constexpr double kSmallTileBytes = 96 * 1024;
   Schedule schedule = *op.getSchedule();
@@ -177,7 +177,7 @@ LogicalResult SelectSchedulesPass::readFile() {
   std::set<std::string> names;
   for (MatmulOp op : collect<MatmulOp>())
     names.insert(getMatmulName(op));
-  // A function without matmuls is not meant.
+  // Skip functions without matmuls.
   for (const auto &[name, ranges] : given.matmuls)
     if (!names.empty() && !names.count(name))
       return report(moe::makeFileError(

@@ -447,3 +447,53 @@ func.func private @f() -> (tensor<?x8xf32> {moe.partial})
 
 // expected-error @+1 {{cannot take dimension 0 of size 9 as 2 equal parts}}
 #split = #moe.split<dim 0 of 9 over tp parts 2>
+
+// -----
+
+!rows = tensor<?x8xf32>
+!weights = tensor<8x8xf32>
+#mesh = #moe.mesh<tp = 2, ep = 2, dispatch = replicated>
+func.func @term_of_another_dialect(%x: !rows, %up: !weights {moe.shard = [#moe.split<dim 0 of 32 over all>]},
+    %down: !weights {moe.shard = [#moe.split<dim 1 of 32 over all>]})
+    -> !rows attributes {moe.mesh = #mesh} {
+  %hidden = moe.matmul %x, %up : !rows, !weights -> !rows
+  %partial = moe.matmul %hidden, %down : !rows, !weights -> !rows
+  %term = math.tanh %x : !rows
+  // expected-error @+1 {{joins a value that is partial over 'all' with one that is complete}}
+  %sum = arith.addf %partial, %term : !rows
+  %y = moe.all_reduce all %sum : !rows
+  return %y : !rows
+}
+
+// -----
+
+!rows = tensor<?x8xf32>
+!weights = tensor<8x8xf32>
+#mesh = #moe.mesh<tp = 2, ep = 2, dispatch = replicated>
+func.func @constant_term(%x: !rows, %up: !weights {moe.shard = [#moe.split<dim 0 of 32 over all>]},
+    %down: !weights {moe.shard = [#moe.split<dim 1 of 32 over all>]})
+    -> !rows attributes {moe.mesh = #mesh} {
+  %hidden = moe.matmul %x, %up : !rows, !weights -> !rows
+  %partial = moe.matmul %hidden, %down : !rows, !weights -> !rows
+  %c0 = arith.constant 0 : index
+  %one = arith.constant 1.0 : f32
+  %tokens = tensor.dim %x, %c0 : !rows
+  %term = tensor.splat %one[%tokens] : !rows
+  // expected-error @+1 {{joins a value that is partial over 'all' with one that is complete}}
+  %sum = arith.addf %partial, %term : !rows
+  %y = moe.all_reduce all %sum : !rows
+  return %y : !rows
+}
+
+// -----
+
+!rows = tensor<?x8xf32>
+#mesh = #moe.mesh<tp = 1, ep = 2, dispatch = "all-gather">
+func.func @gathered_through_another_dialect(%x: !rows) -> !rows attributes {moe.mesh = #mesh} {
+  %n:2 = moe.rank_tokens all : index, index
+  %all = moe.all_gather all %x [%n#0, %n#1] : !rows
+  %exp = math.exp %all : !rows
+  // expected-error @+1 {{mixes this rank's tokens with tokens gathered over 'ep'}}
+  %y = arith.addf %x, %exp : !rows
+  return %y : !rows
+}

@@ -43,8 +43,10 @@ public:
   /// Emits an error at the first op that misuses a value.
   static LogicalResult verify(Operation *function);
 
-  /// A value of an unknown op's making passes for complete.
+  /// Nothing is known of a value that comes from no rows, such as a new tensor.
   bool knows(Value value) const { return known.contains(value); }
+  /// Returns true if such a value is complete, since it is not blank.
+  bool isConstant(Value value) const { return constants.contains(value); }
   Distribution get(Value value) const { return known.lookup(value); }
   LogicalResult set(ValueRange values, Distribution distribution);
 
@@ -62,7 +64,7 @@ public:
   LogicalResult visitRowwise(Operation *op);
   /// The rule for a `result` that takes or adds elements of `values`.
   LogicalResult visitJoin(Operation *op, ValueRange values, Value result);
-  /// The rule for an op of which nothing is known.
+  /// The rule for an op of which nothing is known. Its results are complete.
   LogicalResult visitOpaque(Operation *op);
 
 private:
@@ -75,6 +77,7 @@ private:
 
   Operation *function;
   DenseMap<Value, Distribution> known;
+  DenseSet<Value> constants;
 };
 
 } // namespace mlir::moe

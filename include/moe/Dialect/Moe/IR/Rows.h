@@ -9,7 +9,11 @@
 
 namespace mlir::moe {
 
+/// Returns true if the first dimension is dynamic.
 bool hasDynamicRows(Value value);
+
+/// Returns true for a tensor in which only the first dimension is dynamic.
+bool hasRows(Value value);
 
 /// Where the rows of an op's result come from.
 struct RowOrigin {

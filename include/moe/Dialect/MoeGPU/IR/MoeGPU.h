@@ -8,6 +8,7 @@
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/MoeGPU/IR/Hardware.h"
 #include "moe/Dialect/MoeGPU/IR/Schedule.h"
+#include "moe/Support/Limits.h"
 
 namespace mlir::moegpu {
 
@@ -24,7 +25,8 @@ constexpr int kMaxSeries = 1024;
 constexpr int kMaxOrderBlocks = 128;
 
 /// Two counters for each expert must fit in shared memory.
-constexpr int kMaxExperts = 16384;
+constexpr int kMaxExperts = moe::kMaxExperts;
+static_assert(2 * kMaxExperts * sizeof(int32_t) <= 128 * 1024);
 
 using Effects = SmallVectorImpl<MemoryEffects::EffectInstance>;
 

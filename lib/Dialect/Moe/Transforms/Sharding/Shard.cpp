@@ -123,11 +123,12 @@ void Sharder::split(HiddenLayer &layer, Axis axis) {
 /// Returns true if `op` is the second half of a low-rank product, whose first
 /// half reads an activation. The cut is then there, and `op` stays whole.
 bool Sharder::followsActivation(MatmulOpInterface op) const {
-  std::optional<HiddenLayer> waist = HiddenLayer::find(op);
+  std::optional<HiddenLayer> lowRank = HiddenLayer::find(op);
   FormatAttr format = op.getFormatAttr();
-  if (!waist || waist->hasActivation() || (format && format.quantizesInput()))
+  if (!lowRank || lowRank->hasActivation() ||
+      (format && format.quantizesInput()))
     return false;
-  return llvm::all_of(waist->getUps(), [&](Operation *first) {
+  return llvm::all_of(lowRank->getUps(), [&](Operation *first) {
     if (cutProducts.contains(first))
       return true;
     std::optional<HiddenLayer> layer =
@@ -342,7 +343,7 @@ LogicalResult Sharder::run() {
     else if (failed(shardRouted(cast<DispatchOp>(op))))
       return failure();
   }
-  // A low-rank branch of a product that is cut must not be cut at its waist.
+  // A low-rank branch of a product that is cut must not be cut along its rank.
   for (Operation *op : ops)
     if (auto down = dyn_cast<MatmulOp>(op))
       shardDense(down, /*needsActivation=*/false);

@@ -51,7 +51,7 @@ static SmallVector<Part, 0> createParts(ImplicitLocOpBuilder &b,
 }
 
 /// Returns what the parts put their rows of `output` into: a chunk's own rows
-/// of the layer's result, where that is their way.
+/// of the layer's result, if `output` is inserted there.
 static Value createDestination(ImplicitLocOpBuilder &b, Value output,
                                Value tokens) {
   for (Operation *user : output.getUsers()) {

@@ -17,11 +17,6 @@ using namespace mlir::moe;
 // Parts of values
 //===----------------------------------------------------------------------===//
 
-bool moe::hasRows(Value value) {
-  auto type = dyn_cast<RankedTensorType>(value.getType());
-  return type && type.getNumDynamicDims() == 1 && type.isDynamicDim(0);
-}
-
 namespace {
 struct Slice {
   Slice(Builder &b, Value tensor, RowRange range)

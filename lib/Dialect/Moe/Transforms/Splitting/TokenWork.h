@@ -35,8 +35,6 @@ struct RowRange {
   Value count;
 };
 
-bool hasRows(Value value);
-
 /// Returns the operands of `op`, and the values that its regions capture.
 SetVector<Value> getUsedValues(Operation *op);
 
