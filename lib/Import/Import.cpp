@@ -60,6 +60,7 @@ public:
 private:
   Value buildLogits(Value tokens);
   Choice buildChoice(Value tokens);
+  Value buildLocalIds(Value tokens, Value ids);
   Value buildRoutedExperts(Value tokens, Choice choice, Type resultElement);
   /// `plan` is null for the shared expert.
   Value buildExpert(const ProjectionPair &expert, Value rows, Value plan);
@@ -107,6 +108,7 @@ private:
 Value LayerBuilder::build() {
   Value tokens = arguments.addInput("hidden_states", spec.hiddenSize, dtype);
   Choice choice = buildChoice(tokens);
+  choice.ids = buildLocalIds(tokens, choice.ids);
   // The routed sum is rounded once: with the shared expert, if there is one.
   Type routedElement = spec.shared ? f32 : dtype;
   Value output;
@@ -184,6 +186,24 @@ Choice LayerBuilder::buildChoice(Value tokens) {
   return {route.getIds(), route.getWeights()};
 }
 
+Value LayerBuilder::buildLocalIds(Value tokens, Value ids) {
+  Value map, padding;
+  if (spec.router.hasExpertMap)
+    map =
+        arguments.addWeight("expert_map", spec.numExperts, b.getI32Type(), {});
+  if (spec.router.padding == Padding::Mask)
+    padding = arguments.addInput("is_padding", {}, b.getI8Type());
+  else if (spec.router.padding == Padding::Count)
+    padding = PaddingOp::create(
+        b, getLoc("is_padding"),
+        RankedTensorType::get(ShapedType::kDynamic, b.getI8Type()), tokens,
+        arguments.addWeight("num_valid_tokens", 1, b.getI32Type(), {}));
+  if (!map && !padding)
+    return ids;
+  return MapIdsOp::create(b, getLoc("local_ids"), ids.getType(), ids, map,
+                          padding);
+}
+
 Value LayerBuilder::buildRoutedExperts(Value tokens, Choice choice,
                                        Type resultElement) {
   const RouterSpec &router = spec.router;
@@ -192,8 +212,8 @@ Value LayerBuilder::buildRoutedExperts(Value tokens, Choice choice,
       router.weightsInput ? tokens : buildBounded(spec.experts.in, tokens);
   auto dispatch = DispatchOp::create(
       b, getLoc("dispatch"), tokens.getType(),
-      b.getType<PlanType>(router.topK, spec.numExperts), sent, choice.ids,
-      router.weightsInput ? choice.weights : Value());
+      b.getType<PlanType>(router.topK, spec.experts.in.numExperts), sent,
+      choice.ids, router.weightsInput ? choice.weights : Value());
   if (sent != tokens)
     bounded[{dispatch.getRows(), getBound(spec.experts.in)}] =
         dispatch.getRows();

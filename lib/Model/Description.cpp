@@ -121,6 +121,10 @@ static void readRouter(Config &config, LayerSpec &spec) {
   router.clampsSum = config.getBool({{"clamp_sum"}, false});
   router.scale = config.getFloat({{"scale"}, 1});
   router.weightsInput = config.getBool({{"weights_on_input"}, false});
+  constexpr Padding kPaddings[] = {Padding::None, Padding::Mask,
+                                   Padding::Count};
+  router.padding = kPaddings[config.getChoice(
+      {{"padding"}, "none", /*ifNull=*/"none"}, {"none", "mask", "count"})];
 
   refuseUnless(config, spec.routing == Routing::Gate, "'routing' to be gate",
                {"f32_router", "router_bias"});
@@ -214,8 +218,10 @@ static void readExperts(Config &config, LayerSpec &spec) {
       gating ? "gate_up" : "up", "down", latent > 0 ? latent : hidden,
       config.getInteger({{"intermediate_size"}}, 1, kMaxWidth), gating);
   readFormats(config, "format", spec.experts);
+  int64_t local = config.getInteger({{"local_experts"}}, 0, spec.numExperts);
+  spec.router.hasExpertMap = local > 0;
   for (Projection *projection : {&spec.experts.in, &spec.experts.out}) {
-    projection->numExperts = spec.numExperts;
+    projection->numExperts = local > 0 ? local : spec.numExperts;
     projection->isTransposed = config.getBool({{"transposed"}, false});
     projection->hasBias = config.getBool({{"bias"}, false});
     refuseUnless(config, !projection->scheme, "weights without a 'format'",

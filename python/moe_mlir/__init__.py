@@ -12,7 +12,7 @@ from moe_mlir.description import Description, Format, Groups
 from moe_mlir.layer import Layer
 from moe_mlir.loading import load
 from moe_mlir.manifest import Manifest, TensorSpec
-from moe_mlir.runtime import LibraryError
+from moe_mlir.runtime import LibraryError, workspace_size
 from moe_mlir.tools import CompileError
 
 __all__ = [
@@ -29,4 +29,5 @@ __all__ = [
     "compile",
     "load",
     "scalar",
+    "workspace_size",
 ]

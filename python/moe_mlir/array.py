@@ -70,6 +70,7 @@ class Array:
         if isinstance(tensor, Array):
             return tensor
         if isinstance(tensor, np.ndarray):
+            tensor = tensor.view(np.uint8) if tensor.dtype == np.bool_ else tensor
             # numpy's own DLPack knows no bfloat16.
             if tensor.dtype.name not in _BY_NAME or not tensor.dtype.isnative:
                 raise TypeError(f"{name} is {tensor.dtype}, which no layer takes")

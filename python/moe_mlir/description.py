@@ -70,6 +70,11 @@ class Description:
     # Whether the routing weights scale an expert's input, and not its result.
     weights_on_input: bool = False
 
+    # How many of the experts the weights hold, if a weight `expert_map` says which.
+    local_experts: int = 0
+    # Whether an input `is_padding` or a weight `num_valid_tokens` takes rows off the experts.
+    padding: Literal["mask", "count", None] = None
+
     gating: Gating = "stacked"
     # A function of (gate, up), or without gating of one value. By default SiLU, times up.
     activation: Callable[..., scalar.Value] | Body | None = None

@@ -13,7 +13,7 @@ import numpy as np
 
 from moe_mlir import cache, cuda
 from moe_mlir.array import Array, describe_device, is_torch_tensor
-from moe_mlir.manifest import CPU, Manifest, TensorSpec, bind
+from moe_mlir.manifest import ALIGNMENT, CPU, Manifest, TensorSpec, bind
 from moe_mlir.runtime import Arguments, get_library, read_manifest, take_lease
 
 if TYPE_CHECKING:
@@ -87,7 +87,14 @@ class Layer:
 
         return MoE(self)
 
-    def __call__(self, *inputs: Any, rank_tokens: Sequence[int] | None = None, **named: Any) -> Any:
+    def __call__(
+        self,
+        *inputs: Any,
+        out: Any = None,
+        workspace: Any = None,
+        rank_tokens: Sequence[int] | None = None,
+        **named: Any,
+    ) -> Any:
         """Returns the output, or a tuple of several, in the framework of the first input.
 
         PyTorch's tensors take the custom op, on the current stream. For all others, the call
@@ -100,7 +107,9 @@ class Layer:
         if is_torch_tensor(inputs[0]):
             if self._module is None:
                 self._module = self.module()
-            return self._module.forward(*inputs, rank_tokens=rank_tokens)
+            return self._module.forward(
+                *inputs, out=out, workspace=workspace, rank_tokens=rank_tokens
+            )
 
         arrays = list(map(self._view_input, self.manifest.inputs, inputs))
         token_shape = self.manifest.find_token_shape([array.shape for array in arrays])
@@ -108,8 +117,16 @@ class Layer:
         peers = self.ranks.get_peers(num_tokens, rank_tokens) if self.ranks else None
         library = get_library(self.path, self.device, self.num_threads)
         allocate = functools.partial(Array.empty, device=self.device)
-        outputs = [allocate(s.dtype, s.shape_for(*token_shape)) for s in self.manifest.outputs]
-        workspace = allocate("u8", [library.workspace_size(num_tokens, peers)])
+        if out is None:
+            outputs = [allocate(s.dtype, s.shape_for(*token_shape)) for s in self.manifest.outputs]
+        else:
+            given = out if isinstance(out, tuple | list) else [out]
+            outputs = [self._view_writable("out", tensor) for tensor in given]
+            self.manifest.check_outputs([(a.dtype, a.shape) for a in outputs], token_shape)
+        if workspace is None:
+            workspace = allocate("u8", [library.workspace_size(num_tokens, peers)])
+        else:
+            workspace = self._view_writable("workspace", workspace)
         weights = self._view_weights()
         addresses = [weight.address for weight in weights]
         prepared = None
@@ -128,6 +145,8 @@ class Layer:
         )
         library.forward(arguments, _DEFAULT_STREAM)
         self._wait()
+        if out is not None:
+            return out
         results = tuple(array.like(inputs[0]) for array in outputs)
         return results[0] if len(results) == 1 else results
 
@@ -139,7 +158,7 @@ class Layer:
         for spec, array in zip(self.manifest.weights, arrays, strict=True):
             spec.check_weight(array.dtype, array.shape)
             self._check_device(f"weight '{spec.name}'", array)
-            _check_usable(f"weight '{spec.name}'", array, spec)
+            _check_usable(f"weight '{spec.name}'", array, spec.alignment)
         return arrays
 
     def _view_input(self, spec: TensorSpec, tensor: Any) -> Array:
@@ -150,7 +169,7 @@ class Layer:
         if array.dtype == spec.dtype and array.is_usable(spec.alignment):
             return array
         if self.device is not None:
-            _check_usable(name, array, spec)
+            _check_usable(name, array, spec.alignment)
         # Of a GPU's tensors, only the small routing inputs come this way.
         values = array.numpy()
         if array.dtype == "i64" and spec.dtype == "i32":
@@ -159,6 +178,14 @@ class Layer:
         converted = Array.empty(spec.dtype, array.shape, None)
         np.copyto(converted.numpy(), values, casting="unsafe")
         return converted.to(self.device)
+
+    def _view_writable(self, name: str, tensor: Any) -> Array:
+        if isinstance(tensor, np.ndarray) and not tensor.flags.writeable:
+            raise ValueError(f"{name} is read-only")
+        array = Array.view(tensor, name)
+        self._check_device(name, array)
+        _check_usable(name, array, ALIGNMENT)
+        return array
 
     def _check_device(self, name: str, array: Array) -> None:
         if array.device != self.device:
@@ -172,6 +199,6 @@ class Layer:
             cuda.synchronize(self.device)
 
 
-def _check_usable(name: str, array: Array, spec: TensorSpec) -> None:
-    if not array.is_usable(spec.alignment):
-        raise ValueError(f"{name} must be dense, row-major and aligned to {spec.alignment} bytes")
+def _check_usable(name: str, array: Array, alignment: int) -> None:
+    if not array.is_usable(alignment):
+        raise ValueError(f"{name} must be dense, row-major and aligned to {alignment} bytes")

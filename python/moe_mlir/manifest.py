@@ -95,9 +95,18 @@ class Manifest:
 
     def check_input_dtype(self, spec: TensorSpec, dtype: str) -> None:
         """Refuses a type that is not converted: the routing inputs are, and the first is not."""
-        kind = _FLOATS if spec.dtype in _FLOATS else _INTEGERS
+        kind = next((kind for kind in (_FLOATS, _INTEGERS) if spec.dtype in kind), ())
         if dtype != spec.dtype and (spec is self.inputs[0] or dtype not in kind):
             raise TypeError(f"input '{spec.name}' is {dtype}, but the layer takes {spec.dtype}")
+
+    def check_outputs(
+        self, types: Sequence[tuple[str, Sequence[int]]], token_shape: Sequence[int]
+    ) -> None:
+        """Checks the type and shape of each of the caller's output buffers."""
+        given = [(dtype, list(shape)) for dtype, shape in types]
+        wanted = [(spec.dtype, list(spec.shape_for(*token_shape))) for spec in self.outputs]
+        if given != wanted:
+            raise ValueError(f"out is {given}, but the layer gives {wanted}")
 
     def find_token_shape(self, shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
         """Checks the inputs' shapes, and returns the first one's leading dimensions."""

@@ -135,10 +135,23 @@ def _open(path: str | Path) -> Any:
     return functions.contents
 
 
+def _check(functions: Any, status: int) -> None:
+    if status:
+        raise LibraryError(Status(status), functions.last_error().decode(errors="replace"))
+
+
 @functools.cache
 def read_manifest(path: str | Path) -> Manifest:
     """Needs no device."""
     return Manifest.parse(_open(path).manifest().decode())
+
+
+@functools.lru_cache(maxsize=4096)
+def workspace_size(library: str | Path, num_tokens: int) -> int:
+    """The bytes of a workspace for calls with up to `num_tokens`. Needs no device."""
+    functions, size = _open(library), c_size_t()
+    _check(functions, functions.workspace_size(num_tokens, size))
+    return size.value
 
 
 class Library:
@@ -211,9 +224,7 @@ class Library:
         return self._functions.forward, self._context, byref(args)
 
     def _check(self, status: int) -> None:
-        if status:
-            message = self._functions.last_error().decode(errors="replace")
-            raise LibraryError(Status(status), message)
+        _check(self._functions, status)
 
 
 class Lease:

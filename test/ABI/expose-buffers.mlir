@@ -42,7 +42,7 @@ module {
 
 // -----
 
-// expected-error @below {{argument 0 has type 'tensor<?x4xf64>', but elements must be bf16, f16, f32, i32 or i64}}
+// expected-error @below {{argument 0 has type 'tensor<?x4xf64>', but elements must be bf16, f16, f32, i8, i32 or i64}}
 func.func @element(%x: tensor<?x4xf64>) { return }
 
 // -----

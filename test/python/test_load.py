@@ -212,7 +212,7 @@ def test_cache(empty_cache, tmp_path, monkeypatch):
     others = {compile(chunk_size=8)}
     source.write_text(source.read_text().replace("softmax", "sigmoid"))
     others.add(compile())
-    monkeypatch.setattr(moe_mlir.compiler, "_identify_compiler", lambda: b"a later version")
+    monkeypatch.setattr(moe_mlir.compiler, "_identify", lambda program: b"a later version")
     others.add(compile())
     assert len(others - {library}) == 3
 

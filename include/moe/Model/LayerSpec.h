@@ -19,6 +19,9 @@ struct GroupSpec {
   int64_t top;
 };
 
+/// How the caller says which rows are no tokens.
+enum class Padding : uint8_t { None, Mask, Count };
+
 struct RouterSpec {
   static constexpr int64_t kMaxVocabulary = 1 << 24;
 
@@ -44,6 +47,9 @@ struct RouterSpec {
   Precision inputType = Precision::F32;
   /// Whether the ids that the caller passes are i64.
   bool hasWideIds = false;
+  /// Whether the weights hold only the experts that the caller's map says.
+  bool hasExpertMap = false;
+  Padding padding = Padding::None;
 };
 
 enum class Nonlinearity : uint8_t {

@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 
@@ -28,7 +29,8 @@ Value moe::tabulate(ImplicitLocOpBuilder &b, Type type, Value like,
   Value rows = tensor::DimOp::create(b, like, 0);
   return fill(b, tensor::EmptyOp::create(b, type, rows), [&] {
     Value row = linalg::IndexOp::create(b, 0);
-    return element(row, linalg::IndexOp::create(b, 1));
+    bool isVector = cast<ShapedType>(type).getRank() == 1;
+    return element(row, isVector ? Value() : linalg::IndexOp::create(b, 1));
   });
 }
 
@@ -62,4 +64,39 @@ Value moe::createLookup(ImplicitLocOpBuilder &b, Value table, Value indices) {
   };
   return tabulate(b, type.clone({ShapedType::kDynamic, type.getDimSize(1)}),
                   indices, element);
+}
+
+Value moe::createPadding(ImplicitLocOpBuilder &b, Value tokens, Value count) {
+  auto type = RankedTensorType::get(ShapedType::kDynamic, b.getI8Type());
+  return tabulate(b, type, tokens, [&](Value token, Value) {
+    Value zero = arith::ConstantIndexOp::create(b, 0);
+    Value end = arith::IndexCastOp::create(
+        b, b.getIndexType(), tensor::ExtractOp::create(b, count, zero));
+    return arith::ExtUIOp::create(
+        b, b.getI8Type(),
+        arith::CmpIOp::create(b, arith::CmpIPredicate::sge, token, end));
+  });
+}
+
+Value moe::createMappedIds(ImplicitLocOpBuilder &b, Value ids, Value expertMap,
+                           Value padding) {
+  Type type = getElementTypeOrSelf(ids);
+  return tabulate(b, ids.getType(), ids, [&](Value token, Value slot) -> Value {
+    Value id = tensor::ExtractOp::create(b, ids, ValueRange{token, slot});
+    if (expertMap) {
+      Value index = arith::IndexCastOp::create(b, b.getIndexType(), id);
+      id = createCheckedExtract(b, expertMap, {index}, /*dim=*/0,
+                                b.getI32IntegerAttr(-1));
+      if (id.getType() != type)
+        id = arith::ExtSIOp::create(b, type, id);
+    }
+    if (!padding)
+      return id;
+    Value isToken = arith::CmpIOp::create(
+        b, arith::CmpIPredicate::eq,
+        tensor::ExtractOp::create(b, padding, token),
+        arith::ConstantIntOp::create(b, b.getI8Type(), 0));
+    return arith::SelectOp::create(b, isToken, id,
+                                   arith::ConstantIntOp::create(b, type, -1));
+  });
 }

@@ -24,14 +24,17 @@ class OrderKernels {
 public:
   template <typename OpT>
   OrderKernels(KernelBuilder &b, OpT op, std::optional<Routing> routing)
-      : b(b), routing(routing), ids(op.getIds()), positions(op.getPositions()),
+      : b(b), routing(routing), ids(op.getIds()), expertMap(op.getExpertMap()),
+        padding(op.getPadding()), positions(op.getPositions()),
         sources(op.getSources()), tiles(op.getTiles()), counts(op.getCounts()),
         scratch(op.getScratch()), tileRows(b(op.getTileRows()[0])),
         tileStep(b(op.getTileRows()[1])), tileMultiple(b(op.getTileRows()[2])),
         topK(moe::getWidth(ids)), experts(moe::getWidth(counts)),
         buckets(experts + 1), hasShared(op.getShared()),
         // Routing many experts needs more registers than 1024 threads have.
-        threads(experts <= 512 ? 1024 : 256) {}
+        threads((routing ? moe::getWidth(routing->logits) : experts) <= 512
+                    ? 1024
+                    : 256) {}
 
   Kernels create();
 
@@ -39,6 +42,8 @@ private:
   Int countSharedRows();
   void setUpBlock();
   std::pair<Int, Int> getTokens();
+  Int isPadding(Int token);
+  Int findBucket(Int token, Int slot);
   void forEachSlot(function_ref<void(Int, Int, Int)> body);
   Int addAtomically(Value counters, Int index, Int amount);
   SmallVector<Int> sumEarlierThreads(ArrayRef<Int> values);
@@ -56,7 +61,7 @@ private:
 
   KernelBuilder &b;
   std::optional<Routing> routing;
-  Value ids, positions, sources, tiles, counts, scratch;
+  Value ids, expertMap, padding, positions, sources, tiles, counts, scratch;
   Int tileRows, tileStep, tileMultiple;
   int64_t topK, experts, buckets;
   bool hasShared;
@@ -109,13 +114,30 @@ std::pair<Int, Int> OrderKernels::getTokens() {
   return {first, first + share.min(tokens - first)};
 }
 
+Int OrderKernels::isPadding(Int token) {
+  if (moe::hasDynamicRows(padding))
+    return b(b.load(padding, token)) != 0;
+  return b(arith::CmpIOp::create(b, arith::CmpIPredicate::sge, token,
+                                 b.load(padding, b.i32(0))));
+}
+
+Int OrderKernels::findBucket(Int token, Int slot) {
+  // Unsigned, a negative id is as far out of range as a large one.
+  Int id = b(b.load(ids, {token, slot}));
+  if (expertMap) {
+    int64_t size = moe::getWidth(expertMap);
+    id = (id < size).select(b(b.load(expertMap, id.min(size - 1))), experts);
+  }
+  Int bucket = id.min(experts).toI32();
+  return padding ? (isPadding(token) == 0).select(bucket, experts) : bucket;
+}
+
 /// Shares this block's slots among its threads, as token, slot and bucket.
 void OrderKernels::forEachSlot(function_ref<void(Int, Int, Int)> body) {
   auto [first, end] = getTokens();
   b.forEach(first * topK + b.threadId(), end * topK, threads, [&](Int index) {
     Int token = index / topK, slot = index % topK;
-    // Unsigned, a negative id is as far out of range as a large one.
-    body(token, slot, b(b.load(ids, {token, slot})).min(experts).toI32());
+    body(token, slot, findBucket(token, slot));
   });
 }
 

@@ -39,9 +39,12 @@ static int64_t getPieceLength(Value buffer) {
 static Kernel forEachPiece(KernelBuilder &b, StringRef name, Value output,
                            int64_t length,
                            const std::function<void(const Piece &)> &body) {
-  int64_t piecesPerRow = getWidth(output) / length;
+  // A vector is one row if its size is static, and otherwise one column.
   bool isVector = cast<MemRefType>(output.getType()).getRank() == 1;
-  Int pieces = (isVector ? b.index(1) : b.rowCount(output)) * piecesPerRow;
+  bool isColumn = isVector && moe::hasDynamicRows(output);
+  int64_t piecesPerRow = isColumn ? 1 : getWidth(output) / length;
+  Int pieces =
+      (isVector && !isColumn ? b.index(1) : b.rowCount(output)) * piecesPerRow;
   auto emitBody = [=, &b] {
     Int index = b.blockId().toIndex() * kThreads + b.threadId().toIndex();
     b.when(index < pieces, [&] {
@@ -207,7 +210,7 @@ bool moegpu::isTable(linalg::GenericOp op) {
          op.getNumReductionLoops() == 0 &&
          llvm::is_contained({1U, 2U}, op.getNumLoops()) &&
          op.getIndexingMapsArray().front().isIdentity() &&
-         moe::getWidth(op->getOperand(0)) > 0 &&
+         (op.getNumLoops() == 1 || moe::getWidth(op->getOperand(0)) > 0) &&
          op.getBody()->getArgument(0).use_empty();
 }
 
@@ -217,7 +220,7 @@ Kernel moegpu::createTableKernel(KernelBuilder &b, linalg::GenericOp op) {
     AwaitInputsOp::create(b);
     SmallVector<Int> indices = {piece.row, piece.column};
     if (op.getNumLoops() == 1)
-      indices = {piece.column};
+      indices = {moe::hasDynamicRows(output) ? piece.row : piece.column};
     op.walk([&](linalg::IndexOp index) {
       index.replaceAllUsesWith(Value(indices[index.getDim()]));
       index.erase();

@@ -44,6 +44,15 @@ static Replacements convert(ImplicitLocOpBuilder &b, LookupOp op) {
   return {{createLookup(b, op.getTable(), op.getIndices())}};
 }
 
+static Replacements convert(ImplicitLocOpBuilder &b, PaddingOp op) {
+  return {{createPadding(b, op.getTokens(), op.getCount())}};
+}
+
+static Replacements convert(ImplicitLocOpBuilder &b, MapIdsOp op) {
+  return {
+      {createMappedIds(b, op.getIds(), op.getExpertMap(), op.getPadding())}};
+}
+
 /// Returns `value` in f32, times `weight` unless that is null.
 static Value weigh(ImplicitLocOpBuilder &b, Value value, Value weight) {
   value = convertFloat(b, value, b.getF32Type());
@@ -262,8 +271,9 @@ struct ConvertMoeToLinalg
     RewritePatternSet patterns(&getContext());
     patterns.add<Convert<ActivationOp>, Convert<CombineOp>, Convert<DispatchOp>,
                  Convert<ElementwiseOp>, Convert<ExpertCountsOp>,
-                 Convert<ExpertMatmulOp>, Convert<LookupOp>, Convert<MatmulOp>,
-                 Convert<ReorderOp>, Convert<RouteOp>>(types, &getContext());
+                 Convert<ExpertMatmulOp>, Convert<LookupOp>, Convert<MapIdsOp>,
+                 Convert<MatmulOp>, Convert<PaddingOp>, Convert<ReorderOp>,
+                 Convert<RouteOp>>(types, &getContext());
     // A plan may pass through loops, branches and calls.
     cf::populateCFStructuralTypeConversions(types, patterns);
     scf::populateSCFStructuralTypeConversions(types, patterns);

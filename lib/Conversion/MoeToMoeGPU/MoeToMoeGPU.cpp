@@ -111,11 +111,53 @@ void Conversion<moe::LookupOp>::convert(moe::LookupOp op, Adaptor adaptor,
 }
 
 template <>
+void Conversion<moe::PaddingOp>::convert(moe::PaddingOp op, Adaptor adaptor,
+                                         KernelBuilder &b,
+                                         ConversionPatternRewriter &rewriter) {
+  rewriter.replaceOp(op, moe::createPadding(b, adaptor.getTokens().front(),
+                                            adaptor.getCount().front()));
+}
+
+template <>
+void Conversion<moe::MapIdsOp>::convert(moe::MapIdsOp op, Adaptor adaptor,
+                                        KernelBuilder &b,
+                                        ConversionPatternRewriter &rewriter) {
+  rewriter.replaceOp(op,
+                     moe::createMappedIds(b, adaptor.getIds().front(),
+                                          getOptional(adaptor.getExpertMap()),
+                                          getOptional(adaptor.getPadding())));
+}
+
+namespace {
+/// What `moe_gpu.order` reads of a dispatch's ids.
+struct OrderInputs {
+  /// Looks through the ops that the kernel can do on its way. Their own kernels
+  /// are dead unless something else uses them.
+  OrderInputs(Value ids, ConversionPatternRewriter &rewriter) {
+    if (auto map = ids.getDefiningOp<moe::MapIdsOp>()) {
+      ids = map.getIds();
+      expertMap = map.getExpertMap();
+      padding = map.getPadding();
+    }
+    if (auto counted =
+            padding ? padding.getDefiningOp<moe::PaddingOp>() : nullptr)
+      padding = counted.getCount();
+    this->ids = ids;
+    for (Value *value : {&this->ids, &expertMap, &padding})
+      if (*value)
+        *value = rewriter.getRemappedValue(*value);
+  }
+
+  Value ids, expertMap, padding;
+};
+} // namespace
+
+template <>
 void Conversion<moe::DispatchOp>::convert(moe::DispatchOp op, Adaptor adaptor,
                                           KernelBuilder &b,
                                           ConversionPatternRewriter &rewriter) {
   moe::PlanType plan = op.getPlan().getType();
-  Value ids = adaptor.getIds().front();
+  auto [ids, expertMap, padding] = OrderInputs(op.getIds(), rewriter);
   Int tokens = b(moegpu::getRowCount(b, ids));
   Int rows = tokens * plan.getTopK();
   Value tiles = moegpu::countTileEntries(rows, plan.getNumExperts());
@@ -123,15 +165,18 @@ void Conversion<moe::DispatchOp>::convert(moe::DispatchOp op, Adaptor adaptor,
   SmallVector<Type> types = getPlanTypes(plan);
   types.push_back(RankedTensorType::get(
       {moegpu::kMaxOrderBlocks, plan.getNumExperts() + 1}, b.getI32Type()));
-  SmallVector<Value> operands = {ids,
-                                 createEmpty(b, types[kPositions], tokens),
-                                 createEmpty(b, types[kSources], rows),
-                                 createEmpty(b, types[kTiles], tiles),
-                                 createEmptyLike(b, types[kCounts], ids),
-                                 createEmptyLike(b, types.back(), ids)};
-  ValueRange parts = moegpu::OrderOp::create(b, types, operands)
-                         .getResults()
-                         .take_front(kNumPlanParts);
+  Value outputs[] = {createEmpty(b, types[kPositions], tokens),
+                     createEmpty(b, types[kSources], rows),
+                     createEmpty(b, types[kTiles], tiles),
+                     createEmptyLike(b, types[kCounts], ids),
+                     createEmptyLike(b, types.back(), ids)};
+  ValueRange parts =
+      moegpu::OrderOp::create(b, types, ids, expertMap, padding,
+                              /*tile_rows=*/ValueRange(), outputs[kPositions],
+                              outputs[kSources], outputs[kTiles],
+                              outputs[kCounts], outputs[kNumPlanParts])
+          .getResults()
+          .take_front(kNumPlanParts);
 
   Type type = op.getRows().getType();
   Value input = adaptor.getInput().front(), output = createEmpty(b, type, rows);
@@ -377,7 +422,8 @@ struct ConvertMoeToMoeGPUPass
         .add<Conversion<moe::ActivationOp>, Conversion<moe::CombineOp>,
              Conversion<moe::DispatchOp>, Conversion<moe::ElementwiseOp>,
              Conversion<moe::ExpertCountsOp>, Conversion<moe::ExpertMatmulOp>,
-             Conversion<moe::LookupOp>, Conversion<moe::MatmulOp>,
+             Conversion<moe::LookupOp>, Conversion<moe::MapIdsOp>,
+             Conversion<moe::MatmulOp>, Conversion<moe::PaddingOp>,
              Conversion<moe::ReorderOp>, Conversion<moe::RouteOp>>(
             converter, &getContext());
     if (failed(applyPartialConversion(getOperation(), target,

@@ -25,7 +25,8 @@ struct Exported {
 };
 } // namespace
 
-/// Debian's dlpack.h is older than the codes of 8-bit floats.
+/// Debian's dlpack.h is older than the codes of flags and 8-bit floats.
+static constexpr uint8_t kBoolCode = 6;
 static constexpr uint8_t kE4M3Code = 10;
 static constexpr uint8_t kE8M0Code = 14;
 
@@ -34,7 +35,7 @@ static constexpr TypeCode kTypeCodes[] = {
     {"f32", {kDLFloat, 32, 1}},    {"f64", {kDLFloat, 64, 1}},
     {"f8e4m3", {kE4M3Code, 8, 1}}, {"e8m0", {kE8M0Code, 8, 1}},
     {"u8", {kDLUInt, 8, 1}},       {"i32", {kDLInt, 32, 1}},
-    {"i64", {kDLInt, 64, 1}}};
+    {"i64", {kDLInt, 64, 1}},      {"u8", {kBoolCode, 8, 1}}};
 
 static Shape getDenseStrides(ArrayRef<int64_t> shape) {
   Shape strides(shape.size(), 1);

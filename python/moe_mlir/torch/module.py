@@ -50,7 +50,12 @@ class MoE(torch.nn.Module):
         op.check_weights(read_manifest(self.library), self.get_weights())
 
     def forward(
-        self, *inputs: Tensor, rank_tokens: Sequence[int] | None = None, **named: Tensor
+        self,
+        *inputs: Tensor,
+        out: Tensor | Sequence[Tensor] | None = None,
+        workspace: Tensor | None = None,
+        rank_tokens: Sequence[int] | None = None,
+        **named: Tensor,
     ) -> Any:
         """Returns the output, or a tuple of several. Any leading dimensions count tokens."""
         tensors = bind("inputs", self.input_names, inputs, named) if named else list(inputs)
@@ -58,9 +63,11 @@ class MoE(torch.nn.Module):
             self.library,
             tensors,
             self.get_weights(),
-            self.group,
-            rank_tokens,
-            self.num_threads,
+            out=out,
+            workspace=workspace,
+            group=self.group,
+            rank_tokens=rank_tokens,
+            num_threads=self.num_threads,
         )
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 

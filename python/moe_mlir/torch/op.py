@@ -21,7 +21,7 @@ from moe_mlir.torch.ranks import get_ranks
 TORCH_DTYPES = {
     name: getattr(torch, t.name) for name, t in DTYPES.items() if hasattr(torch, t.name)
 }
-_DTYPE_NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()}
+_DTYPE_NAMES = {dtype: name for name, dtype in TORCH_DTYPES.items()} | {torch.bool: "u8"}
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 # torch.library.custom_op would add checks that take longer than a small layer.
@@ -69,10 +69,10 @@ def check_weights(manifest: Manifest, weights: Sequence[Tensor]) -> None:
         spec.check_weight(name_dtype(tensor.dtype), tensor.shape)
 
 
-def _allocate_outputs(
+def _check_operands(
     manifest: Manifest, inputs: Sequence[Tensor], weights: Sequence[Tensor]
-) -> tuple[list[Tensor], int]:
-    """Checks all that a library cannot see in a pointer. Also returns the token count."""
+) -> tuple[int, ...]:
+    """Checks all that a library cannot see in a pointer. Returns the shape of the tokens."""
     if len(inputs) != len(manifest.inputs) or len(weights) != len(manifest.weights):
         raise TypeError(
             f"the layer takes {len(manifest.inputs)} inputs and {len(manifest.weights)} weights, "
@@ -89,17 +89,30 @@ def _allocate_outputs(
     for spec, tensor in zip(manifest.inputs, inputs, strict=True):
         manifest.check_input_dtype(spec, name_dtype(tensor.dtype))
     check_weights(manifest, weights)
-    token_shape = manifest.find_token_shape([tuple(tensor.shape) for tensor in inputs])
-    outputs = [
+    return manifest.find_token_shape([tuple(tensor.shape) for tensor in inputs])
+
+
+def _allocate_outputs(
+    manifest: Manifest, token_shape: Sequence[int], device: torch.device
+) -> list[Tensor]:
+    return [
         torch.empty(spec.shape_for(*token_shape), dtype=TORCH_DTYPES[spec.dtype], device=device)
         for spec in manifest.outputs
     ]
-    return outputs, math.prod(token_shape)
+
+
+def _check_writable(name: str, tensor: Tensor, device: torch.device) -> None:
+    if tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device}, but the inputs are on {device}")
+    if not is_usable(tensor):
+        raise ValueError(f"{name} must be dense, row-major and aligned to {ALIGNMENT} bytes")
 
 
 def _convert(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     if tensor.dtype == dtype:
         return make_usable(tensor)
+    if tensor.dtype == torch.bool:
+        return make_usable(tensor.view(dtype))
     if dtype == torch.int32:
         # An id that is out of range must not wrap into a valid one.
         tensor = tensor.clamp(-1, torch.iinfo(dtype).max)
@@ -110,14 +123,23 @@ def _run(
     path: str,
     inputs: Sequence[Tensor],
     weights: Sequence[Tensor],
-    prepared: Tensor | None = None,
+    ignored: Tensor | None = None,
     group: str = "",
     rank_tokens: Sequence[int] | None = None,
     num_threads: int = 0,
+    outputs: list[Tensor] | None = None,
+    workspace: Tensor | None = None,
 ) -> list[Tensor]:
     manifest = read_manifest(path)
-    outputs, num_tokens = _allocate_outputs(manifest, inputs, weights)
-    device = inputs[0].device
+    token_shape = _check_operands(manifest, inputs, weights)
+    num_tokens, device = math.prod(token_shape), inputs[0].device
+    if outputs is None:
+        outputs = _allocate_outputs(manifest, token_shape, device)
+    else:
+        manifest.check_outputs([(name_dtype(t.dtype), t.shape) for t in outputs], token_shape)
+        for output in outputs:
+            _check_writable("out", output, device)
+        torch.autograd.graph.increment_version(outputs)
     library, stream = open_library(path, device, num_threads)
     specs = manifest.inputs
     inputs = [_convert(t, TORCH_DTYPES[spec.dtype]) for spec, t in zip(specs, inputs, strict=True)]
@@ -126,6 +148,7 @@ def _run(
     ]
     addresses = [tensor.data_ptr() for tensor in weights]
 
+    prepared = None
     if size := library.prepared_size():
         # An earlier copy could hide a change of the weights.
         prepared = torch.empty(size, dtype=torch.uint8, device=device)
@@ -133,17 +156,20 @@ def _run(
     peers = None
     if manifest.num_ranks > 1:
         peers = get_ranks(manifest, group, device.index).get_peers(num_tokens, rank_tokens)
-    workspace_size = library.workspace_size(num_tokens, peers)
-    # The allocator hands this out again only to later work on the same stream.
-    workspace = torch.empty(workspace_size, dtype=torch.uint8, device=device)
+    if workspace is None:
+        # The allocator hands this out again only to later work on the same stream.
+        size = library.workspace_size(num_tokens, peers)
+        workspace = torch.empty(size, dtype=torch.uint8, device=device)
+    else:
+        _check_writable("workspace", workspace, device)
     arguments = Arguments(
         num_tokens=num_tokens,
         inputs=[tensor.data_ptr() for tensor in inputs],
         weights=addresses,
         outputs=[tensor.data_ptr() for tensor in outputs],
-        prepared=prepared.data_ptr() if size and prepared is not None else 0,
+        prepared=prepared.data_ptr() if prepared is not None else 0,
         workspace=workspace.data_ptr(),
-        workspace_size=workspace_size,
+        workspace_size=workspace.nbytes,
         peers=peers,
     )
     library.forward(arguments, stream)
@@ -167,12 +193,32 @@ def _is_observed(tensors: Sequence[Tensor]) -> bool:
     return not tensors or tensors[0].is_meta
 
 
-def call(path: str, inputs: list[Tensor], weights: list[Tensor], *options: Any) -> list[Tensor]:
-    """`forward` without `prepared`. It skips the dispatcher, which takes as long, if it can."""
-    if torch.compiler.is_compiling() or _is_observed(inputs + weights):
-        op = _forward_sharded if options and options[0] else forward
-        return list(op(path, inputs, weights, None, *options))
-    return _run(path, inputs, weights, None, *options)
+def call(
+    library: str,
+    inputs: list[Tensor],
+    weights: list[Tensor],
+    *,
+    out: Tensor | Sequence[Tensor] | None = None,
+    workspace: Tensor | None = None,
+    group: str = "",
+    rank_tokens: Sequence[int] | None = None,
+    num_threads: int = 0,
+) -> list[Tensor]:
+    """`forward`, with the caller's buffers if it has any.
+
+    It skips the dispatcher, which takes as long as the call, if it can.
+    """
+    outputs = [out] if isinstance(out, Tensor) else None if out is None else list(out)
+    options = None, group, rank_tokens, num_threads
+    if not torch.compiler.is_compiling() and not _is_observed(inputs + weights + (outputs or [])):
+        return _run(library, inputs, weights, *options, outputs, workspace)
+    # A graph compiler plans the memory itself.
+    results = list((_forward_sharded if group else forward)(library, inputs, weights, *options))
+    if outputs is None:
+        return results
+    if [(t.dtype, t.shape) for t in outputs] != [(t.dtype, t.shape) for t in results]:
+        raise ValueError("out must have the types and shapes of the layer's outputs")
+    return [output.copy_(result) for output, result in zip(outputs, results, strict=True)]
 
 
 def _trace(
@@ -180,7 +226,8 @@ def _trace(
 ) -> list[Tensor]:
     if torch.compiler.is_exporting():
         cache.check_can_travel(path)
-    return _allocate_outputs(read_manifest(path), inputs, weights)[0]
+    manifest = read_manifest(path)
+    return _allocate_outputs(manifest, _check_operands(manifest, inputs, weights), inputs[0].device)
 
 
 # A model's parameters require gradients even in inference, and torch.compile then traces a

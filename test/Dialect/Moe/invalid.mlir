@@ -637,3 +637,28 @@ func.func @missing_operand(%x: tensor<?x8xf32>, %bias: tensor<8xf32>) {
 
 // expected-error @+1 {{"moe.layer" must be a layer's index, but is 0 : i0}}
 func.func private @no_bits() attributes {moe.layer = 0 : i0}
+
+// -----
+
+func.func @short_map(%logits: tensor<?x8xf32>, %map: tensor<6xi32>) {
+  %ids, %weights = moe.route softmax %logits top 2 : tensor<?x8xf32> -> tensor<?x2xi32>, tensor<?x2xf32>
+  // expected-error @+1 {{the routed expert count is 8, but the map's size is 6}}
+  %local = moe.map_ids %ids expert_map(%map : tensor<6xi32>) : tensor<?x2xi32>
+  return
+}
+
+// -----
+
+func.func @static_padding(%ids: tensor<?x2xi32>, %flags: tensor<4xi8>) {
+  // expected-error @+1 {{needs a flag for each token, but has 'tensor<4xi8>'}}
+  %local = moe.map_ids %ids padding(%flags : tensor<4xi8>) : tensor<?x2xi32>
+  return
+}
+
+// -----
+
+func.func @two_counts(%x: tensor<?x8xf32>, %count: tensor<2xi32>) {
+  // expected-error @+1 {{the count's size is 2, but that of one number is 1}}
+  %flags = moe.padding %x from %count : tensor<?x8xf32>, tensor<2xi32> -> tensor<?xi8>
+  return
+}

@@ -7,7 +7,8 @@
 
 namespace mlir::moe {
 
-/// Builds a matrix with as many rows as `like`, from each element's indices.
+/// Builds a matrix with as many rows as `like`, from each element's indices. A
+/// vector of that length has a null column.
 Value tabulate(ImplicitLocOpBuilder &b, Type type, Value like,
                function_ref<Value(Value row, Value column)> element);
 
@@ -23,6 +24,13 @@ Value createCheckedExtract(ImplicitLocOpBuilder &b, Value tensor,
 
 /// Returns the result of a `moe.lookup`.
 Value createLookup(ImplicitLocOpBuilder &b, Value table, Value indices);
+
+/// Returns the result of a `moe.padding`.
+Value createPadding(ImplicitLocOpBuilder &b, Value tokens, Value count);
+
+/// Returns the result of a `moe.map_ids`, whose optional operands may be null.
+Value createMappedIds(ImplicitLocOpBuilder &b, Value ids, Value expertMap,
+                      Value padding);
 
 } // namespace mlir::moe
 

@@ -74,13 +74,13 @@ getTensorType(Location loc, const Twine &place, Type type) {
   if (!tensor || tensor.getEncoding())
     return emitBadType("a layer takes and returns dense, ranked tensors");
   Type element = tensor.getElementType();
-  bool isQuantized = isa<Float8E4M3FNType, Float8E8M0FNUType>(element) ||
-                     element.isSignlessInteger(8);
+  bool isQuantized = isa<Float8E4M3FNType, Float8E8M0FNUType>(element);
   if (!isa<BFloat16Type, Float16Type, Float32Type>(element) &&
       !(isQuantized && tensor.hasStaticShape()) &&
-      !element.isSignlessInteger(32) && !element.isSignlessInteger(64))
-    return emitBadType("elements must be bf16, f16, f32, i32 or i64, or in a "
-                       "weight f8E4M3FN, f8E8M0FNU or i8");
+      !element.isSignlessInteger(8) && !element.isSignlessInteger(32) &&
+      !element.isSignlessInteger(64))
+    return emitBadType("elements must be bf16, f16, f32, i8, i32 or i64, or in "
+                       "a weight f8E4M3FN or f8E8M0FNU");
   for (auto [dim, size] : llvm::enumerate(tensor.getShape())) {
     if (dim > 0 && ShapedType::isDynamic(size))
       return emitBadType("only the first dimension may be dynamic");

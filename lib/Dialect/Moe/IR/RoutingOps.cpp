@@ -97,6 +97,54 @@ LogicalResult LookupOp::verify() {
 }
 
 //===----------------------------------------------------------------------===//
+// PaddingOp and MapIdsOp
+//===----------------------------------------------------------------------===//
+
+static LogicalResult verifyFlags(Operation *op, Value flags) {
+  if (flags && !hasRows(flags))
+    return op->emitOpError()
+           << "needs a flag for each token, but has " << flags.getType();
+  return success();
+}
+
+/// The ids of surplus experts would silently contribute nothing.
+static LogicalResult verifyRoutedExperts(Operation *op, Value ids,
+                                         StringRef name, int64_t experts) {
+  if (auto map = ids.getDefiningOp<MapIdsOp>();
+      map && map->getNumOperands() == 2 && hasRows(map->getOperand(1)))
+    ids = map->getOperand(0);
+  auto route = ids.getDefiningOp<RouteOp>();
+  if (!route || route->getNumOperands() == 0 ||
+      !isRowsType(route->getOperand(0).getType()))
+    return success();
+  return verifyEqual(op, "the routed expert count",
+                     getWidth(route->getOperand(0)), name, experts);
+}
+
+LogicalResult PaddingOp::verify() {
+  return failure(
+      failed(verifyEqual(*this, "the count's size", getWidth(getCount()),
+                         "that of one number", int64_t{1})) ||
+      failed(verifyFlags(*this, getResult())) ||
+      failed(
+          verifyRowSpace(*this, "'tokens'", getTokens(), RowSpace::tokens())));
+}
+
+/// A token's result depends on its place in the batch.
+bool PaddingOp::keepsTokensApart() { return false; }
+
+LogicalResult MapIdsOp::verify() {
+  if (failed(verifyRequiredOperands(*this, 1, 0)) ||
+      failed(verifyFlags(*this, getPadding())) ||
+      failed(verifyRowSpace(*this, "'ids'", getIds(), RowSpace::tokens())))
+    return failure();
+  if (!getExpertMap())
+    return success();
+  return verifyRoutedExperts(*this, getIds(), "the map's size",
+                             getWidth(getExpertMap()));
+}
+
+//===----------------------------------------------------------------------===//
 // DispatchOp, ExpertCountsOp and CombineOp
 //===----------------------------------------------------------------------===//
 
@@ -107,15 +155,9 @@ LogicalResult DispatchOp::verify() {
       failed(verifyEqual(*this, "the ids' width", getWidth(getIds()),
                          "the plan's top-k", plan.getTopK())) ||
       failed(verifySlots(*this, "weights", getWeights(), "the plan's top-k",
-                         plan.getTopK())))
-    return failure();
-  // The ids of surplus experts would silently contribute nothing.
-  if (auto route = getIds().getDefiningOp<RouteOp>();
-      route && route->getNumOperands() > 0 &&
-      isRowsType(route->getOperand(0).getType()) &&
-      failed(verifyEqual(*this, "the routed expert count",
-                         getWidth(route->getOperand(0)),
-                         "the plan's expert count", plan.getNumExperts())))
+                         plan.getTopK())) ||
+      failed(verifyRoutedExperts(*this, getIds(), "the plan's expert count",
+                                 plan.getNumExperts())))
     return failure();
   return success(
       succeeded(

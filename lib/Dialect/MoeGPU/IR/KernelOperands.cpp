@@ -130,7 +130,14 @@ static LogicalResult verifyRouting(OpT op) {
 template <typename OpT>
 static LogicalResult verifyPlan(OpT op) {
   Checker is(op, 1, op.getNumDpsInits());
+  if (is.hasFailed())
+    return failure();
   int64_t topK = is.expect("ids", op.getIds(), {kRows, kAny}, is.ids);
+  is.expect("expert_map", op.getExpertMap(), {kAny}, {is.i32});
+  if (op.getPadding() && moe::hasDynamicRows(op.getPadding()))
+    is.expect("padding", op.getPadding(), {kRows}, {is.byte});
+  else
+    is.expect("padding", op.getPadding(), {1}, {is.i32});
   int64_t experts = is.expect("counts", op.getCounts(), {kAny}, {is.i32});
   is.expect("positions", op.getPositions(), {kRows, topK}, {is.i32});
   is.expect("sources", op.getSources(), {kRows}, {is.i32});

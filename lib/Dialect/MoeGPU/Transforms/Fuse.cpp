@@ -95,7 +95,8 @@ static LogicalResult fuseRouteIntoOrder(OrderOp order,
   llvm::append_range(types, order.getResultTypes());
   auto fused = RouteAndOrderOp::create(
       rewriter, route.getLoc(), types, route.getLogits(), route.getBias(),
-      route.getGiven(), order.getTileRows(), route.getIds(), route.getWeights(),
+      route.getGiven(), order.getExpertMap(), order.getPadding(),
+      order.getTileRows(), route.getIds(), route.getWeights(),
       order.getPositions(), order.getSources(), order.getTiles(),
       order.getCounts(), order.getScratch(), order.getShared(),
       route.getRouting());

@@ -43,7 +43,8 @@ static void addPrefetch(MatmulOp op) {
     return;
   auto prefetch = [&](auto plan, SmallVector<Value> hints,
                       RoutingAttr routing = nullptr) {
-    if (plan.getTiles() != op.getTiles())
+    // Under a map, most of the first token's experts are other ranks'.
+    if (plan.getTiles() != op.getTiles() || plan.getExpertMap())
       return;
     llvm::erase(hints, Value());
     op.getHintsMutable().assign(hints);

@@ -52,13 +52,17 @@ MatmulProblem::MatmulProblem(MatmulOp op)
   if (!grouped)
     return;
   int64_t topK = 1;
-  for (Operation *user : op.getTiles().getUsers())
-    TypeSwitch<Operation *>(user).Case<OrderOp, RouteAndOrderOp>(
-        [&](auto plan) { topK = moe::getWidth(plan.getPositions()); });
-  rowsPerToken = topK + hasShared;
-  // Under expert parallelism, the other rows belong to other ranks' experts.
+  // With an expert map or over `ep`, the other slots are other ranks' experts'.
   moe::MeshAttr mesh = moe::MeshAttr::lookup(op);
   double allExperts = experts * (mesh ? mesh.getEp() : 1);
+  for (Operation *user : op.getTiles().getUsers())
+    TypeSwitch<Operation *>(user).Case<OrderOp, RouteAndOrderOp>(
+        [&](auto plan) {
+          topK = moe::getWidth(plan.getPositions());
+          if (Value map = plan.getExpertMap())
+            allExperts = moe::getWidth(map);
+        });
+  rowsPerToken = topK + hasShared;
   chance = std::min(1.0, topK / allExperts);
 }
 

@@ -104,6 +104,58 @@ def Moe_LookupOp : Moe_Op<"lookup", [Moe_RowsOp<["getRowOrigin"]>]> {
   }];
 }
 
+def Moe_TokenFlags : 1DTensorOf<[I8]>;
+
+def Moe_PaddingOp : Moe_Op<"padding", [Moe_RowsOp<["keepsTokensApart"]>]> {
+  let summary = "Marks the tokens past a count that lies on the device";
+  let description = [{
+    `result[t]` is 1 if `t >= count[0]`, and otherwise 0, for each row of
+    `tokens`. A graph that was captured for many tokens can then serve fewer.
+    Chunks and micro-batches need `tokens` and `count` to be arguments of the
+    layer.
+
+    ```mlir
+    %is_padding = moe.padding %x from %count
+        : tensor<?x2048xbf16>, tensor<1xi32> -> tensor<?xi8>
+    ```
+  }];
+  let arguments = (ins Moe_Rows:$tokens, Moe_WeightsOf<1, [I32]>:$count);
+  let results = (outs Moe_TokenFlags:$result);
+  let assemblyFormat = [{
+    $tokens `from` $count attr-dict `:` type($tokens) `,` type($count)
+    `->` type($result)
+  }];
+}
+
+def Moe_MapIdsOp : Moe_Op<"map_ids", [
+    AllTypesMatch<["ids", "result"]>, AttrSizedOperandSegments,
+    Moe_RowsOpInterface]> {
+  let summary = "Renumbers experts, and takes padding off them";
+  let description = [{
+    With `expert_map`, an id becomes `expert_map[id]`, or -1 if it is outside
+    the map. An engine that shards a layer itself thus says which of its experts
+    the weights hold, and where. Every id of a token whose `padding` is not zero
+    becomes -1.
+
+    On the GPU this happens within the kernel that orders the slots, and
+    schedules are chosen for the share of them that stays.
+
+    ```mlir
+    %local = moe.map_ids %ids expert_map(%map : tensor<128xi32>)
+        padding(%is_padding : tensor<?xi8>) : tensor<?x8xi32>
+    ```
+  }];
+  let arguments = (ins
+    Moe_RowsOf<[I32, I64]>:$ids,
+    Optional<Moe_WeightsOf<1, [I32]>>:$expert_map,
+    Optional<Moe_TokenFlags>:$padding);
+  let results = (outs Moe_RowsOf<[I32, I64]>:$result);
+  let assemblyFormat = [{
+    $ids (`expert_map` `(` $expert_map^ `:` type($expert_map) `)`)?
+    (`padding` `(` $padding^ `:` type($padding) `)`)? attr-dict `:` type($ids)
+  }];
+}
+
 def Moe_DispatchOp : Moe_Op<"dispatch", [
     Moe_NamedResults, Moe_RowsOp<["getRowOrigin", "inferDistribution"]>]> {
   let summary = "Copies tokens into rows that are ordered by expert";

@@ -43,6 +43,14 @@ def MoeGPU_RouteOp : MoeGPU_KernelOp<"route", "2", [AttrSizedOperandSegments]> {
   }];
 }
 
+defvar MoeGPU_PlanInputs = (ins
+  Optional<MoeGPU_Data>:$expert_map, Optional<MoeGPU_Data>:$padding,
+  Variadic<I32>:$tile_rows);
+
+defvar MoeGPU_PlanInputsFormat = [{
+  (`expert_map` $expert_map^)? (`padding` $padding^)? `into`
+}];
+
 defvar MoeGPU_PlanOutputs = (ins
   MoeGPU_Data:$positions, MoeGPU_Data:$sources, MoeGPU_Data:$tiles,
   MoeGPU_Data:$counts, MoeGPU_Data:$scratch, UnitAttr:$shared);
@@ -53,7 +61,7 @@ defvar MoeGPU_PlanFormat = [{
   attr-dict `:` functional-type(operands, results)
 }];
 
-def MoeGPU_OrderOp : MoeGPU_KernelOp<"order", "5"> {
+def MoeGPU_OrderOp : MoeGPU_KernelOp<"order", "5", [AttrSizedOperandSegments]> {
   let summary = "Sorts the slots by expert, into a plan";
   let description = [{
     A `!moe.plan` on the GPU is these `i32` buffers:
@@ -68,13 +76,17 @@ def MoeGPU_OrderOp : MoeGPU_KernelOp<"order", "5"> {
     With `shared`, the rows begin with one for each token, in order. They belong
     to the expert after the last.
 
+    `expert_map` and `padding` are applied to the ids as by `moe.map_ids`. The
+    latter holds a flag for each token, or the `i32` count of `moe.padding`.
+
     Schedule selection adds `tile_rows`: the most rows in a tile, the step in
     which an expert's rows are shared out evenly among its tiles, and the number
     that its tiles must be a multiple of. A tile may then be empty.
   }];
   let arguments = !con(
-    (ins MoeGPU_Data:$ids, Variadic<I32>:$tile_rows), MoeGPU_PlanOutputs);
-  let assemblyFormat = !strconcat("$ids `into` ", MoeGPU_PlanFormat);
+    (ins MoeGPU_Data:$ids), MoeGPU_PlanInputs, MoeGPU_PlanOutputs);
+  let assemblyFormat =
+      !strconcat("$ids", MoeGPU_PlanInputsFormat, MoeGPU_PlanFormat);
 }
 
 def MoeGPU_RouteAndOrderOp
@@ -82,12 +94,12 @@ def MoeGPU_RouteAndOrderOp
   let summary = "`moe_gpu.route` and `moe_gpu.order` in one";
   let arguments = !con(
     (ins MoeGPU_Data:$logits, Optional<MoeGPU_Data>:$bias,
-         Optional<MoeGPU_Data>:$given, Variadic<I32>:$tile_rows,
-         MoeGPU_Data:$ids, MoeGPU_Data:$weights),
+         Optional<MoeGPU_Data>:$given),
+    MoeGPU_PlanInputs, (ins MoeGPU_Data:$ids, MoeGPU_Data:$weights),
     MoeGPU_PlanOutputs, (ins MoeGPU_RoutingAttr:$routing));
   let assemblyFormat = !strconcat(
       "$routing $logits (`bias` $bias^)? (`given` $given^)? ",
-      "`into` $ids `,` $weights `,` ", MoeGPU_PlanFormat);
+      MoeGPU_PlanInputsFormat, "$ids `,` $weights `,` ", MoeGPU_PlanFormat);
 }
 
 //===----------------------------------------------------------------------===//

@@ -13,6 +13,11 @@ static Operation *getRowwiseProducer(Value value) {
   if (!op || !isa<MoeDialect>(op->getDialect()) || !isMemoryEffectFree(op) ||
       !op.keepsTokensApart())
     return nullptr;
+  // A vector with an entry for each token cannot be gathered.
+  if (llvm::any_of(op->getOperands(), [](Value operand) {
+        return hasDynamicRows(operand) && !isRowsType(operand.getType());
+      }))
+    return nullptr;
   Value source = op.getRowOrigin(cast<OpResult>(value)).source;
   return source && isRowsType(source.getType()) ? op.getOperation() : nullptr;
 }

@@ -204,8 +204,9 @@ static FailureOr<TokenWork> collect(TokenWork work, Block &block,
   varying.insert_range(work.rankCounts);
   SmallVector<Operation *> dependents;
   for (Operation &op : block.without_terminator()) {
-    if (llvm::none_of(getUsedValues(&op),
-                      [&](Value value) { return varying.contains(value); }))
+    auto varies = [&](Value value) { return varying.contains(value); };
+    if (llvm::none_of(getUsedValues(&op), varies) ||
+        llvm::any_of(op.getResults(), varies))
       continue;
     dependents.push_back(&op);
     varying.insert_range(op.getResults());
@@ -248,6 +249,13 @@ static FailureOr<TokenWork> collect(TokenWork work, Block &block,
 FailureOr<TokenWork> TokenWork::find(func::FuncOp layer) {
   TokenWork work;
   llvm::copy_if(layer.getArguments(), std::back_inserter(work.inputs), hasRows);
+  // Padding is found for the whole batch, and then cut as an input is.
+  for (PaddingOp padding : llvm::to_vector(layer.getOps<PaddingOp>())) {
+    if (!llvm::all_of(padding->getOperands(), llvm::IsaPred<BlockArgument>))
+      continue;
+    padding->moveBefore(&layer.front(), layer.front().begin());
+    work.inputs.push_back(padding);
+  }
   SmallVector<RankTokensOp> queries;
   layer.walk([&](RankTokensOp query) { queries.push_back(query); });
   for (RankTokensOp query : queries) {
