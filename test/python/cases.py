@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 
 from harness.build import ROOT
 from harness.compare import TOLERANCE, find_wrong_rows
+from support.blocks import E4M3_TOLERANCE
 
 CONFORMANCE = ROOT / "test/conformance"
 FAMILIES = sorted(path.parent.name for path in CONFORMANCE.glob("*/case.json"))
@@ -50,6 +51,15 @@ def assert_close(actual, expected, tolerance=TOLERANCE["bf16"]):
     assert tuple(actual.shape) == tuple(expected.shape)
     problem = find_wrong_rows(to_rows(actual), to_rows(expected), tolerance)
     assert not problem, problem
+
+
+def assert_close_for_e4m3(actual, expected):
+    """The last bit of a sum can move an input by a step of e4m3, but not in most rows."""
+    __tracebackhide__ = True
+    assert_close(actual, expected, E4M3_TOLERANCE)
+    actual, expected = to_rows(actual), to_rows(expected)
+    errors = np.linalg.norm(actual - expected, axis=1)
+    assert np.median(errors - TOLERANCE["bf16"] * np.linalg.norm(expected, axis=1)) <= 0
 
 
 def count_threads():

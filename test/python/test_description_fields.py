@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import moe_mlir
-from cases import TARGETS, assert_close
+from cases import TARGETS, assert_close, assert_close_for_e4m3
 from moe_mlir import Array, Description, Format, Groups
 from moe_mlir.array import get_numpy_dtype
 from support import formats, reference
@@ -167,7 +167,11 @@ def test_fields(options, device):
     layer = moe_mlir.load(description, weights=place(expected.weights), target=TARGETS[device])
     output = layer(**place(expected.inputs)).numpy()
     assert expected.is_stable.mean() > 0.9
-    assert_close(output[expected.is_stable], expected.output[expected.is_stable])
+    actual, wanted = output[expected.is_stable], expected.output[expected.is_stable]
+    if any(weight.dtype.name == "float8_e4m3fn" for weight in expected.weights.values()):
+        assert_close_for_e4m3(actual, wanted)
+    else:
+        assert_close(actual, wanted)
 
 
 @pytest.mark.parametrize(
