@@ -1,0 +1,297 @@
+"""vLLM's own models, loaders, routers and runner, with the plugin's experts."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+
+import pytest
+
+import models
+from cases import Case, assert_close, to_torch
+from models import torch
+
+# isort: split
+from safetensors.torch import load_file
+from vllm import logger as vllm_logger
+from vllm.config import AuxOutputConfig, LoadConfig, ParallelConfig
+from vllm.model_executor.layers import activation as theirs
+from vllm.model_executor.layers.fused_moe import FusedMoEFactory, RoutedExperts
+from vllm.model_executor.layers.fused_moe.activation import MoEActivation
+from vllm.model_executor.model_loader import reload
+
+from moe_mlir.vllm import LOGGER
+from quantised import SCHEMES, get_tolerance, save_model
+
+ROUTINGS = {
+    "logits": {},
+    # Only vLLM's router can report its choices.
+    "ids": {"aux_output_config": AuxOutputConfig(enable_return_routed_experts=True)},
+}
+TAKEN = [name for name in SCHEMES if name != "compressed_int4_channel"]
+
+
+@pytest.fixture
+def log():
+    """The plugin's lines."""
+    lines, logger = [], logging.getLogger(LOGGER)
+    handler = logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    vllm_logger._print_info_once.cache_clear()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    yield lines
+    logger.removeHandler(handler)
+
+
+def draw_rows(reference, count=21):
+    """Leaves out rows whose experts could change with rounding."""
+    x = torch.randn(4 * count, 256, generator=torch.Generator().manual_seed(1)).bfloat16()
+    best = (x.float() @ reference.model.layers[0].mlp.gate.weight.T).topk(4).values
+    return x[best[:, 2] - best[:, 3] > 0.05][:count]
+
+
+def check_model(config, model, reference, scheme=None):
+    x = draw_rows(reference).to(config.model_config.dtype)
+    output = models.run(config, models.find_block(model, 0)[0], x)
+    assert_close(output, reference.model.layers[0].mlp(x.float()[None])[0], get_tolerance(scheme))
+
+
+@pytest.mark.parametrize(
+    ("format", "routing"),
+    [(format, "logits") for format in ["bfloat16", "float16", *TAKEN]]
+    + [(format, "ids") for format in ["bfloat16", "fp8_static", "compressed_mxfp4"]],
+)
+def test_formats(format, routing, tmp_path, log):
+    scheme = SCHEMES.get(format)
+    reference = save_model(tmp_path, scheme)
+    config = models.configure(tmp_path, "auto" if scheme else format, **ROUTINGS[routing])
+    model = models.load(config)
+    check_model(config, model, reference, scheme)
+    [line] = log
+    assert line.startswith("moe-mlir runs RoutedExperts with 8 of 8 experts of 256 x 256, top 3")
+    assert line.endswith(f"given {routing}")
+
+    stored = load_file(tmp_path / "model.safetensors")
+    experts = models.find_block(model, 0)[1]
+    held = sum(tensor.nbytes for tensor in (*experts.parameters(), *experts.buffers()))
+    assert held < 1.02 * sum(t.nbytes for name, t in stored.items() if "0.mlp.experts" in name)
+
+
+# With the keys that publishers write and vLLM needs, but that transformers does not save.
+FAMILIES = {
+    "deepseek_v3": {"topk_method": "noaux_tc", "scoring_func": "sigmoid"},
+    "glm4_moe": {},
+    "gpt_oss": {},
+    "gpt_oss_mxfp4": {},
+    "llama4_text": {},
+    "minimax_m2": {"rotary_dim": 8, "scoring_func": "sigmoid", "use_routing_bias": True},
+    "mixtral": {},
+    "nemotron_h": {},
+    "olmoe": {},
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_families(family, tmp_path, log):
+    case = Case(family)
+    # vLLM would read the case's other tensors as weights.
+    (tmp_path / "model.safetensors").symlink_to(case.folder / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps(case.config | FAMILIES[family]))
+    config = models.configure(tmp_path, "bfloat16")
+    block = models.find_block(models.load(config), case.layer)[0]
+    # vLLM runs OLMoE on transformers' code, which takes a batch.
+    x = to_torch(case.x[None] if family == "olmoe" else case.x, "cpu")
+    case.check(models.run(config, block, x).view(case.x.shape))
+    [line] = log
+    assert line.endswith("given ids" if family == "llama4_text" else "given logits")
+
+
+def build_layer(config, **options):
+    with models.building(config):
+        # As in any model, another module comes first.
+        torch.nn.Sequential(torch.nn.Identity())
+        sizes = {"num_experts": 4, "top_k": 2, "hidden_size": 64, "intermediate_size": 32}
+        return FusedMoEFactory(**sizes | options, params_dtype=torch.bfloat16, prefix="layers.0")
+
+
+def gated(function):
+    return lambda x: function(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1]
+
+
+PLAIN = {
+    "silu": torch.nn.functional.silu,
+    "gelu": torch.nn.functional.gelu,
+    "gelu_tanh": torch.nn.GELU("tanh"),
+    "relu2": lambda x: x.relu() ** 2,
+}
+LIMITS = {"swiglu_limit": 1.5, "swiglu_alpha": 1.3, "swiglu_beta": 0.5}
+SITU = {"activation_situ_beta": 2.0}
+ACTIVATIONS = [
+    *[(name, {}, lambda f=function: gated(f)) for name, function in PLAIN.items()],
+    *[(f"{name}_no_mul", {}, lambda f=function: f) for name, function in PLAIN.items()],
+    ("silu", {"swiglu_limit": 1.5}, lambda: theirs.SiluAndMulWithClamp(1.5).forward_native),
+    ("swigluoai", {}, lambda: theirs.SwigluOAIAndMul().forward_native),
+    (
+        "swigluoai_uninterleave",
+        LIMITS,
+        lambda: theirs.SiluAndMulWithClamp(*LIMITS.values()).forward_native,
+    ),
+    ("swiglustep", {}, lambda: theirs.SwigluStepAndMul().forward_native),
+    ("swiglustep", {"swiglu_limit": 2.0}, lambda: theirs.SwigluStepAndMul(2.0).forward_native),
+    ("situ", SITU, lambda: theirs.SituAndMul(2.0).forward_native),
+    (
+        "situ",
+        SITU | {"activation_situ_linear_beta": 3.0},
+        lambda: theirs.SituAndMul(2.0, 3.0).forward_native,
+    ),
+]
+
+
+def test_no_activation_is_left_out():
+    assert {name for name, _, _ in ACTIVATIONS} == {member.value for member in MoEActivation}
+
+
+@pytest.mark.parametrize(("name", "options", "make_function"), ACTIVATIONS)
+def test_activations(name, options, make_function):
+    config = models.configure(Case("qwen3_moe").folder)
+    if name.endswith("_no_mul"):
+        options = options | {"ckpt_names": ("up_proj", "down_proj", None)}
+    layer = build_layer(config, activation=name, has_bias=True, **options)
+    experts = layer.routed_experts
+    for parameter in experts.parameters():
+        # Many values lie past a limit of 7.
+        parameter.normal_(0, 0.7)
+    with models.building(config):
+        experts.quant_method.process_weights_after_loading(experts)
+        function = make_function()
+    x, logits = torch.randn(9, 64).bfloat16(), torch.randn(9, 4)
+
+    best = logits.topk(2)
+    first = torch.einsum("tknh,th->tkn", experts.w13_weight[best.indices].float(), x.float())
+    rows = function(first + experts.w13_bias[best.indices])
+    second = torch.einsum("tkhn,tkn->tkh", experts.w2_weight[best.indices].float(), rows)
+    second += experts.w2_bias[best.indices]
+    expected = (second * best.values.softmax(1)[..., None]).sum(1)
+    assert_close(models.run(config, layer, x, logits), expected)
+
+
+def test_padded_rows_are_zero_and_harm_no_other(tmp_path):
+    x = draw_rows(save_model(tmp_path))
+    config = models.configure(tmp_path)
+    block = models.find_block(models.load(config), 0)[0]
+    whole = models.run(config, block, x)
+    x[15:] = torch.nan
+    padded = models.run(config, block, x, is_padding=torch.arange(32) >= 15)
+    assert torch.equal(padded[:15], whole[:15])
+    assert not padded[15:].any()
+
+
+@pytest.mark.parametrize("format", ["bfloat16", "fp8_static", "compressed_int4"])
+def test_a_reload_keeps_the_addresses_and_changes_the_result(format, tmp_path):
+    scheme = SCHEMES.get(format)
+    save_model(tmp_path / "old", scheme)
+    reference = save_model(tmp_path / "new", scheme, seed=1)
+    config = models.configure(tmp_path / "old")
+    model = models.load(config)
+    experts = models.find_block(model, 0)[1]
+    addresses = {name: weight.data_ptr() for name, weight in experts.named_parameters()}
+    with models.building(config):
+        reload.initialize_layerwise_reload(model)
+        model.load_weights(load_file(tmp_path / "new/model.safetensors").items())
+        reload.finalize_layerwise_reload(model, config.model_config)
+    assert {name: weight.data_ptr() for name, weight in experts.named_parameters()} == addresses
+    check_model(config, model, reference, scheme)
+
+
+@pytest.mark.parametrize("format", ["fp8_static", "compressed_mxfp4"])
+def test_experts_move_as_the_load_balancer_moves_them(format, tmp_path):
+    reference = save_model(tmp_path, SCHEMES[format])
+    config = models.configure(tmp_path)
+    model = models.load(config)
+    block, experts = models.find_block(model, 0)
+    for weight in *experts.get_expert_weights(), block.gate.weight.data:
+        rows = weight.view(torch.uint8)
+        rows.copy_(rows.roll(3, 0))
+    check_model(config, model, reference, SCHEMES[format])
+
+
+def check_rank(rank, folder, references):
+    for is_expert_parallel in False, True:
+        for format, reference in references.items():
+            parallel = ParallelConfig(
+                tensor_parallel_size=2, enable_expert_parallel=is_expert_parallel
+            )
+            routing = ROUTINGS["ids" if format == "compressed_int4" else "logits"]
+            config = models.configure(folder / format, parallel_config=parallel, **routing)
+            model = models.load(config, rank=rank, rendezvous=folder / "rendezvous")
+            assert (models.find_block(model, 0)[1].expert_map is not None) == is_expert_parallel
+            check_model(config, model, reference, SCHEMES.get(format))
+
+
+def test_two_ranks_by_tensor_and_by_expert(tmp_path):
+    models.adapt_to_cpu()
+    formats = "bfloat16", "fp8_block", "compressed_int4", "compressed_mxfp4"
+    references = {format: save_model(tmp_path / format, SCHEMES.get(format)) for format in formats}
+    torch.multiprocessing.spawn(check_rank, (tmp_path, references), nprocs=2)
+
+
+class OtherExperts(RoutedExperts):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("parts", "options", "reason"),
+    [
+        ({}, {"activation": "gelu", "swiglu_limit": 3.0}, "gelu has the option 3.0"),
+        ({}, {"activation": "swigluoai", "swiglu_limit": 3.0}, "has the option 3.0, not 7.0"),
+        ({}, {"routed_experts_cls": OtherExperts}, "its class is unknown"),
+        ({"load_config": LoadConfig("sharded_state")}, {}, "may load rearranged weights"),
+    ],
+)
+def test_a_layer_that_stays_vllms(parts, options, reason, log):
+    layer = build_layer(models.configure(Case("qwen3_moe").folder, **parts), **options)
+    assert type(layer.routed_experts.quant_method).__module__.startswith("vllm.")
+    [line] = log
+    assert line.startswith("moe-mlir leaves") and reason in line
+
+
+@pytest.mark.parametrize(
+    ("weights", "reason"),
+    [
+        ({"group_size": 8}, "rows of 72 weights are not aligned"),
+        ({"symmetric": False}, "its weights have zero points"),
+        ({"num_bits": 8}, "its weights have 8 bits"),
+        ({"strategy": "channel", "group_size": None}, "its format needs a back end of vLLM's"),
+    ],
+)
+def test_a_format_that_stays_vllms(weights, reason, tmp_path, log):
+    save_model(tmp_path, SCHEMES["compressed_int4"])
+    fields = json.loads((tmp_path / "config.json").read_text())
+    fields["quantization_config"]["config_groups"]["group_0"]["weights"] |= weights
+    (tmp_path / "config.json").write_text(json.dumps(fields))
+    config = models.configure(tmp_path)
+    # This wheel has no kernel for them on the CPU.
+    with pytest.raises((NotImplementedError, ValueError), match=r"(?i)backend"):
+        build_layer(config, hidden_size=72, quant_config=config.quant_config)
+    [line] = log
+    assert line.startswith("moe-mlir leaves") and reason in line
+
+
+def test_switched_off_it_imports_and_changes_nothing():
+    code = """
+import importlib.metadata, sys
+[entry] = importlib.metadata.entry_points(group="vllm.general_plugins", name="moe_mlir")
+entry.load()()
+assert not {"torch", "vllm"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"MOE_MLIR_VLLM": ""}, check=True)
+
+
+def test_an_untested_version_is_named(monkeypatch, log):
+    import moe_mlir.vllm
+
+    monkeypatch.setattr("vllm.__version__", "0.99.0")
+    moe_mlir.vllm.register.__wrapped__()
+    assert log == ["moe-mlir was not tested with vLLM 0.99.0, only with 0.36.0"]
