@@ -17,6 +17,7 @@ public:
     routing.addCategory(category);
     dtype.addCategory(category);
     f32Router.addCategory(category);
+    expertsOnly.addCategory(category);
   }
 
   ImportOptions getOptions() const {
@@ -25,12 +26,14 @@ public:
     options.routing = routing;
     options.dtype = getIfGiven(dtype);
     options.f32Router = getIfGiven(f32Router);
+    options.expertsOnly = expertsOnly;
     return options;
   }
 
   /// Returns the name of a flag that was given, or an empty one if none was.
   StringRef findGivenFlag() const {
-    const llvm::cl::Option *flags[] = {&layer, &routing, &dtype, &f32Router};
+    const llvm::cl::Option *flags[] = {&layer, &routing, &dtype, &f32Router,
+                                       &expertsOnly};
     for (const llvm::cl::Option *flag : flags)
       if (flag->getNumOccurrences() > 0)
         return flag->ArgStr;
@@ -62,6 +65,11 @@ private:
   llvm::cl::opt<bool> f32Router{
       "f32-router", llvm::cl::desc("Keep the router in f32 (default: if the "
                                    "family or the checkpoint does)")};
+
+  llvm::cl::opt<bool> expertsOnly{
+      "experts-only",
+      llvm::cl::desc("Leave the shared expert and the latent projections to "
+                     "the caller, who also routes")};
 };
 
 } // namespace mlir::moe

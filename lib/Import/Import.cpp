@@ -318,8 +318,9 @@ static void recordModel(func::FuncOp function, const LayerSpec &spec) {
   function->setAttr(MoeDialect::kLayerAttr, b.getI64IntegerAttr(spec.layer));
   function->setAttr(ModelSource::kTypesAttr,
                     b.getStrArrayAttr(spec.identity.modelTypes));
-  function->setAttr(ModelSource::kForeignAttr,
-                    b.getStrArrayAttr({spec.identity.foreignTensors}));
+  if (!spec.identity.foreignTensors.empty())
+    function->setAttr(ModelSource::kForeignAttr,
+                      b.getStrArrayAttr({spec.identity.foreignTensors}));
   NamedAttrList traits;
   for (const Trait &trait : spec.identity.traits)
     traits.set(trait.name, b.getStringAttr(trait.value));

@@ -400,6 +400,14 @@ static std::optional<Wrapper> findWrapper(Config &config, bool takesAny) {
   return getWrappers()[index - getFamilies().size()];
 }
 
+static void keepOnlyExperts(LayerSpec &spec) {
+  spec.hiddenSize = spec.experts.in.depth;
+  spec.latent.reset();
+  spec.shared.reset();
+  spec.sharedGate.clear();
+  spec.identity.foreignTensors.clear();
+}
+
 static llvm::Expected<LayerSpec>
 readSpec(Config config, const ImportOptions &options, bool takesAnyWrapper) {
   std::optional<Wrapper> wrapper = findWrapper(config, takesAnyWrapper);
@@ -438,11 +446,16 @@ readSpec(Config config, const ImportOptions &options, bool takesAnyWrapper) {
   if (llvm::Error error =
           refuseQuantizationFiles(config.getPath(), quantization.has_value()))
     return error;
+  if (options.expertsOnly)
+    keepOnlyExperts(spec);
   return spec;
 }
 
 llvm::Expected<LayerSpec> moe::readLayerSpec(StringRef model,
                                              const ImportOptions &options) {
+  if (options.expertsOnly && options.routing == Routing::Gate)
+    return llvm::createStringError(
+        "--experts-only needs --routing=logits or --routing=ids");
   llvm::Expected<Config> config = Config::open(model);
   if (!config)
     return config.takeError();

@@ -11,16 +11,16 @@ from transformers.integrations.moe import ExpertsInterface
 
 from moe_mlir.compiler import compile
 from moe_mlir.description import Description, FloatType, Gating
-from moe_mlir.manifest import ALIGNMENT, CPU, GPU
+from moe_mlir.manifest import ALIGNMENT
 from moe_mlir.runtime import Lease, take_lease
 from moe_mlir.scalar import Body
 from moe_mlir.torch import op
 from moe_mlir.torch.activation import follow_activation
 from moe_mlir.torch.experts import NAME, check_experts, check_models_at_load, name_weights
+from moe_mlir.torch.quantizers import register_quantizers
 
 __all__ = ["NAME", "experts_forward"]
 
-_TARGETS = {"cpu": CPU, "cuda": GPU}
 # A library's threads end with the last module that runs on it.
 _leases: weakref.WeakKeyDictionary[Any, Lease] = weakref.WeakKeyDictionary()
 
@@ -35,8 +35,7 @@ def experts_forward(
         for weight in weights:
             _settle(weight)
     device_type = weights[0].device.type
-    if device_type not in _TARGETS:
-        raise ValueError(f"the experts are on {device_type}, but {NAME} runs on cpu and cuda")
+    target = op.get_target(device_type)
     if torch.is_autocast_enabled(device_type):
         weights = [_cast(weight, torch.get_autocast_dtype(device_type)) for weight in weights]
 
@@ -49,7 +48,7 @@ def experts_forward(
         (down.dtype, top_k_index.dtype, top_k_weights.dtype),
         experts.is_transposed,
         experts.has_bias,
-        device_type,
+        target,
     )
     if not torch.compiler.is_compiling():
         _leases[experts] = take_lease(library)
@@ -84,7 +83,7 @@ def _compile(
     dtypes: tuple[torch.dtype, torch.dtype, torch.dtype],
     transposed: bool,
     bias: bool,
-    device_type: str,
+    target: str,
 ) -> str:
     num_experts, *matrix = down_shape
     hidden_size, intermediate_size = reversed(matrix) if transposed else matrix
@@ -103,8 +102,9 @@ def _compile(
         transposed=transposed,
         bias=bias,
     )
-    return str(compile(layer, target=_TARGETS[device_type]))
+    return str(compile(layer, target=target))
 
 
 ExpertsInterface.register(NAME, experts_forward)
 check_models_at_load()
+register_quantizers()

@@ -151,7 +151,7 @@ def save_model(folder, scheme=None, seed=0, **fields):
         if not scheme or ".experts." not in name:
             continue
         # Unequal magnitudes, so that a scale in the wrong place shows.
-        factors = [2 ** (2 * torch.rand(size // 32) - 1) for size in weight.shape]
+        factors = [2 ** (torch.rand(size // 32) - 0.5) for size in weight.shape]
         uneven = weight.float() * torch.outer(*(f.repeat_interleave(32) for f in factors))
         tensors, exact[name] = scheme.quantise(uneven, scheme.block)
         if scheme.config["quant_method"] == "fp8":

@@ -33,6 +33,8 @@ struct ImportOptions {
   /// Whether a 16-bit layer keeps its router's weights in f32. By default, if
   /// its family or the checkpoint beside its config does.
   std::optional<bool> f32Router;
+  /// Leaves the shared expert and the latent projections to the caller.
+  bool expertsOnly = false;
 };
 
 /// Returns the config of `model`, which is a folder or its config.json.

@@ -9,6 +9,8 @@ import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.integrations.moe import use_experts_implementation
 
+from moe_mlir.torch.stored import StoredExperts
+
 NAME = "moe_mlir"
 
 # `is_concatenated` shows in the traced activation. Expert parallelism gives another rank's slots an
@@ -73,15 +75,20 @@ def _list_configs(model: Any) -> list[Any]:
     return [part.config for part in model.modules() if isinstance(part, PreTrainedModel)]
 
 
-def _check_model(model: Any) -> None:
-    found = [
-        module
-        for module in model.modules()
+def find_experts(model: Any) -> dict[str, Any]:
+    """The modules that would call this implementation, by name."""
+    return {
+        name: module
+        for name, module in model.named_modules()
         if hasattr(module, "is_transposed")
         and hasattr(module, "config")
         and module.config._experts_implementation == NAME
-    ]
-    if not found:
+    }
+
+
+def _check_model(model: Any) -> None:
+    found = find_experts(model).values()
+    if not found and not any(isinstance(module, StoredExperts) for module in model.modules()):
         raise ValueError(
             f"{type(model).__name__} would never call {NAME}: transformers runs none of its "
             "modules through the experts interface with this implementation"

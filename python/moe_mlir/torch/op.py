@@ -14,7 +14,7 @@ from torch import Tensor
 from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 
 from moe_mlir import cache
-from moe_mlir.manifest import ALIGNMENT, CPU, DTYPES, Manifest
+from moe_mlir.manifest import ALIGNMENT, CPU, DTYPES, GPU, Manifest
 from moe_mlir.runtime import Arguments, Library, get_library, read_manifest
 from moe_mlir.torch.ranks import get_ranks
 
@@ -43,6 +43,12 @@ _register_effectful_op(_forward_sharded, _EffectType.ORDERED)
 
 def name_dtype(dtype: torch.dtype) -> str:
     return _DTYPE_NAMES.get(dtype) or str(dtype)
+
+
+def get_target(device_type: str) -> str:
+    if device_type not in ("cpu", "cuda"):
+        raise ValueError(f"the experts are on {device_type}, but moe_mlir runs on cpu and cuda")
+    return CPU if device_type == "cpu" else GPU
 
 
 def is_usable(tensor: Tensor, alignment: int = ALIGNMENT) -> bool:

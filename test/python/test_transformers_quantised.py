@@ -1,0 +1,109 @@
+"""Quantised checkpoints in transformers, whose experts stay as they are stored."""
+
+import json
+
+import pytest
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("transformers")
+pytest.importorskip("accelerate")
+
+from safetensors.torch import load_file  # noqa: E402
+from transformers import AutoModelForCausalLM, FineGrainedFP8Config  # noqa: E402
+
+import moe_mlir.transformers  # noqa: E402
+from cases import Case, assert_close, to_torch  # noqa: E402
+from quantised import SCHEMES, get_tolerance, save_model  # noqa: E402
+
+
+def load(folder, device="cpu", **options):
+    if "compressed" in (folder / "config.json").read_text():
+        pytest.importorskip("compressed_tensors")
+    return AutoModelForCausalLM.from_pretrained(
+        folder, experts_implementation="moe_mlir", device_map=device, **options
+    )
+
+
+def count_bytes(tensors):
+    return sum(tensor.nbytes for name, tensor in tensors.items() if ".experts." in name)
+
+
+def find_logits(model, reference):
+    """Both take the reference's experts: at a near tie, rounding would choose others."""
+    tokens = torch.arange(40)[None] * 5
+    routings = []
+    for theirs, ours in zip(reference.model.layers, model.model.layers, strict=True):
+        theirs.mlp.gate.register_forward_hook(lambda _, __, result: routings.append(result))
+        ours.mlp.gate.register_forward_hook(
+            lambda *_: tuple(tensor.to(model.device) for tensor in routings.pop(0))
+        )
+    with torch.no_grad():
+        expected = reference(tokens).logits
+        return model(tokens.to(model.device)).logits, expected
+
+
+@pytest.mark.parametrize("format", SCHEMES)
+def test_experts_keep_their_bytes_and_give_the_logits(format, device, tmp_path, recwarn):
+    reference = save_model(tmp_path, SCHEMES[format])
+    model, report = load(tmp_path, device, output_loading_info=True)
+    assert not report["missing_keys"] and not report["unexpected_keys"]
+    assert not [warning for warning in recwarn if "moe_mlir" in str(warning.message)]
+    stored = count_bytes(load_file(tmp_path / "model.safetensors"))
+    assert count_bytes(model.state_dict()) == pytest.approx(stored, rel=0.05)
+
+    x = torch.randn(30, 256).bfloat16()
+    theirs, ours = reference.model.layers[1].mlp, model.model.layers[1].mlp
+    _, weights, ids = theirs.gate(x.float())
+    output = ours.experts(x.to(device), ids.to(device), weights.to(device))
+    assert_close(output, theirs.experts(x.float(), ids, weights), get_tolerance(SCHEMES[format]))
+    # The rest of the model is in bf16, whose error adds to the format's.
+    assert_close(*find_logits(model, reference), get_tolerance(SCHEMES[format]) + 0.015)
+
+
+@pytest.mark.parametrize("family", ["gpt_oss_mxfp4", "qwen3_moe_fp8"])
+def test_conformance_cases(family):
+    case = Case(family)
+    model = load(case.folder)
+    with torch.no_grad():
+        output = model.model.layers[case.layer].mlp(to_torch(case.x[None], "cpu"))
+    case.check((output[0] if isinstance(output, tuple) else output)[0])
+    assert count_bytes(model.state_dict()) == count_bytes(
+        load_file(case.folder / "model.safetensors")
+    )
+
+
+@pytest.mark.filterwarnings("error:moe_mlir")
+def test_torch_compile_makes_one_graph(tmp_path):
+    save_model(tmp_path, SCHEMES["fp8_block"])
+    block, x = load(tmp_path).model.layers[0].mlp, torch.randn(1, 9, 256).bfloat16()
+    with torch.no_grad():
+        assert torch.equal(torch.compile(block, fullgraph=True, backend="aot_eager")(x), block(x))
+
+
+def test_saving_is_refused(tmp_path):
+    save_model(tmp_path, SCHEMES["fp8_block"])
+    with pytest.raises(ValueError, match="not serializable"):
+        load(tmp_path).save_pretrained(tmp_path / "copy")
+
+
+def test_the_caller_can_ask_for_dequantised_experts(tmp_path):
+    save_model(tmp_path, SCHEMES["fp8_block"])
+    model = load(tmp_path, quantization_config=FineGrainedFP8Config(dequantize=True))
+    assert model.model.layers[0].mlp.experts.down_proj.dtype == torch.bfloat16
+
+
+def test_a_changed_activation_is_not_ignored(tmp_path):
+    save_model(tmp_path, SCHEMES["fp8_block"])
+    load(tmp_path, max_position_embeddings=64, num_hidden_layers=1)
+    with pytest.raises(moe_mlir.CheckpointError, match="hidden_act"):
+        load(tmp_path, hidden_act="gelu")
+
+
+def test_a_format_that_the_importer_refuses_is_dequantised(tmp_path):
+    reference = save_model(tmp_path, SCHEMES["compressed_int4"])
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["moe_quant_algo"] = "unheard of"
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.warns(UserWarning, match="runs the experts dequantised: .*moe_quant_algo"):
+        model = load(tmp_path)
+    assert_close(*find_logits(model, reference), 0.03)
