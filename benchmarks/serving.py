@@ -4,6 +4,7 @@ All engines start at once, and are timed in turn. docs/speed.md gives the method
 """
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import os
@@ -45,7 +46,7 @@ FP8 = {
 }
 FP8_DEVIATION = 64
 DECODE_BATCHES = 1, 32, 128
-DECODE_STEPS = 4, 28
+DECODE_STEPS = 32
 CONTEXT = 32
 PREFILL = 8192
 
@@ -71,7 +72,7 @@ def draw_weights(model: Any) -> None:
         if weight.dim() < 2:
             weight.fill_(1)
         elif weight.dtype == torch.float8_e4m3fn:
-            weight.copy_((FP8_DEVIATION * torch.randn_like(weight, dtype=torch.bfloat16)))
+            weight.copy_(FP8_DEVIATION * torch.randn_like(weight, dtype=torch.bfloat16))
         elif "scale" in name:
             weight.fill_(0.02 / FP8_DEVIATION)
         else:
@@ -105,23 +106,26 @@ def serve(pipe: Connection, folder: Path, has_plugin: bool, num_sets: int) -> No
     engine.apply_model(draw_weights)
     pipe.send(engine.apply_model(describe)[0])
 
-    def generate(batch: int, context: int, steps: int) -> float:
+    def time_steps(batch: int, context: int, steps: int) -> list[float]:
         generator = torch.Generator().manual_seed(0)
-        tokens = torch.randint(150000, (batch, context), generator=generator).tolist()
         options = vllm.SamplingParams(
             temperature=0, max_tokens=steps, ignore_eos=True, detokenize=False
         )
-        start = time.perf_counter()
-        engine.generate([{"prompt_token_ids": row} for row in tokens], options, use_tqdm=False)
-        return time.perf_counter() - start
+        for row in torch.randint(150000, (batch, context), generator=generator).tolist():
+            engine.llm_engine.add_request(str(next(names)), {"prompt_token_ids": row}, options)
+        times = [time.perf_counter()]
+        while engine.llm_engine.has_unfinished_requests():
+            engine.llm_engine.step()
+            times.append(time.perf_counter())
+        return [end - start for start, end in itertools.pairwise(times)]
 
+    names = itertools.count()
     while pipe.recv():
-        seconds = {}
-        for batch in DECODE_BATCHES:
-            few, many = (generate(batch, CONTEXT, steps) for steps in DECODE_STEPS)
-            seconds[f"decode {batch}"] = (many - few) / (DECODE_STEPS[1] - DECODE_STEPS[0])
-        seconds[f"prefill {PREFILL}"] = generate(1, PREFILL, 1)
-        pipe.send(seconds)
+        seconds = {
+            f"decode {batch}": statistics.median(time_steps(batch, CONTEXT, DECODE_STEPS))
+            for batch in DECODE_BATCHES
+        }
+        pipe.send(seconds | {f"prefill {PREFILL}": sum(time_steps(1, PREFILL, 1))})
 
 
 def main() -> None:
@@ -152,6 +156,8 @@ def main() -> None:
             for key, pipe in pipes.items():
                 pipe.send(True)
                 rounds[key].append(pipe.recv())
+        for pipe in pipes.values():
+            pipe.send(False)
 
     print(f"{torch.cuda.get_device_name()}: milliseconds a step, median (least to most)")
     for weights in options.weights:

@@ -20,11 +20,6 @@ constexpr int kRunLength = 2 * kVectorBytes;
 /// Multiplying 16 bits by this puts them in both halves of a word.
 constexpr int64_t kBothHalves = 0x10001;
 
-constexpr int kBF16FractionBits = 7;
-
-/// With more rows, the tensor cores take longer than unpacking does.
-constexpr int kMaxRowsBoundByUnpacking = 64;
-
 namespace {
 class PackedMmaLowering {
 public:
@@ -39,11 +34,11 @@ private:
   Value loadOddScales(Int row, Int skew);
   Runs loadRuns(int k);
   Value asPair(Int bits, Type element);
-  Value findWhetherScalesAreSmall();
-  Value unpackInt4(Int nibbles, Int scale);
-  Value unpackE2M1(Int nibbles, Int scale, bool isScaleSmall);
-  Value decode(Int nibbles, Int scale, bool isScaleSmall);
-  Value unpackBatch(ArrayRef<Runs> batch, int first, bool areScalesSmall);
+  Value getScale(int weightRow, int k);
+  Value decode(Int nibbles, Value scale);
+  Value unpackInt4(Int nibbles, Value scale);
+  Value unpackE2M1(Int nibbles, Value scale);
+  Value unpack(Value run, int word, Value scale);
 
   TileBuilder &b;
   Pipeline pipeline;
@@ -134,24 +129,34 @@ Value PackedMmaLowering::asPair(Int bits, Type element) {
   return LLVM::BitcastOp::create(b, VectorType::get(2, element), bits);
 }
 
-/// Returns whether all of the warp's e8m0 scales are at most 1, as a trained
-/// model's are.
-Value PackedMmaLowering::findWhetherScalesAreSmall() {
-  Value all = scales.front();
-  for (Value row : llvm::drop_begin(scales))
-    all = arith::OrIOp::create(b, all, row);
-  int bits = 8 * cast<VectorType>(all.getType()).getNumElements();
-  Type integer = b.getIntegerType(bits);
-  Int topBits = b(arith::ConstantIntOp::create(
-      b, integer, APInt::getSplat(bits, APInt::getSignMask(8))));
-  Int large = b(LLVM::BitcastOp::create(b, integer, all)) & topBits;
-  return NVVM::VoteSyncOp::create(b, b.getI1Type(), b.i32(-1), large == 0,
-                                  NVVM::VoteSyncKind::all);
+/// Returns the scale at `k`, twice.
+Value PackedMmaLowering::getScale(int weightRow, int k) {
+  Int bits = b(vector::ExtractOp::create(b, scales[weightRow],
+                                         k / pipeline.type.getGroup()));
+  Type element = pipeline.type.getElement();
+  switch (pipeline.type.getFormat().getTraits().scaleType) {
+  case moe::ScaleType::OfInput:
+    return vector::BroadcastOp::create(
+        b, VectorType::get(2, element),
+        arith::BitcastOp::create(b, element, bits));
+  case moe::ScaleType::E8M0: {
+    // An e8m0 is the exponent of a bf16, but that 0 is the subnormal 2^-127,
+    // and that 255 is NaN, which the fma makes of infinity.
+    Value scale =
+        asPair((bits.toI32() * (kBothHalves << 7)).max(kBothHalves << 6),
+               b.getBF16Type());
+    return LLVM::FMAOp::create(b, scale, asPair(b.i32(0), b.getBF16Type()),
+                               scale);
+  }
+  case moe::ScaleType::F32:
+    break;
+  }
+  llvm_unreachable("no packed encoding has these scales");
 }
 
 /// In the mantissa of a float whose last place is 1, a nibble n makes base + n.
 /// Subtracting the base and the zero point leaves the weight.
-Value PackedMmaLowering::unpackInt4(Int nibbles, Int scale) {
+Value PackedMmaLowering::unpackInt4(Int nibbles, Value scale) {
   Type element = pipeline.type.getElement();
   int64_t base = element.isBF16() ? 0x4300 : 0x6400; // 128 or 1024.
   // Only if it is in a register does this share an instruction with the mask.
@@ -161,74 +166,43 @@ Value PackedMmaLowering::unpackInt4(Int nibbles, Int scale) {
   Value value = arith::SubFOp::create(
       b, asPair(nibbles | b(hiddenBase), element),
       asPair(b.i32((base + zeroPoint) * kBothHalves), element));
-  return arith::MulFOp::create(
-      b, value,
-      vector::BroadcastOp::create(b, value.getType(),
-                                  arith::BitcastOp::create(b, element, scale)));
+  return arith::MulFOp::create(b, value, scale);
 }
 
 /// Moves the sign to a bf16's, and the rest to the end of its exponent and the
 /// start of its fraction. That is the value, subnormal or not, times 2^-126.
-Value PackedMmaLowering::unpackE2M1(Int nibbles, Int scale, bool isScaleSmall) {
+Value PackedMmaLowering::unpackE2M1(Int nibbles, Value scale) {
   Type bf16 = b.getBF16Type();
-  Value value = asPair(nibbles * (1 << 12 | 1 << 6) &
-                           static_cast<int32_t>(0x81C0 * kBothHalves),
-                       bf16);
-  // An e8m0 is the exponent of a bf16. A small one has room for the 2^126.
-  constexpr int64_t kDouble = kBothHalves << kBF16FractionBits;
-  Int bits = scale.toI32() * kDouble;
-  Value factor;
-  if (isScaleSmall) {
-    factor = asPair(bits + 126 * kDouble, bf16);
-  } else {
-    value = arith::MulFOp::create(b, value,
-                                  asPair(b.i32((127 + 126) * kDouble), bf16));
-    // The scale 0 is the subnormal 2^-127, and 255 is NaN and not infinity.
-    factor = asPair(bits.max(kDouble / 2), bf16);
-    factor = LLVM::FMAOp::create(b, factor, asPair(b.i32(0), bf16), factor);
-  }
-  return moe::convertFloat(b, arith::MulFOp::create(b, value, factor),
+  Int bits =
+      nibbles * (1 << 12 | 1 << 6) & static_cast<int32_t>(0x81C0 * kBothHalves);
+  Value value = arith::MulFOp::create(
+      b, asPair(bits, bf16),
+      asPair(b.i32(((127 + 126) << 7) * kBothHalves), bf16));
+  return moe::convertFloat(b, arith::MulFOp::create(b, value, scale),
                            pipeline.type.getElement());
 }
 
 /// `nibbles` has a weight in the low bits of each half.
-Value PackedMmaLowering::decode(Int nibbles, Int scale, bool isScaleSmall) {
+Value PackedMmaLowering::decode(Int nibbles, Value scale) {
   switch (pipeline.type.getFormat().getEncoding()) {
   case moe::Encoding::Int4:
     return unpackInt4(nibbles, scale);
   case moe::Encoding::E2M1:
-    return unpackE2M1(nibbles, scale, isScaleSmall);
+    return unpackE2M1(nibbles, scale);
   case moe::Encoding::E4M3:
     break;
   }
   llvm_unreachable("not a packed encoding");
 }
 
-/// Returns a vector of registers, four for each step of K and block of rows.
-Value PackedMmaLowering::unpackBatch(ArrayRef<Runs> batch, int first,
-                                     bool areScalesSmall) {
-  SmallVector<Value> registers;
-  auto unpack = [&](int row, int k) {
-    Value word = vector::ExtractOp::create(b, batch[k / kRunLength][row],
-                                           k % kRunLength / kFragmentSize);
-    // The upper three bytes come from the zero.
-    Int byte = b(NVVM::PermuteOp::create(b, b.getI32Type(), word, b.i32(0),
-                                         b.laneId() % 4 + 0x4440,
-                                         NVVM::PermuteMode::DEFAULT));
-    Int scale = b(vector::ExtractOp::create(
-        b, scales[row], (first + k) / pipeline.type.getGroup()));
-    Value pair =
-        decode(byte * (1 << 12 | 1) & 0xF * kBothHalves, scale, areScalesSmall);
-    registers.push_back(LLVM::BitcastOp::create(b, b.getI32Type(), pair));
-  };
-  int depth = static_cast<int>(batch.size()) * kRunLength;
-  for (int k = 0; k < depth; k += 2 * kFragmentSize)
-    for (int block = 0; block < type.getBlocks(); ++block)
-      for (int half : {k, k + kFragmentSize})
-        for (int row : {2 * block, 2 * block + 1})
-          unpack(row, half);
-  return vector::FromElementsOp::create(
-      b, VectorType::get(llvm::size(registers), b.getI32Type()), registers);
+/// Returns the register that holds this lane's pair of one word of `run`.
+Value PackedMmaLowering::unpack(Value run, int word, Value scale) {
+  // The upper three bytes come from the zero.
+  Int byte = b(NVVM::PermuteOp::create(
+      b, b.getI32Type(), vector::ExtractOp::create(b, run, word), b.i32(0),
+      b.laneId() % 4 + 0x4440, NVVM::PermuteMode::DEFAULT));
+  Int nibbles = byte * (1 << 12 | 1) & 0xF * kBothHalves;
+  return LLVM::BitcastOp::create(b, b.getI32Type(), decode(nibbles, scale));
 }
 
 Replacement PackedMmaLowering::build() {
@@ -245,20 +219,19 @@ Replacement PackedMmaLowering::build() {
   };
 
   SmallVector<Runs> batch = loadBatch(0);
-  Value areScalesSmall;
-  if (pipeline.type.getFormat().getTraits().scaleType == moe::ScaleType::E8M0 &&
-      pipeline.schedule.rows <= kMaxRowsBoundByUnpacking)
-    areScalesSmall = findWhetherScalesAreSmall();
   for (int first = 0; first < depth; first += batchDepth) {
-    auto unpackAny = [&] { return unpackBatch(batch, first, false); };
-    auto unpackSmall = [&] { return unpackBatch(batch, first, true); };
-    Value registers = areScalesSmall
-                          ? b.whenOr(areScalesSmall, unpackSmall, unpackAny)
-                          : unpackAny();
+    SmallVector<Value> registers;
+    for (int k = first; k < first + batchDepth; k += wgmma.getStep()) {
+      const Runs &runs = batch[(k - first) / kRunLength];
+      int word = k % kRunLength / kFragmentSize;
+      for (int block = 0; block < type.getBlocks(); ++block)
+        for (int half : {word, word + 1})
+          for (int row : {2 * block, 2 * block + 1})
+            registers.push_back(unpack(runs[row], half, getScale(row, k)));
+    }
     batch = loadBatch(first + batchDepth);
 
-    ValueRange weights =
-        vector::ToElementsOp::create(b, registers).getResults();
+    ValueRange weights(registers);
     NVVM::WgmmaFenceAlignedOp::create(b);
     for (int k = first; k < first + batchDepth; k += wgmma.getStep()) {
       for (Value &sums : blocks) {
