@@ -79,11 +79,11 @@ find_torch_python() {
     return
   fi
   if ! cmp -s "$packages" "$folder/requirements.txt"; then
-    echo "Installing PyTorch and transformers in $folder" >&2
+    echo "Installing PyTorch, transformers and vLLM in $folder" >&2
     rm -rf "$folder"
     "$client" create -q -y -p "$folder" -c conda-forge --file "$packages" >&2 || return
     sed -n 's/^# pip: //p' "$packages" |
-      xargs "$folder/bin/python" -m pip install -q --disable-pip-version-check >&2 || return
+      xargs -L 1 "$folder/bin/python" -m pip install -q --disable-pip-version-check >&2 || return
     cp "$packages" "$folder/requirements.txt"
   fi
   echo "$folder/bin/python"

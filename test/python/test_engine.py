@@ -109,7 +109,7 @@ def test_buffers_that_do_not_fit_are_refused(weights, device):
     layer, x = load(weights), draw(device, 9, 128)
     with pytest.raises(ValueError, match=r"out is .*\[8, 128\].* gives .*\[9, 128\]"):
         layer(x, out=torch.empty_like(x[1:]))
-    with pytest.raises(ValueError, match="out is .*f32.* gives .*bf16"):
+    with pytest.raises(ValueError, match=r"out is .*f32.* gives .*bf16"):
         layer(x, out=x.float())
     with pytest.raises(ValueError, match="out must be dense"):
         layer(x, out=draw(device, 128, 9).T)

@@ -6,11 +6,11 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 import models
-from cases import Case, assert_close, to_torch
+import pytest
 from models import torch
+
+from cases import Case, assert_close, to_torch
 
 # isort: split
 from safetensors.torch import load_file

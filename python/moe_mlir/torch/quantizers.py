@@ -30,7 +30,7 @@ def _read_config(folder: Path, experts: Any) -> str:
 
 
 def _find_stored_experts(
-    model: Any, files: list[str] | None, dtype: torch.dtype, target: str
+    model: Any, files: list[str], dtype: torch.dtype, target: str
 ) -> dict[str, StoredExperts]:
     """Raises NotImplementedError or CompileError with the reason why there are none."""
     if not files or not all(file.endswith(".safetensors") for file in files):
@@ -64,7 +64,7 @@ class _KeepsExperts:
         super().__init__(quantization_config, **options)  # type: ignore[call-arg]
 
     def preprocess_model(self: Any, model: Any, dtype: Any = None, **options: Any) -> None:
-        config, files = self.quantization_config, options.get("checkpoint_files")
+        config, files = self.quantization_config, options.get("checkpoint_files") or []
         if self.pre_quantized and not self._was_asked_to_dequantize and find_experts(model):
             devices = str(options.get("device_map") or "cpu")
             target = find_best_target() if re.search("cuda|auto|balanced|: 0", devices) else CPU
@@ -75,7 +75,9 @@ class _KeepsExperts:
                 reason = str(error).rpartition(f"{CONFIG}: ")[2]
                 warnings.warn(f"{NAME} runs the experts dequantised: {reason}", stacklevel=2)
             # Otherwise these would put modules of their own in the experts' place.
-            if config.quant_method == "mxfp4" or (config.quant_method == "fp8" and not self._stored):
+            if config.quant_method == "mxfp4" or (
+                config.quant_method == "fp8" and not self._stored
+            ):
                 config.dequantize = True
         super().preprocess_model(model, dtype, **options)  # type: ignore[misc]
 

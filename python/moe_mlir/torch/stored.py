@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from moe_mlir.checkpoint import read_weights
-from moe_mlir.compiler import build
+from moe_mlir.compiler import Option, build
 from moe_mlir.hub import Model
 from moe_mlir.runtime import read_manifest, take_lease
 from moe_mlir.torch import op
@@ -15,8 +15,9 @@ from moe_mlir.torch import op
 
 @functools.cache
 def _compile(config: str, layer: int, dtype: torch.dtype, target: str) -> str:
-    options = {"layer": layer, "dtype": str(dtype), "routing": "ids", "experts_only": True}
-    return str(build(json.loads(config), target, options, for_any_layer=True).library)  # type: ignore[arg-type]
+    options: dict[str, Option] = {"layer": layer, "dtype": str(dtype)}
+    options |= {"routing": "ids", "experts_only": True}
+    return str(build(json.loads(config), target, options, for_any_layer=True).library)
 
 
 @torch.compiler.assume_constant_result

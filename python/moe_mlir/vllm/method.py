@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 from vllm.model_executor.layers.fused_moe import modular_kernel
 from vllm.model_executor.layers.fused_moe.config import FusedMoEQuantConfig
-from vllm.model_executor.layers.fused_moe.fused_moe_method_base import FusedMoEMethodBase
 from vllm.model_executor.layers.fused_moe.oracle.base import make_moe_kernel
 from vllm.model_executor.layers.fused_moe.router.base_router import get_moe_padding_mask
 from vllm.model_executor.layers.fused_moe.topk_weight_and_reduce import TopKWeightAndReduceNoOP
@@ -188,7 +187,7 @@ class _Method:
 
 
 @functools.cache
-def _mix(stock: type[FusedMoEMethodBase]) -> type:
+def _mix(stock: type) -> type:
     # vLLM's loaders go by this name.
     return type(stock.__name__, (_Method, stock), {})
 
@@ -200,6 +199,6 @@ def take_over(method: Any, plan: Plan) -> Any:
     if not fits:
         raise UnsupportedError(f"its {reason}")
     _compile(plan.description)
-    ours: Any = object.__new__(_mix(type(method)))
+    ours: Any = object.__new__(_mix(method.__class__))
     vars(ours).update(vars(method), plan=plan, experts_cls=Experts)
     return ours
