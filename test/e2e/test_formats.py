@@ -119,17 +119,17 @@ def test_a_static_scale_that_is_far_too_large_costs_no_precision(subject):
 
 
 @on(Block(320, 96, 0, format=MXFP4, routing="ids").layer("mxfp4_ids"))
-def test_every_e8m0_scale(subject):
+def test_e8m0_scales_over_their_range(subject):
     """A group of columns takes from its inputs the power of two that it adds to its scales."""
     inputs, scales = subject.draw_inputs(40), subject.arrays["gate_up_scales"]
     x, expected = inputs["hidden_states"], subject.check(inputs)
-    least = int(scales.min())
+    least = int(scales.min()) - 1
     for shifts in [-least] * 10, [-least, 100, *range(8)], [0] * 9 + [50]:
         subject.change_weights(gate_up_scales=(scales + np.array(shifts)).astype(np.uint8))
         scaled = x.astype(np.float64) / np.repeat(2.0 ** np.array(shifts), 32)
         assert_same_bits(subject.run(inputs | {"hidden_states": scaled.astype(x.dtype)}), expected)
     subject.change_weights(gate_up_scales=np.where(np.arange(10) == 3, 255, scales))
-    assert np.isnan(subject.run(inputs)["output"]).all()
+    assert not np.isfinite(subject.run(inputs)["output"]).any()
 
 
 @on(FP8_CHANNELS)

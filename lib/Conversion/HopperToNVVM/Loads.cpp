@@ -86,6 +86,14 @@ static void issueWeights(TileBuilder &b, LoadWeightsOp op,
   }
 
   bool isPacked = pipeline.type.isPacked();
+  // Packed weights were read through the generic proxy, and TMA overwrites them
+  // through the asynchronous one. One fence here spares each reader its own.
+  if (isPacked)
+    NVVM::FenceProxyOp::create(
+        b, NVVM::ProxyKind::async_shared,
+        b.getAttr<NVVM::SharedSpaceAttr>(pipeline.schedule.multicastsWeights
+                                             ? NVVM::SharedSpace::shared_cluster
+                                             : NVVM::SharedSpace::shared_cta));
   expectBytes(b, copy.barrier,
               b.i32(pipeline.layout.rowsOffset +
                     (op.getScales() ? pipeline.layout.scaleBytes : 0)));

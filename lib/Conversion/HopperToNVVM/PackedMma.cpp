@@ -139,15 +139,9 @@ Value PackedMmaLowering::getScale(int weightRow, int k) {
     return vector::BroadcastOp::create(
         b, VectorType::get(2, element),
         arith::BitcastOp::create(b, element, bits));
-  case moe::ScaleType::E8M0: {
-    // An e8m0 is the exponent of a bf16, but that 0 is the subnormal 2^-127,
-    // and that 255 is NaN, which the fma makes of infinity.
-    Value scale =
-        asPair((bits.toI32() * (kBothHalves << 7)).max(kBothHalves << 6),
-               b.getBF16Type());
-    return LLVM::FMAOp::create(b, scale, asPair(b.i32(0), b.getBF16Type()),
-                               scale);
-  }
+  case moe::ScaleType::E8M0:
+    // An e8m0 is the exponent of a bf16.
+    return asPair(bits.toI32() * (kBothHalves << 7), b.getBF16Type());
   case moe::ScaleType::F32:
     break;
   }

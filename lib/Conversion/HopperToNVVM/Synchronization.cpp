@@ -152,11 +152,7 @@ static Replacement lowerRelease(TileBuilder &b, ReleaseOp op,
   Pipeline pipeline = getPipeline(b, op, operands);
   Value barrier = pipeline.emptyBarrier(b(operands.getIndex().front()));
   int cluster = pipeline.schedule.getCluster();
-  // Packed weights are read through the generic proxy, and TMA overwrites them
-  // through the asynchronous one.
-  if (pipeline.type.isPacked())
-    fenceAsyncProxy(b);
-  // They are read by each lane, and not only by the warp's mma.
+  // Packed weights are read by each lane, and not only by the warp's mma.
   if (pipeline.type.isPacked() && !pipeline.type.copiesScales())
     NVVM::SyncWarpOp::create(b, b.i32(-1));
   // Plain reads of a stage must be released to the cluster. An mma's reads have
