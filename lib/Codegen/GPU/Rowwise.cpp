@@ -148,7 +148,10 @@ Kernels moegpu::createKernels(KernelBuilder &b, QuantizeOp op) {
   Int rows = b.rowCount(op.getOutput());
   Int blocks = (rows.ceilDiv(kRows) * piecesPerRow).ceilDiv(kThreads);
   auto body = [=, &b]() mutable {
-    AwaitInputsOp::create(b);
+    if (op.getEarly())
+      StartNextOp::create(b);
+    if (!op.getPrologue())
+      AwaitInputsOp::create(b);
     // Whole warps find the scales, so a thread without a piece repeats one.
     Int index = b.blockId().toIndex() * kThreads + b.threadId().toIndex();
     Int row = index / piecesPerRow * kRows;
@@ -160,6 +163,8 @@ Kernels moegpu::createKernels(KernelBuilder &b, QuantizeOp op) {
           kVectorElements, op.getInput(),
           {(row + i).min(rows - 1),
            column.min(quantization.getWidth() - kVectorElements)}));
+    if (op.getPrologue())
+      AwaitInputsOp::create(b);
     for (Value piece : pieces) {
       StoreQuantizedOp::create(b, piece, scale, op.getOutput(), row.toI32(),
                                column.toI32(), row < rows, quantization);

@@ -115,12 +115,19 @@ static LogicalResult lowerAwaitInputs(AwaitInputsOp op,
   return success();
 }
 
+static LogicalResult lowerStartNext(StartNextOp op, PatternRewriter &rewriter) {
+  rewriter.replaceOpWithNewOp<NVVM::GriddepcontrolOp>(
+      op, NVVM::GridDepActionKind::launch_dependents);
+  return success();
+}
+
 namespace {
 struct ConvertMoeGPUToNVVMPass
     : moe::impl::ConvertMoeGPUToNVVMPassBase<ConvertMoeGPUToNVVMPass> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
     patterns.add(lowerAwaitInputs);
+    patterns.add(lowerStartNext);
     patterns.add(lowerStoreQuantized);
     walkAndApplyPatterns(getOperation(), std::move(patterns));
   }

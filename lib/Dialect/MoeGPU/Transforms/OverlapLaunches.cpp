@@ -53,9 +53,9 @@ static void addPrefetch(MatmulOp op) {
   };
 
   Operation *previous = getPreviousEffect(op);
-  // A kernel between the two lets `op` start only once the plan's has ended.
-  bool isPlanFinal = isa_and_present<QuantizeOp>(previous);
-  if (isPlanFinal)
+  auto quantize = dyn_cast_if_present<QuantizeOp>(previous);
+  bool isPlanFinal = quantize && !quantize.getEarly();
+  if (quantize)
     previous = getPreviousEffect(previous);
   if (auto plan = dyn_cast_if_present<OrderOp>(previous))
     return prefetch(plan, {plan.getIds()});
@@ -73,19 +73,25 @@ static void addPrefetch(MatmulOp op) {
 namespace {
 struct OverlapLaunchesPass
     : moegpu::impl::OverlapLaunchesPassBase<OverlapLaunchesPass> {
+  bool writesNone(Operation *op, ArrayRef<Value> buffers) {
+    for (Value output : cast<DestinationStyleOpInterface>(op).getDpsInits())
+      for (Value buffer : buffers)
+        if (buffer &&
+            !getAnalysis<AliasAnalysis>().alias(output, buffer).isNo())
+          return false;
+    return true;
+  }
+
   /// Returns true if `buffers` are final by the time that `op` starts.
   bool areReady(Operation *op, ArrayRef<Value> buffers) {
     // These are always one launch, and are skipped only without tokens.
     Operation *previous = getPreviousEffect(op);
     if (!isa_and_present<MatmulOp, QuantizeOp>(previous))
       return false;
-    for (Value output :
-         cast<DestinationStyleOpInterface>(previous).getDpsInits())
-      for (Value buffer : buffers)
-        if (buffer &&
-            !getAnalysis<AliasAnalysis>().alias(output, buffer).isNo())
-          return false;
-    return true;
+    auto quantize = dyn_cast<QuantizeOp>(previous);
+    return writesNone(previous, buffers) &&
+           (!quantize || !quantize.getEarly() ||
+            writesNone(getPreviousEffect(previous), buffers));
   }
 
   void runOnOperation() override {
@@ -94,6 +100,14 @@ struct OverlapLaunchesPass
       return signalPassFailure();
     if (!target.getDependentLaunch())
       return;
+    // Memory would idle for as long as a plan is made and rows are quantised.
+    getOperation().walk([&](QuantizeOp op) {
+      Operation *plan = getPreviousEffect(op);
+      if (!isa_and_present<OrderOp, RouteAndOrderOp>(plan))
+        return;
+      op.setEarly(true);
+      op.setPrologue(writesNone(plan, {op.getInput(), op.getScale()}));
+    });
     getOperation().walk([&](MatmulOp op) {
       op.setPrologue(
           areReady(op, {op.getTiles(), op.getWeights(), op.getScales(),

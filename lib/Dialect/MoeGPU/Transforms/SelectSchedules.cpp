@@ -32,14 +32,17 @@ static void copyRowsFirst(MatmulOp op) {
 
 static void quantizeAfterwards(MatmulOp op) {
   KernelBuilder b(op.getLoc(), op);
+  TargetAttr target = TargetAttr::lookup(op);
   QuantizationAttr quantization = op.getQuantizationAttr();
   auto type = MemRefType::get({ShapedType::kDynamic, quantization.getWidth()},
                               quantization.getElement());
   auto rows =
       memref::AllocOp::create(b, type, Value(b.rowCount(op.getOutput())));
   b.setInsertionPointAfter(op);
+  // The next kernel already expects to overlap with `op`.
   QuantizeOp::create(b, TypeRange(), rows, op.getOutputScale(), op.getOutput(),
-                     quantization);
+                     quantization, /*prologue=*/false,
+                     /*early=*/target.getDependentLaunch());
   op.getOutputsMutable().assign(rows);
   op.getOutputScaleMutable().clear();
   op.removeQuantizationAttr();

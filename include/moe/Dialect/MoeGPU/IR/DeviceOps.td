@@ -20,7 +20,16 @@ def MoeGPU_AwaitInputsOp : Op<MoeGPU_Dialect, "await_inputs"> {
     This is for targets with `dependent_launch`, on which launches overlap.
     Since each kernel lets the next start only once it has waited itself,
     everything but the kernel just before has finished by the time that a kernel
-    starts.
+    starts. `moe_gpu.start_next` is the exception.
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
+def MoeGPU_StartNextOp : Op<MoeGPU_Dialect, "start_next"> {
+  let summary = "Lets the next kernel start before this one has waited";
+  let description = [{
+    The next kernel then overlaps with two. This one must still await its
+    inputs, so that its end implies the end of the kernel before.
   }];
   let assemblyFormat = "attr-dict";
 }

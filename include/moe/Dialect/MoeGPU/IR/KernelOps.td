@@ -129,9 +129,13 @@ def MoeGPU_ScatterOp : MoeGPU_KernelOp<"scatter", "1"> {
 
 def MoeGPU_QuantizeOp : MoeGPU_KernelOp<"quantize", "1"> {
   let summary = "Makes quantised rows, with a static `scale` or their own";
+  let description = [{
+    With `prologue`, `input` and `scale` may be read while the kernel before is
+    still running. With `early`, the next kernel may start by then too.
+  }];
   let arguments = (ins
     MoeGPU_Data:$input, Optional<MoeGPU_Data>:$scale, MoeGPU_Data:$output,
-    MoeGPU_QuantizationAttr:$quantization);
+    MoeGPU_QuantizationAttr:$quantization, UnitAttr:$prologue, UnitAttr:$early);
   let assemblyFormat = [{
     $quantization $input (`by` $scale^)? `into` $output
     attr-dict `:` functional-type(operands, results)

@@ -48,8 +48,8 @@ def OverlapLaunchesPass : Pass<"moe-gpu-overlap-launches", "func::FuncOp"> {
   let description = [{
     Gives a matmul or a combine a `prologue` where the kernel just before it
     writes neither its plan nor its weights. Gives a speculative `prefetch` to a
-    matmul whose plan has only just been made. Both need a target with
-    `dependent_launch`.
+    matmul whose plan has only just been made, and makes a quantisation between
+    the two `early`. All this needs a target with `dependent_launch`.
   }];
 }
 
