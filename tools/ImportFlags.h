@@ -18,6 +18,7 @@ public:
     dtype.addCategory(category);
     f32Router.addCategory(category);
     expertsOnly.addCategory(category);
+    family.addCategory(category);
   }
 
   ImportOptions getOptions() const {
@@ -27,13 +28,14 @@ public:
     options.dtype = getIfGiven(dtype);
     options.f32Router = getIfGiven(f32Router);
     options.expertsOnly = expertsOnly;
+    options.family = family;
     return options;
   }
 
   /// Returns the name of a flag that was given, or an empty one if none was.
   StringRef findGivenFlag() const {
-    const llvm::cl::Option *flags[] = {&layer, &routing, &dtype, &f32Router,
-                                       &expertsOnly};
+    const llvm::cl::Option *flags[] = {&layer,     &routing,     &dtype,
+                                       &f32Router, &expertsOnly, &family};
     for (const llvm::cl::Option *flag : flags)
       if (flag->getNumOccurrences() > 0)
         return flag->ArgStr;
@@ -70,6 +72,10 @@ private:
       "experts-only",
       llvm::cl::desc("Leave the shared expert and the latent projections to "
                      "the caller, who also routes")};
+
+  llvm::cl::opt<std::string> family{
+      "family", llvm::cl::value_desc("TYPE"),
+      llvm::cl::desc("Read a model of an unknown model_type as this one")};
 };
 
 } // namespace mlir::moe

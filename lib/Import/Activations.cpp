@@ -125,6 +125,10 @@ Value moe::buildClamp(ImplicitLocOpBuilder &b, Value x, float bound) {
                                   -bound);
 }
 
+Value moe::buildSoftCap(ImplicitLocOpBuilder &b, Value x, float bound) {
+  return scale(b, buildTanh(b, scale(b, x, 1 / bound)), bound);
+}
+
 Value moe::buildActivationBody(ImplicitLocOpBuilder &b,
                                const ActivationSpec &spec,
                                ValueRange arguments) {
@@ -133,12 +137,16 @@ Value moe::buildActivationBody(ImplicitLocOpBuilder &b,
   Value gate = arguments[0];
   Value up = arguments[1];
   if (spec.limit) {
-    gate = apply<arith::MinimumFOp>(b, gate, *spec.limit);
+    if (!spec.limitsActivated)
+      gate = apply<arith::MinimumFOp>(b, gate, *spec.limit);
     up = buildClamp(b, up, *spec.limit);
   }
   if (spec.upOffset != 0)
     up = add(b, up, spec.upOffset);
-  return arith::MulFOp::create(b, buildFunction(b, spec.function, gate), up);
+  gate = buildFunction(b, spec.function, gate);
+  if (spec.limit && spec.limitsActivated)
+    gate = apply<arith::MinimumFOp>(b, gate, *spec.limit);
+  return arith::MulFOp::create(b, gate, up);
 }
 
 OwningOpRef<Operation *> moe::parseActivationBody(MLIRContext &context,

@@ -21,6 +21,9 @@ OwningOpRef<Operation *> parseActivationBody(MLIRContext &context,
 /// Limits the magnitude of `x` to `bound`, and keeps a NaN.
 Value buildClamp(ImplicitLocOpBuilder &b, Value x, float bound);
 
+/// Returns `bound * tanh(x / bound)`.
+Value buildSoftCap(ImplicitLocOpBuilder &b, Value x, float bound);
+
 } // namespace mlir::moe
 
 #endif // MOE_LIB_IMPORT_ACTIVATIONS_H

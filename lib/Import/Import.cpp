@@ -70,7 +70,7 @@ private:
   /// Returns `input` within the bound of the projection's scheme, if it has
   /// one.
   Value buildBounded(const Projection &projection, Value input);
-  Value buildActivation(StringRef name, Value gateUp);
+  Value buildActivation(bool isShared, Value gateUp);
   Value buildElementwise(const Twine &name, Type type, ValueRange inputs,
                          BodyFn build);
   void buildBody(Operation *op, unsigned numArguments, BodyFn build);
@@ -163,6 +163,12 @@ Choice LayerBuilder::buildChoice(Value tokens) {
                                getFloatType(b, router.inputType))};
 
   Value logits = buildLogits(tokens);
+  if (router.logitCap > 0)
+    logits =
+        buildElementwise("capped_logits", logits.getType(), logits,
+                         [&](ImplicitLocOpBuilder &body, ValueRange in) {
+                           return buildSoftCap(body, in[0], router.logitCap);
+                         });
   Value bias = addWeight("gate_bias", spec.numExperts, f32, router.gateBias);
   Value given;
   if (!router.idTable.empty()) {
@@ -219,16 +225,16 @@ Value LayerBuilder::buildRoutedExperts(Value tokens, Choice choice,
         dispatch.getRows();
   Value down =
       buildExpert(spec.experts, dispatch.getRows(), dispatch.getPlan());
-  return CombineOp::create(b, getLoc("routed"),
-                           getRowsType(getWidth(tokens), resultElement), down,
-                           router.weightsInput ? Value() : choice.weights,
-                           dispatch.getPlan(), b.getF32FloatAttr(router.scale));
+  return CombineOp::create(
+      b, getLoc("routed"), getRowsType(getWidth(tokens), resultElement), down,
+      router.weightsInput ? Value() : choice.weights, dispatch.getPlan(),
+      b.getF32FloatAttr(spec.averagesShared ? router.scale / 2 : router.scale));
 }
 
 Value LayerBuilder::buildExpert(const ProjectionPair &expert, Value rows,
                                 Value plan) {
   Value gateUp = buildProjection(expert.in, rows, f32, plan);
-  Value hidden = buildActivation(plan ? "hidden" : "shared_hidden", gateUp);
+  Value hidden = buildActivation(/*isShared=*/!plan, gateUp);
   return buildProjection(expert.out, hidden, dtype, plan);
 }
 
@@ -243,6 +249,10 @@ Value LayerBuilder::buildSum(Value tokens, Value routed, Value shared) {
                          /*bias=*/nullptr, /*format=*/nullptr));
   auto add = [&](ImplicitLocOpBuilder &body, ValueRange in) {
     Value term = in[1];
+    if (spec.averagesShared)
+      term = arith::MulFOp::create(
+          body, term,
+          arith::ConstantOp::create(body, body.getF32FloatAttr(0.5)));
     if (gate)
       term = arith::MulFOp::create(body, createSigmoid(body, in[2]), term);
     return arith::AddFOp::create(body, in[0], term);
@@ -279,19 +289,23 @@ Value LayerBuilder::buildBounded(const Projection &projection, Value input) {
   return result;
 }
 
-Value LayerBuilder::buildActivation(StringRef name, Value gateUp) {
+Value LayerBuilder::buildActivation(bool isShared, Value gateUp) {
   std::optional<Gating> gating = spec.activation.gating;
   unsigned numArguments = gating ? 2 : 1;
   auto op = ActivationOp::create(
-      b, getLoc(name), getRowsType(getWidth(gateUp) / numArguments, dtype),
-      gateUp, gating ? b.getAttr<GatingAttr>(*gating) : nullptr);
+      b, getLoc(isShared ? "shared_hidden" : "hidden"),
+      getRowsType(getWidth(gateUp) / numArguments, dtype), gateUp,
+      gating ? b.getAttr<GatingAttr>(*gating) : nullptr);
   if (activation) {
     IRMapping mapping;
     activation->cloneInto(&op->getRegion(0), mapping);
     return op;
   }
+  ActivationSpec own = spec.activation;
+  if (isShared)
+    own.limit = spec.sharedLimit;
   buildBody(op, numArguments, [&](ImplicitLocOpBuilder &body, ValueRange in) {
-    return buildActivationBody(body, spec.activation, in);
+    return buildActivationBody(body, own, in);
   });
   return op;
 }
@@ -317,7 +331,8 @@ static void recordModel(func::FuncOp function, const LayerSpec &spec) {
   Builder b(function.getContext());
   function->setAttr(MoeDialect::kLayerAttr, b.getI64IntegerAttr(spec.layer));
   function->setAttr(ModelSource::kTypesAttr,
-                    b.getStrArrayAttr(spec.identity.modelTypes));
+                    b.getStrArrayAttr(llvm::to_vector_of<StringRef>(
+                        spec.identity.modelTypes)));
   if (!spec.identity.foreignTensors.empty())
     function->setAttr(ModelSource::kForeignAttr,
                       b.getStrArrayAttr({spec.identity.foreignTensors}));

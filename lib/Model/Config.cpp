@@ -56,8 +56,15 @@ T Config::get(const Setting<T> &setting, StringRef expected,
   const json::Value *value = key.empty() ? nullptr : object->get(key);
   if (!value)
     return setting.fallback;
+  auto pick = [&](const json::Value *given) {
+    const json::Array *list = given->getAsArray();
+    return setting.isPerLayer && list && layer < list->size() ? &(*list)[layer]
+                                                              : given;
+  };
+  value = pick(value);
   for (StringRef alias : setting.keys)
-    if (const json::Value *other = lookup(alias); other && *other != *value)
+    if (const json::Value *other = lookup(alias);
+        other && *pick(other) != *value)
       fail("'{0}' is {1}, but its alias '{2}' is {3}", key, abbreviate(*value),
            alias, abbreviate(*other));
   if (std::optional<T> result =

@@ -29,6 +29,8 @@ struct Setting {
   T fallback = {};
   /// What null means, if it is allowed.
   std::optional<T> ifNull = std::nullopt;
+  /// Whether a list may give a value for each layer.
+  bool isPerLayer = false;
 };
 
 /// Reads the settings of a file, or of an object in it, and checks their types
@@ -38,6 +40,9 @@ class Config {
 public:
   /// `model` is a folder or its config.json.
   static llvm::Expected<Config> open(StringRef model);
+
+  /// Says which item of a list a setting for each layer takes.
+  void setLayer(int64_t index) { layer = index; }
 
   int64_t getInteger(const Setting<int64_t> &setting, int64_t min, int64_t max);
   bool getBool(const Setting<bool> &setting);
@@ -115,6 +120,7 @@ private:
   /// The keys that lead to `object`.
   std::string section;
   llvm::StringSet<> readKeys;
+  size_t layer = 0;
 };
 
 } // namespace mlir::moe

@@ -258,9 +258,9 @@ llvm::Expected<LayerSpec> moe::readDescription(Config &config,
   config.require(kDescriptionKey, 1, "this release");
   config.markRead({kDescriptionKey});
   if (options.layer || options.routing != Routing::Gate || options.dtype ||
-      options.f32Router || options.expertsOnly)
-    config.fail("is a description; --layer, --routing, --dtype, "
-                "--f32-router and --experts-only are for models");
+      options.f32Router || options.expertsOnly || !options.family.empty())
+    config.fail("is a description, but flags such as --layer and --dtype are "
+                "for models");
   LayerSpec spec;
   spec.dtype = readPrecision(config, "dtype", "bf16");
   spec.hiddenSize = config.getInteger({{"hidden_size"}}, 1, kMaxWidth);

@@ -37,10 +37,13 @@ struct TensorNames {
   /// Each layout in which checkpoints hold the routed experts.
   SmallVector<ExpertNames, 2> experts = {
       {"experts.{expert}."}, {"experts.", {"gate_up_proj"}, "down_proj"}};
-  /// Whether the first layout holds [K, N] matrices, unless they are packed.
+  /// Whether the first layout holds [K, N] matrices, unless they are packed. If
+  /// another has its names, the tensors' shapes decide.
   bool isTransposed = false;
 
   ExpertNames shared;
+  /// One tensor that may hold its gate and up projections instead.
+  StringRef sharedGateUp;
   /// The projection whose sigmoid scales the shared expert.
   StringRef sharedGate;
   /// The projections into and out of the routed experts' latent space.
@@ -48,8 +51,8 @@ struct TensorNames {
   StringRef latentOut;
 };
 
-/// A key that gives each layer's kind, as a list of words or as a string with a
-/// letter for each.
+/// A key that gives each layer's kind, as a list of words, of zeros and ones,
+/// or as a string with a letter for each.
 struct LayerList {
   SmallVector<StringRef, 2> keys;
   /// The kinds that have experts, chosen by the gate and by a table.
@@ -64,6 +67,8 @@ struct LayerRules {
 
   /// Absent if the count is the length of a list.
   std::optional<Integer> count;
+  /// Those for multi-token prediction follow the others, and have experts.
+  Integer numPredictionLayers = Integer::fixed(0);
   /// The first that is present takes the place of the rules below.
   SmallVector<LayerList, 0> lists;
   /// So does this key, which lists the layers that have experts.
@@ -72,10 +77,14 @@ struct LayerRules {
   /// The layers before the first and after the last, unless -1, are dense.
   Integer firstSparse = Integer::fixed(0);
   Integer lastSparse = Integer::fixed(-1);
-  /// Of each run of this many layers, all but the last are dense.
+  /// Of each run of this many layers, only one has experts: by default the
+  /// last.
   Integer step = Integer::fixed(1);
-  /// The key that lists further dense layers.
+  std::optional<Integer> offset;
+  /// The key that lists further dense layers, and how many come first without
+  /// it.
   StringRef denseLayersKey;
+  int64_t numDenseIfUnlisted = 0;
   /// The layers before this one take their experts from a table.
   Integer numTableLayers = Integer::fixed(0);
 };
@@ -92,6 +101,8 @@ struct Family {
   LayerRules layers;
   /// Keys that its MoE block reads neither in transformers nor in vLLM.
   SmallVector<StringRef, 3> unusedKeys;
+  /// Keys with the one value on which transformers and engines agree.
+  SmallVector<std::pair<StringRef, llvm::json::Value>, 0> fixedKeys;
 
   Integer hiddenSize;
   Integer intermediateSize;
@@ -104,8 +115,13 @@ struct Family {
   /// Absent for experts that have only an up projection.
   std::optional<Gating> gating = Gating::Stacked;
   Setting<StringRef> activation = {{"hidden_act"}, "silu"};
-  /// Bounds the gate from above and the up value from both sides.
+  /// Bounds the gate from above and the up value from both sides. In a list for
+  /// each layer, zero is no limit.
   std::optional<Setting<float>> limit;
+  /// The shared expert's, where it is not the routed experts'.
+  std::optional<Setting<float>> sharedLimit;
+  /// Whether the gate is bounded after its activation.
+  bool limitsActivated = false;
   /// Added to the up value.
   float upOffset = 0;
   /// The `swiglu_alpha` that the activation amounts to.
@@ -116,6 +132,10 @@ struct Family {
 
   /// Whether the publisher stores the router in f32 in a 16-bit model.
   bool hasF32Gate = false;
+  /// If positive, a tanh keeps the logits' magnitudes below this.
+  Setting<float> logitCap = Setting<float>::fixed(0);
+  /// Whether it has the selection bias that its tensors name.
+  Setting<bool> hasGateBias = Setting<bool>::fixed(true);
   /// As `scoring_func` spells it.
   Setting<StringRef> score = Setting<StringRef>::fixed("softmax");
   /// The values that it may have.
@@ -145,6 +165,8 @@ struct Family {
   std::optional<Integer> sharedSize;
   /// Whether a size of zero means that there is none.
   bool sharedIsOptional = true;
+  /// How its result joins the routed experts': "sum" or "average".
+  Setting<StringRef> sharedCombination = Setting<StringRef>::fixed("sum");
 };
 
 ArrayRef<Family> getFamilies();
@@ -155,7 +177,10 @@ struct Wrapper {
   /// The family, where `text_config` does not name it.
   StringRef textType;
   /// Takes the place of the family's root.
-  StringRef root;
+  StringRef root =
+      "{model.language_model|language_model.model|model}.layers.{layer}.";
+  /// The object that holds `text_config`, if it is not the config itself.
+  StringRef section = "";
 };
 
 ArrayRef<Wrapper> getWrappers();

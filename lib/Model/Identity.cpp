@@ -31,7 +31,10 @@ Identity moe::identifyFamily(const Family &family, StringRef block) {
   for (const Family &other : getFamilies()) {
     if (&other == &family || other.sameAs == family.modelType ||
         other.modelType == family.sameAs)
-      identity.modelTypes.push_back(other.modelType);
+      identity.modelTypes.emplace_back(other.modelType);
+    // The names of some begin at the decoder layer.
+    if (other.tensors.block.empty() != family.tensors.block.empty())
+      continue;
     foreign.merge(getRouterBiases(other.tensors));
     if (const ExpertNames &shared = other.tensors.shared;
         !shared.prefix.empty())

@@ -4,7 +4,9 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
+#include "llvm/ADT/StringExtras.h"
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -21,10 +23,13 @@ public:
   /// Returns nothing for a layer that has experts.
   std::string findWhyDense(int64_t layer) const;
   bool hasIdTable(int64_t layer) const {
+    if (layer >= count)
+      return false;
     return list ? kinds[layer] == list->table : layer < numTableLayers;
   }
 
   int64_t count = 1;
+  int64_t numPredictionLayers;
   /// What says how many there are, as a clause.
   std::string countOrigin;
 
@@ -42,15 +47,20 @@ private:
   int64_t first;
   int64_t last;
   int64_t step;
+  int64_t offset;
   int64_t numTableLayers;
 };
 } // namespace
 
 LayerKinds::LayerKinds(Config &config, const LayerRules &rules)
-    : config(config), rules(rules),
+    : numPredictionLayers(
+          config.getInteger(rules.numPredictionLayers, 0, kMaxLayers)),
+      config(config), rules(rules),
       first(config.getInteger(rules.firstSparse, 0, kMaxLayers)),
       last(config.getInteger(rules.lastSparse, -1, kMaxLayers)),
       step(config.getInteger(rules.step, 1, kMaxLayers)),
+      offset(rules.offset ? config.getInteger(*rules.offset, 0, step - 1)
+                          : step - 1),
       numTableLayers(config.getInteger(rules.numTableLayers, 0, kMaxLayers)) {
   if (rules.count) {
     count = config.getInteger(*rules.count, 1, kMaxLayers);
@@ -58,14 +68,22 @@ LayerKinds::LayerKinds(Config &config, const LayerRules &rules)
         llvm::formatv("'{0}' is {1}", config.getKey(*rules.count), count);
   }
   for (const LayerList &candidate : rules.lists) {
+    const llvm::json::Value *value =
+        config.lookup(config.getKey(candidate.keys));
+    // As a number, such a key is a step, which is refused later.
+    if (value && value->getAsNumber() && candidate.sparse == "1")
+      continue;
     config.markRead(candidate.keys);
-    if (!list && config.lookup(config.getKey(candidate.keys)))
+    if (!list && value)
       readList(candidate);
   }
   if (!rules.count && !list)
     config.fail("'{0}' is missing", rules.lists.front().keys.front());
   isListedSparse = readListed(rules.sparseLayersKey);
   isListedDense = readListed(rules.denseLayersKey);
+  if (!config.lookup(rules.denseLayersKey))
+    std::fill_n(isListedDense.begin(),
+                std::min(rules.numDenseIfUnlisted, count), true);
 }
 
 void LayerKinds::readList(const LayerList &candidate) {
@@ -73,6 +91,9 @@ void LayerKinds::readList(const LayerList &candidate) {
   if (std::optional<StringRef> letters = config.lookup(key)->getAsString()) {
     for (size_t index : llvm::seq(letters->size()))
       kinds.push_back(letters->substr(index, 1));
+  } else if (candidate.sparse == "1") {
+    for (int64_t flag : config.getIntegers(key))
+      kinds.emplace_back(flag != 0 ? "1" : "0");
   } else {
     kinds = config.getStrings(key);
   }
@@ -96,13 +117,26 @@ void LayerKinds::readList(const LayerList &candidate) {
 
 std::vector<bool> LayerKinds::readListed(StringRef key) {
   std::vector<bool> isListed(count);
-  for (int64_t layer : config.getIntegers(key))
+  SmallVector<int64_t> layers;
+  const llvm::json::Value *value = config.lookup(key);
+  if (std::optional<StringRef> text =
+          value ? value->getAsString() : std::nullopt) {
+    for (StringRef item : llvm::split(*text, ','))
+      if (item.trim().getAsInteger(10, layers.emplace_back()))
+        config.fail("'{0}' must be a list of integers, but is {1}", key,
+                    abbreviate(*value));
+  } else {
+    layers = config.getIntegers(key);
+  }
+  for (int64_t layer : layers)
     if (layer >= 0 && layer < count)
       isListed[layer] = true;
   return isListed;
 }
 
 std::string LayerKinds::findWhyDense(int64_t layer) const {
+  if (layer >= count)
+    return "";
   if (list) {
     if (!llvm::is_contained(list->dense, kinds[layer]))
       return "";
@@ -119,7 +153,7 @@ std::string LayerKinds::findWhyDense(int64_t layer) const {
                          first);
   if (last >= 0 && layer > last)
     return llvm::formatv("'{0}' is {1}", config.getKey(rules.lastSparse), last);
-  if ((layer + 1) % step != 0)
+  if (layer % step != offset)
     return llvm::formatv("'{0}' is {1}", config.getKey(rules.step), step);
   if (isListedDense[layer])
     return llvm::formatv("'{0}' lists it", rules.denseLayersKey);
@@ -137,7 +171,7 @@ SparseLayer moe::chooseLayer(Config &config, const LayerRules &rules,
                 kinds.findWhyDense(kinds.count - 1));
     return {};
   }
-  if (*requested < 0 || *requested >= kinds.count) {
+  if (*requested < 0 || *requested >= kinds.count + kinds.numPredictionLayers) {
     config.fail("there is no layer {0}, because {1}", *requested,
                 kinds.countOrigin);
     return {};

@@ -17,8 +17,6 @@ using namespace mlir;
 using namespace mlir::moe;
 namespace json = llvm::json;
 
-static constexpr StringLiteral kQuantizationKey = "quantization_config";
-
 /// As in transformers, the newer key wins where the two disagree.
 static StringRef getDtypeKey(const Config &config) {
   return config.lookup("dtype") ? "dtype" : "torch_dtype";
@@ -57,6 +55,7 @@ private:
   std::optional<GroupSpec> readGroups();
   void readNormalization();
   void readActivation();
+  std::optional<float> readLimit(StringRef name, const Setting<float> &setting);
   void readExperts();
   int64_t readSharedSize(int64_t intermediateSize);
   ProjectionPair describeExpert(ArrayRef<ExpertNames> layouts, int64_t width,
@@ -88,6 +87,7 @@ void SpecReader::read(std::optional<int64_t> requestedLayer) {
   SparseLayer layer = chooseLayer(config, family.layers, requestedLayer);
   spec.identity = identifyFamily(family, prefix);
   spec.layer = layer.index;
+  config.setLayer(layer.index);
   spec.hiddenSize = config.getInteger(family.hiddenSize, 1, kMaxWidth);
   spec.numExperts = config.getInteger(family.numExperts, 1, kMaxExperts);
   readActivation();
@@ -149,9 +149,14 @@ void SpecReader::readRouter(bool hasIdTable) {
     router.idTable = qualify(names.idTable);
     router.vocabularySize =
         config.getInteger(family.vocabularySize, 1, RouterSpec::kMaxVocabulary);
-  } else {
+  } else if (config.getBool(family.hasGateBias)) {
     router.gateBias = qualify(names.gateBias);
   }
+  if (!family.hasGateBias.keys.empty())
+    note("selection_bias", family.hasGateBias, !router.gateBias.empty());
+  router.logitCap = config.getFloat(family.logitCap);
+  if (!family.logitCap.keys.empty())
+    note("logit_cap", family.logitCap, router.logitCap);
 
   note("id_table", family.layers.numTableLayers, hasIdTable);
 
@@ -245,11 +250,22 @@ void SpecReader::readActivation() {
   note("activation", family.activation,
        llvm::find_if(kActivations, isSame)->name);
   activation.upOffset = family.upOffset;
-  // Engines take 0 for no limit, and transformers does not.
-  if (family.limit) {
-    activation.limit = config.getPositive(*family.limit);
-    note("limit", *family.limit, *activation.limit);
-  }
+  activation.limitsActivated = family.limitsActivated;
+  if (family.limit)
+    activation.limit = readLimit("limit", *family.limit);
+  spec.sharedLimit = family.sharedLimit
+                         ? readLimit("shared_limit", *family.sharedLimit)
+                         : activation.limit;
+}
+
+std::optional<float> SpecReader::readLimit(StringRef name,
+                                           const Setting<float> &setting) {
+  // Where there is usually a limit, engines take 0 for none, and transformers
+  // does not.
+  bool isNone = setting.fallback == 0 && config.getFloat(setting) == 0;
+  float limit = isNone ? 0 : config.getPositive(setting);
+  note(name, setting, limit);
+  return isNone ? std::nullopt : std::optional(limit);
 }
 
 ProjectionPair SpecReader::describeExpert(ArrayRef<ExpertNames> layouts,
@@ -308,12 +324,20 @@ void SpecReader::readExperts() {
   }
 
   if (int64_t sharedSize = readSharedSize(size)) {
-    spec.shared = describeExpert(names.shared, hidden, sharedSize);
+    SmallVector<ExpertNames, 2> layouts = {names.shared};
+    if (!names.sharedGateUp.empty())
+      layouts.push_back({names.shared.prefix, {names.sharedGateUp}});
+    spec.shared = describeExpert(layouts, hidden, sharedSize);
     spec.shared->in.name = "shared_gate_up";
     spec.shared->out.name = "shared_down";
     spec.shared->in.hasBias = spec.shared->out.hasBias = hasDenseBias;
     spec.sharedGate = qualify(names.sharedGate);
   }
+  spec.averagesShared =
+      config.getChoice(family.sharedCombination, {"sum", "average"}) == 1 &&
+      spec.shared;
+  if (!family.sharedCombination.keys.empty())
+    note("average", family.sharedCombination, spec.averagesShared);
   note("shared_expert", family.sharedSize.value_or(family.numSharedExperts),
        spec.shared.has_value());
   if (!family.latentSize.keys.empty())
@@ -332,7 +356,6 @@ void SpecReader::refuseOtherOptions() {
       (router.choosesByLogits && router.score == ScoreFunction::Softmax);
   const std::pair<StringRef, json::Value> options[] = {
       {"expert_dtype", nullptr},
-      {"per_layer_config", json::Object()},
       {"block_configs", nullptr},
       {"use_moe", true},
       {"mlp_layer_types", nullptr},
@@ -356,15 +379,40 @@ void SpecReader::refuseOtherOptions() {
       {"n_shared_experts", spec.shared ? 1 : 0},
       {"shared_expert_intermediate_size", sharedSize},
       {"shared_intermediate_size", sharedSize},
+      {"moe_shared_expert_intermediate_size", sharedSize},
       {"mlp_bias", false},
       {"swiglu_limit", spec.activation.limit},
       {"swiglu_alpha", family.swigluAlpha},
       {"moe_latent_size", nullptr},
+      {"routed_expert_hidden_size", nullptr},
+      {"zero_expert_num", 0},
+      {"score_func", family.score.fallback},
+      {"score_function", family.score.fallback},
+      {"moe_router_activation", family.score.fallback},
+      {"moe_router_activation_func", family.score.fallback},
+      {"moe_router_use_sigmoid", router.score == ScoreFunction::Sigmoid},
+      {"route_norm", sumsToOne},
+      {"norm_expert_weight", sumsToOne},
+      {"moe_router_enable_expert_bias", !names.gateBias.empty()},
+      {"use_moe_router_bias", !names.gateBias.empty()},
+      {"moe_apply_router_weight_on_input", router.weightsInput},
   };
   config.markRead(family.unusedKeys);
+  for (const auto &[key, value] : family.fixedKeys)
+    config.require(key, value, family.modelType);
   for (const auto &[key, harmless] : options)
     if (!config.wasRead(key))
       config.require(key, harmless, family.modelType);
+
+  // Single layers may have values of their own, such as for attention.
+  Config layers = config.getSection("per_layer_config");
+  for (StringRef layer : layers.getKeys()) {
+    Config own = layers.getSection(layer);
+    for (StringRef key : own.getKeys())
+      if (config.wasRead(key) ||
+          llvm::is_contained(llvm::make_first_range(options), key))
+        own.require(key, nullptr, family.modelType);
+  }
 }
 
 /// `quantization` is null for a model that has none.
@@ -384,20 +432,43 @@ static void quantize(LayerSpec &spec, Quantization *quantization) {
     quantizePair(*spec.shared);
 }
 
+static bool isKnown(StringRef modelType) {
+  auto hasIt = [&](const auto &entry) { return entry.modelType == modelType; };
+  return llvm::any_of(getFamilies(), hasIt) ||
+         llvm::any_of(getWrappers(), hasIt);
+}
+
+/// Returns the config's `model_type`, or `otherwise` for an unknown one.
+static StringRef readModelType(Config &config, StringRef otherwise) {
+  StringRef type = config.getString({{"model_type"}, "", /*ifNull=*/""});
+  if (isKnown(type))
+    return type;
+  if (otherwise.empty())
+    config.fail(
+        "'model_type' is {0}, which is no known family; if its MoE block is "
+        "that of a known one, name that with --family",
+        type.empty() ? "missing" : abbreviate(type));
+  return otherwise;
+}
+
 /// Returns nothing for a text model.
-static std::optional<Wrapper> findWrapper(Config &config, bool takesAny) {
-  SmallVector<StringRef> modelTypes;
-  for (const Family &family : getFamilies())
-    modelTypes.push_back(family.modelType);
+static std::optional<Wrapper> findWrapper(Config &config, StringRef type) {
   for (const Wrapper &wrapper : getWrappers())
-    modelTypes.push_back(wrapper.modelType);
-  if (takesAny && config.lookup("text_config") &&
-      !llvm::is_contained(modelTypes, config.getString({{"model_type"}})))
-    return Wrapper();
-  size_t index = config.getChoice({{"model_type"}}, modelTypes);
-  if (index < getFamilies().size())
-    return std::nullopt;
-  return getWrappers()[index - getFamilies().size()];
+    if (wrapper.modelType == type)
+      return wrapper;
+  if (config.lookup("text_config") &&
+      config.getString({{"model_type"}, "", ""}) != type)
+    return Wrapper{"", type};
+  return std::nullopt;
+}
+
+static const Family &findFamily(Config &config, StringRef type) {
+  for (const Family &family : getFamilies())
+    if (family.modelType == type)
+      return family;
+  config.fail("'model_type' is {0}, which is no text model's",
+              abbreviate(type));
+  return getFamilies().front();
 }
 
 static void keepOnlyExperts(LayerSpec &spec) {
@@ -405,16 +476,27 @@ static void keepOnlyExperts(LayerSpec &spec) {
   spec.latent.reset();
   spec.shared.reset();
   spec.sharedGate.clear();
+  spec.averagesShared = false;
   spec.identity.foreignTensors.clear();
 }
 
-static llvm::Expected<LayerSpec>
-readSpec(Config config, const ImportOptions &options, bool takesAnyWrapper) {
-  std::optional<Wrapper> wrapper = findWrapper(config, takesAnyWrapper);
-  Config text = wrapper ? config.getSection("text_config") : config;
-  const Family &family =
-      text.getEntry({{"model_type"}, wrapper ? wrapper->textType : ""},
-                    getFamilies(), &Family::modelType);
+static llvm::Expected<LayerSpec> readSpec(Config config,
+                                          const ImportOptions &options) {
+  StringRef type = readModelType(config, options.family);
+  std::optional<Wrapper> wrapper = findWrapper(config, type);
+  Config text = config;
+  if (wrapper) {
+    if (!wrapper->section.empty())
+      text = config.getSection(wrapper->section);
+    type = wrapper->textType;
+    // Some publishers put the text model's keys at the top.
+    if (text.lookup("text_config")) {
+      text = text.getSection("text_config");
+      bool mayBeUnknown = !options.family.empty() || !text.lookup("model_type");
+      type = readModelType(text, mayBeUnknown ? type : "");
+    }
+  }
+  const Family &family = findFamily(text, type);
 
   LayerSpec spec;
   spec.routing = options.routing;
@@ -422,19 +504,19 @@ readSpec(Config config, const ImportOptions &options, bool takesAnyWrapper) {
       options.dtype
           ? *options.dtype
           : readDtype(config.lookup(getDtypeKey(config)) ? config : text);
-  SpecReader reader(text, family,
-                    wrapper && !wrapper->root.empty() ? wrapper->root
-                                                      : family.tensors.root,
+  SpecReader reader(text, family, wrapper ? wrapper->root : family.tensors.root,
                     spec);
   reader.read(options.layer);
   spec.router.hasF32Gate = options.f32Router.value_or(family.hasF32Gate);
-  if (wrapper)
-    spec.identity.modelTypes.push_back(wrapper->modelType);
+  if (StringRef own = config.getString({{"model_type"}, "", ""});
+      !own.empty() && !llvm::is_contained(spec.identity.modelTypes, own))
+    spec.identity.modelTypes.emplace_back(own);
 
   Config &quantized = config.lookup(kQuantizationKey) ? config : text;
   std::optional<Quantization> quantization;
-  if (quantized.lookup(kQuantizationKey) && !config.hasFailed())
-    quantization.emplace(quantized.getSection(kQuantizationKey), text);
+  if (llvm::Error error =
+          Quantization::find(quantized, text).moveInto(quantization))
+    return error;
   quantize(spec, quantization ? &*quantization : nullptr);
   for (Config *section : {&config, &text})
     for (StringRef key :
@@ -443,9 +525,9 @@ readSpec(Config config, const ImportOptions &options, bool takesAnyWrapper) {
   reader.refuseOtherOptions();
   if (llvm::Error error = config.takeError())
     return error;
-  if (llvm::Error error =
-          refuseQuantizationFiles(config.getPath(), quantization.has_value()))
-    return error;
+  if (quantization)
+    if (llvm::Error error = quantization->takeError())
+      return error;
   if (options.expertsOnly)
     keepOnlyExperts(spec);
   return spec;
@@ -456,24 +538,28 @@ llvm::Expected<LayerSpec> moe::readLayerSpec(StringRef model,
   if (options.expertsOnly && options.routing == Routing::Gate)
     return llvm::createStringError(
         "--experts-only needs --routing=logits or --routing=ids");
+  if (!options.family.empty() && !isKnown(options.family))
+    return llvm::createStringError("--family is '" + options.family +
+                                   "', which is no known family");
   llvm::Expected<Config> config = Config::open(model);
   if (!config)
     return config.takeError();
   if (isDescription(*config))
     return readDescription(*config, options);
-  return readSpec(*config, options, /*takesAnyWrapper=*/false);
+  return readSpec(*config, options);
 }
 
-llvm::Expected<LayerSpec> moe::readStoredLayerSpec(StringRef model,
-                                                   int64_t layer) {
+llvm::Expected<LayerSpec>
+moe::readStoredLayerSpec(StringRef model, int64_t layer, StringRef family) {
   llvm::Expected<Config> config = Config::open(model);
   if (!config)
     return config.takeError();
   // The type is the loader's to convert.
   ImportOptions options = {layer, Routing::Gate, Precision::F32, std::nullopt};
-  if (auto spec = llvm::expectedToOptional(
-          readSpec(*config, options, /*takesAnyWrapper=*/true)))
+  if (isKnown(family))
+    options.family = family;
+  if (auto spec = llvm::expectedToOptional(readSpec(*config, options)))
     return *spec;
   options.layer.reset();
-  return readSpec(*config, options, /*takesAnyWrapper=*/true);
+  return readSpec(*config, options);
 }

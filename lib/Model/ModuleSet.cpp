@@ -107,21 +107,17 @@ static std::string toRegex(StringRef entry, ModuleSet::Syntax syntax) {
   return regex + "(\\.|$)";
 }
 
-void ModuleSet::add(Config &config, StringRef key, Syntax syntax) {
-  for (StringRef entry : config.getStrings(key)) {
-    std::string source = toRegex(entry, syntax);
-    if (!sources.insert(source).second)
-      continue;
-    SmallVector<std::string, 2> texts = findRequiredTexts(source);
-    // Many entries may share their longest text.
-    std::string rarest =
-        *llvm::min_element(texts, [&](StringRef a, StringRef b) {
-          return patterns[a].size() < patterns[b].size();
-        });
-    textLengths.insert(rarest.size());
-    patterns[rarest].push_back(
-        {key, entry, std::move(source), std::move(texts)});
-  }
+void ModuleSet::add(StringRef key, StringRef entry, Syntax syntax) {
+  std::string source = toRegex(entry, syntax);
+  if (!sources.insert(source).second)
+    return;
+  SmallVector<std::string, 2> texts = findRequiredTexts(source);
+  // Many entries may share their longest text.
+  std::string rarest = *llvm::min_element(texts, [&](StringRef a, StringRef b) {
+    return patterns[a].size() < patterns[b].size();
+  });
+  textLengths.insert(rarest.size());
+  patterns[rarest].push_back({key, entry, std::move(source), std::move(texts)});
 }
 
 template <typename T>

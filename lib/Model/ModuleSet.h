@@ -28,8 +28,8 @@ public:
     Partial
   };
 
-  /// Adds the entries of the list `key`.
-  void add(Config &config, StringRef key, Syntax syntax);
+  /// Adds an entry of the list `key`.
+  void add(StringRef key, StringRef entry, Syntax syntax);
 
   /// Fails `config` at a pattern that is invalid, or takes too long.
   bool contains(Config &config, StringRef name);

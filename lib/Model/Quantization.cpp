@@ -10,6 +10,7 @@
 #include "llvm/Support/FileSystem.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 using namespace mlir;
@@ -160,30 +161,103 @@ void Quantization::readCompressedTensors() {
   config.require("transform_config", json::Object(), kCompressedTensors);
   config.getSection("sparsity_config")
       .require("format", "dense", kCompressedTensors);
+
+  // The library tries whole names, and then expressions, each in sorted order.
+  std::map<std::pair<bool, StringRef>, StringRef> groupOfTarget;
   Config all = config.getSection("config_groups");
-  for (StringRef key : all.getKeys()) {
-    Config group = all.getSection(key);
-    Group &added = groups.emplace_back();
-    added.scheme = readGroupScheme(group, config);
-    added.targets.add(group, "targets", ModuleSet::Syntax::Exact);
-    if (llvm::is_contained(group.getStrings("targets"), "Linear"))
-      dense = routed = added.scheme;
+  for (StringRef key : all.getKeys())
+    for (StringRef target : all.getSection(key).getStrings("targets"))
+      groupOfTarget[{target.starts_with("re:"), target}] = key;
+  for (auto [order, group] : groupOfTarget) {
+    StringRef target = order.second;
+    if (target == "Linear") {
+      linearGroup = group;
+      continue;
+    }
+    // Whole names cannot overlap, so each group needs only one set of them.
+    auto *same = llvm::find_if(targets, [&, group = group](const Targets &t) {
+      return t.group == group;
+    });
+    if (order.first && !targets.empty())
+      same = targets.back().group == group ? &targets.back() : targets.end();
+    if (same == targets.end())
+      same = &targets.emplace_back(Targets{group, {}});
+    same->modules.add("targets", target, ModuleSet::Syntax::Exact);
   }
+}
+
+Scheme Quantization::getGroupScheme(StringRef group) {
+  auto [found, isNew] = groupSchemes.try_emplace(group);
+  if (isNew) {
+    Config section = config.getSection("config_groups").getSection(group);
+    found->second = readGroupScheme(section, config);
+  }
+  return found->second;
 }
 
 //===----------------------------------------------------------------------===//
 // Quantization
 //===----------------------------------------------------------------------===//
 
-Quantization::Quantization(Config section, Config &model)
-    : config(std::move(section)) {
+static constexpr StringLiteral kModelOpt = "modelopt";
+
+void Quantization::readModelOpt() {
+  config.getChoice({{"quant_algo"}}, StringRef("FP8"));
+  Scheme scheme;
+  scheme.blockRows = Scheme::kWhole;
+  scheme.hasInputScale = true;
+  dense = routed = scheme;
+}
+
+llvm::Expected<std::optional<Quantization>> Quantization::find(Config &owner,
+                                                               Config &model) {
+  bool isStated = owner.lookup(kQuantizationKey);
+  auto findFile = [&](StringRef name) {
+    std::string path = joinPath(getFolder(owner.getPath()), name);
+    return llvm::sys::fs::exists(path) ? path : "";
+  };
+  if (llvm::Error error = owner.takeError())
+    return error;
+  for (StringRef name : {"quant_config.json", "quantization_config.json",
+                         "quantize_config.json"})
+    if (std::string path = findFile(name); !path.empty() && !isStated)
+      return makeFileError(path,
+                           "says that the model is quantised, but only a "
+                           "'quantization_config' in config.json is supported");
+
+  if (std::string path = findFile("hf_quant_config.json"); !path.empty()) {
+    llvm::Expected<Config> file = Config::open(path);
+    if (!file)
+      return file.takeError();
+    // Without these keys, it is the attention's cache that is quantised.
+    for (Config section : {*file, file->getSection("quantization")}) {
+      section.require("moe_quant_algo", nullptr, "");
+      if (section.lookup("quant_algo") && !isStated)
+        return Quantization(section, kModelOpt, model);
+      section.require("quant_algo", "FP8",
+                      "a model with a 'quantization_config'");
+    }
+    if (llvm::Error error = file->takeError())
+      return error;
+  }
+  if (!isStated)
+    return std::nullopt;
   static constexpr StringRef kMethods[] = {kCompressedTensors, "fbgemm_fp8",
-                                           "fp8", "mxfp4"};
-  StringRef method = kMethods[config.getChoice({{"quant_method"}}, kMethods)];
-  if (method == kCompressedTensors)
+                                           "fp8", kModelOpt, "mxfp4"};
+  Config section = owner.getSection(kQuantizationKey);
+  StringRef method = kMethods[section.getChoice({{"quant_method"}}, kMethods)];
+  return Quantization(section, method, model);
+}
+
+Quantization::Quantization(Config section, StringRef method, Config &model)
+    : config(std::move(section)),
+      isCompressedTensors(method == kCompressedTensors) {
+  if (isCompressedTensors)
     readCompressedTensors();
   else if (method == "fp8")
     readFp8(model);
+  else if (method == kModelOpt)
+    readModelOpt();
   else if (method == "mxfp4")
     routed = kMxfp4;
   else
@@ -191,15 +265,18 @@ Quantization::Quantization(Config section, Config &model)
   // Engines let these override the method, for the experts or for any layer.
   if (!config.getString({{"moe_quant_algo"}, "", /*ifNull=*/""}).empty())
     config.require("moe_quant_algo", nullptr, method);
-  config.require("quant_algo", method == "fp8" ? json::Value("FP8") : nullptr,
+  config.require("quant_algo",
+                 method == "fp8" || method == kModelOpt ? json::Value("FP8")
+                                                        : nullptr,
                  method);
   for (StringRef key : {"quantized_layers", "moe_sparsity_config"})
     config.require(key, nullptr, method);
   for (StringRef key : {"ignore", "ignored_layers", "modules_to_not_convert",
                         "exclude_modules"})
-    ignored.add(config, key,
-                method == kCompressedTensors ? ModuleSet::Syntax::Exact
-                                             : ModuleSet::Syntax::Partial);
+    for (StringRef entry : config.getStrings(key))
+      ignored.add(key, entry,
+                  isCompressedTensors ? ModuleSet::Syntax::Exact
+                                      : ModuleSet::Syntax::Partial);
 }
 
 std::optional<Scheme> Quantization::findScheme(ArrayRef<std::string> names,
@@ -210,16 +287,19 @@ std::optional<Scheme> Quantization::findScheme(ArrayRef<std::string> names,
   };
   if (isIn(ignored))
     return std::nullopt;
-  for (Group &group : groups)
-    if (isIn(group.targets))
-      return group.scheme;
+  for (auto &[group, modules] : targets)
+    if (isIn(modules))
+      return getGroupScheme(group);
+  if (linearGroup)
+    return getGroupScheme(*linearGroup);
   return isRouted ? routed : dense;
 }
 
 /// Returns each name by which a list may know one matrix of `projection`, with
 /// `{expert}` left open.
 static SmallVector<std::string> getModuleNames(const Projection &projection,
-                                               size_t part, int64_t layer) {
+                                               size_t part, int64_t layer,
+                                               bool withParent) {
   SmallVector<std::string> names;
   for (ArrayRef<std::string> layout : projection.getNames({"", ""})) {
     StringRef pattern = layout[std::min(part, layout.size() - 1)];
@@ -227,7 +307,7 @@ static SmallVector<std::string> getModuleNames(const Projection &projection,
          expandChoices(substitute(pattern, kLayerField, layer))) {
       names.emplace_back(name);
       // Stacked experts are one module.
-      if (projection.numExperts > 0 && !name.contains(kExpertField))
+      if (withParent && !name.contains(kExpertField))
         names.emplace_back(name.rsplit('.').first);
     }
   }
@@ -239,7 +319,10 @@ std::optional<Scheme> Quantization::findScheme(const Projection &projection,
   std::optional<Scheme> scheme;
   std::string first;
   for (size_t part : llvm::seq(projection.parts)) {
-    SmallVector<std::string> patterns = getModuleNames(projection, part, layer);
+    // compressed-tensors quantises the children of a module that it ignores.
+    SmallVector<std::string> patterns =
+        getModuleNames(projection, part, layer,
+                       projection.numExperts > 0 && !isCompressedTensors);
     for (int64_t expert :
          llvm::seq(std::max<int64_t>(projection.numExperts, 1))) {
       SmallVector<std::string> names;
@@ -263,32 +346,4 @@ std::optional<Scheme> Quantization::findScheme(const Projection &projection,
                 "{2}",
                 first, projection.depth, kMinBlockColumns);
   return scheme;
-}
-
-llvm::Error moe::refuseQuantizationFiles(StringRef configPath,
-                                         bool isQuantized) {
-  auto find = [&](StringRef name) {
-    std::string path = joinPath(getFolder(configPath), name);
-    return llvm::sys::fs::exists(path) ? path : "";
-  };
-  for (StringRef name : {"quant_config.json", "quantization_config.json",
-                         "quantize_config.json"})
-    if (std::string path = find(name); !path.empty() && !isQuantized)
-      return makeFileError(path,
-                           "says that the model is quantised, but only a "
-                           "'quantization_config' in config.json is supported");
-
-  std::string path = find("hf_quant_config.json");
-  if (path.empty())
-    return llvm::Error::success();
-  llvm::Expected<Config> file = Config::open(path);
-  if (!file)
-    return file.takeError();
-  // Without these keys, it is the attention's cache that is quantised.
-  for (Config section : {*file, file->getSection("quantization")}) {
-    section.require("quant_algo", isQuantized ? json::Value("FP8") : nullptr,
-                    "a model with a 'quantization_config'");
-    section.require("moe_quant_algo", nullptr, "");
-  }
-  return file->takeError();
 }

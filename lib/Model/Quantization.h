@@ -11,30 +11,47 @@
 
 namespace mlir::moe {
 
+constexpr llvm::StringLiteral kQuantizationKey = "quantization_config";
+
 /// Which modules of a checkpoint are quantised, and how.
 class Quantization {
 public:
-  /// `section` is a `quantization_config`, and `model` describes the layers.
-  Quantization(Config section, Config &model);
+  /// Reads the `quantization_config` of `owner`, or else ModelOpt's file beside
+  /// it. `model` describes the layers. Returns nothing for a model with
+  /// neither.
+  static llvm::Expected<std::optional<Quantization>> find(Config &owner,
+                                                          Config &model);
+
+  /// ModelOpt's file keeps its errors apart from the config's.
+  llvm::Error takeError() { return config.takeError(); }
 
   /// Returns nothing if the checkpoint leaves `projection` unquantised.
   std::optional<Scheme> findScheme(const Projection &projection, int64_t layer);
 
 private:
-  /// A scheme for the modules that are named.
-  struct Group {
-    ModuleSet targets;
-    Scheme scheme;
+  /// Modules that take one of compressed-tensors' groups.
+  struct Targets {
+    StringRef group;
+    ModuleSet modules;
   };
 
+  Quantization(Config section, StringRef method, Config &model);
   void readFp8(Config &model);
+  void readModelOpt();
   void readCompressedTensors();
+  /// Reads a group only once it is needed: others may have any format.
+  Scheme getGroupScheme(StringRef group);
   /// `names` all stand for one matrix.
   std::optional<Scheme> findScheme(ArrayRef<std::string> names, bool isRouted);
 
   Config config;
   ModuleSet ignored;
-  SmallVector<Group, 0> groups;
+  bool isCompressedTensors;
+  /// In the order in which they are tried.
+  SmallVector<Targets, 0> targets;
+  /// The group of all that no target names, if any.
+  std::optional<StringRef> linearGroup;
+  llvm::StringMap<Scheme> groupSchemes;
   /// The schemes of what no list names.
   std::optional<Scheme> routed;
   std::optional<Scheme> dense;
@@ -42,10 +59,6 @@ private:
 
 /// Reads the list `key` as the rows and columns of a block.
 void readBlock(Config &config, StringRef key, Scheme &scheme);
-
-/// Refuses the files beside a config in which quantisers state formats that are
-/// not read. `isQuantized` says that the config has a `quantization_config`.
-llvm::Error refuseQuantizationFiles(StringRef configPath, bool isQuantized);
 
 } // namespace mlir::moe
 

@@ -19,7 +19,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any] | Description
 Option = bool | int | str | os.PathLike[str] | None
 
 IR_SUFFIXES = (".mlir", ".mlirbc")
-_IMPORT_OPTIONS = ("layer", "routing", "dtype", "f32_router", "experts_only")
+_IMPORT_OPTIONS = ("layer", "routing", "dtype", "f32_router", "experts_only", "family")
 _DTYPE_NAMES = {"bfloat16": "bf16", "float16": "f16", "float32": "f32"}
 
 

@@ -107,3 +107,16 @@ def test_a_format_that_the_importer_refuses_is_dequantised(tmp_path):
     with pytest.warns(UserWarning, match="runs the experts dequantised: .*moe_quant_algo"):
         model = load(tmp_path)
     assert_close(*find_logits(model, reference), 0.03)
+
+
+@pytest.mark.parametrize("is_beside", [False, True])
+def test_a_format_whose_scales_transformers_drops_is_refused(is_beside, tmp_path):
+    save_model(tmp_path, SCHEMES["fp8_static"])
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["quantization_config"] = stated = {"quant_method": "modelopt", "quant_algo": "FP8"}
+    if is_beside:
+        del config["quantization_config"]
+        (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": stated}))
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ValueError, match="transformers does not read modelopt"):
+        load(tmp_path)

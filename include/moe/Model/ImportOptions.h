@@ -35,6 +35,8 @@ struct ImportOptions {
   std::optional<bool> f32Router;
   /// Leaves the shared expert and the latent projections to the caller.
   bool expertsOnly = false;
+  /// The known `model_type` as which a model of an unknown one is read.
+  std::string family = "";
 };
 
 /// Returns the config of `model`, which is a folder or its config.json.

@@ -33,6 +33,8 @@ struct RouterSpec {
   int64_t vocabularySize = 0;
   bool hasF32Gate = false;
 
+  /// If positive, a tanh keeps the logits' magnitudes below this.
+  float logitCap = 0;
   ScoreFunction score = ScoreFunction::Softmax;
   bool choosesByLogits = false;
   int64_t topK = 0;
@@ -69,11 +71,13 @@ enum class Nonlinearity : uint8_t {
 };
 
 /// `function(min(gate, limit)) * (clamp(up, limit) + upOffset)`, or without
-/// gating `function(up)`.
+/// gating `function(up)`. With `limitsActivated`, the `min` follows the
+/// function.
 struct ActivationSpec {
   std::optional<Gating> gating;
   Nonlinearity function = Nonlinearity::Silu;
   std::optional<float> limit;
+  bool limitsActivated = false;
   float upOffset = 0;
   /// If not empty, the block of a `moe.activation` that replaces the formula.
   std::string body;
@@ -95,7 +99,7 @@ constexpr llvm::StringLiteral kRoundedRouter = "rounded_router";
 /// Families share most of their tensors' names, so another model's checkpoint
 /// can fill every weight. These let a loader refuse it.
 struct Identity {
-  SmallVector<StringRef> modelTypes;
+  SmallVector<std::string, 2> modelTypes;
   /// Spells the parts that some blocks have. A checkpoint that holds one for
   /// which the layer has no weight is another model's.
   std::string foreignTensors;
@@ -128,6 +132,10 @@ struct LayerSpec {
   std::optional<ProjectionPair> latent;
   /// All shared experts, as one.
   std::optional<ProjectionPair> shared;
+  /// Takes the place of the activation's limit in them.
+  std::optional<float> sharedLimit;
+  /// Whether their result and the routed one are averaged, and not added.
+  bool averagesShared = false;
   /// Names the projection whose sigmoid scales them, if any.
   std::string sharedGate;
 };
@@ -137,9 +145,10 @@ llvm::Expected<LayerSpec> readLayerSpec(StringRef model,
                                         const ImportOptions &options);
 
 /// Reads the layer whose weights a checkpoint holds at this index. Unlike an
-/// imported one, it may lie past the model's layers, as those for multi-token
-/// prediction do, or in a multimodal model of an unknown type.
-llvm::Expected<LayerSpec> readStoredLayerSpec(StringRef model, int64_t layer);
+/// imported one, it may lie past the model's layers. A model of an unknown type
+/// is read as `family`.
+llvm::Expected<LayerSpec> readStoredLayerSpec(StringRef model, int64_t layer,
+                                              StringRef family);
 
 } // namespace mlir::moe
 

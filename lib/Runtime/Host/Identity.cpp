@@ -53,7 +53,8 @@ static Expected<SmallVector<std::string, 2>> readModelTypes(StringRef path) {
 }
 
 Error Checkpoint::checkConfig(const Manifest &manifest, int64_t layer) {
-  Expected<LayerSpec> spec = readStoredLayerSpec(config, layer);
+  Expected<LayerSpec> spec =
+      readStoredLayerSpec(config, layer, manifest.modelTypes.front());
   if (!spec)
     return spec.takeError();
   for (const auto &[name, value, key] : spec->identity.traits)

@@ -45,6 +45,7 @@ public:
     // If none is there, errors name the usual tensors.
     for (ArrayRef<std::string> alternative : weight.alternatives) {
       std::vector<std::string> others = spell(alternative, layer);
+      mayBeEither |= others == names;
       if (!holds(names.front()) && holds(others.front())) {
         names = std::move(others);
         isTransposed = false;
@@ -69,6 +70,8 @@ private:
   const TensorSpec &weight;
   std::vector<std::string> names;
   bool isTransposed = weight.isTransposed;
+  /// Whether a layout that is not transposed has the same names.
+  bool mayBeEither = false;
 };
 } // namespace
 
@@ -100,6 +103,10 @@ Expected<TensorView> WeightFinder::findPart(StringRef name,
   for (auto [size, factor] : zip(stored, factors))
     size = divideCeilSigned(size, factor);
   bool transposes = isTransposed && stored.size() >= 2;
+  // A matrix of one row or column has the same elements either way.
+  if (transposes &&
+      (mayBeEither || is_contained(ArrayRef(stored).take_back(2), 1)))
+    transposes = !viewAs(*tensor, stored, *weight.dtype);
   if (transposes)
     std::swap(stored.end()[-2], stored.back());
   std::optional<TensorView> part = viewAs(*tensor, stored, *weight.dtype);

@@ -1,8 +1,10 @@
 """Which of transformers' experts modules and models `moe_mlir.transformers` accepts."""
 
 import functools
+import json
 import sys
 import traceback
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -97,6 +99,17 @@ def _check_model(model: Any) -> None:
         check_experts(experts)
 
 
+def _check_scales_were_read(model: Any) -> None:
+    """transformers loads a format that it has no quantiser for as if it had no scales."""
+    stated = getattr(model.config, "quantization_config", None)
+    beside = Path(model.name_or_path, "hf_quant_config.json")
+    if not stated and beside.is_file():
+        stated = json.loads(beside.read_text()).get("quantization")
+    method = isinstance(stated, dict) and (stated.get("quant_method") or stated.get("quant_algo"))
+    if method and not hasattr(model, "hf_quantizer"):
+        raise ValueError(f"{NAME} refuses the model: transformers does not read {method}")
+
+
 def _check_whole_model(model: Any, caller: Any) -> None:
     """Passes over a part that another model builds: a vision tower inherits the choice too."""
     if any(config._experts_implementation == NAME for config in _list_configs(model)):
@@ -123,6 +136,8 @@ def check_models_at_load() -> None:
             result = load(*args, **kwargs)
             model = result[0] if isinstance(result, tuple) else result
             _check_whole_model(model, sys._getframe())
+            if load.__name__ == "from_pretrained" and find_experts(model):
+                _check_scales_were_read(model)
             return result
 
         return classmethod(checked_load)
