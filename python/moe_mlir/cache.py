@@ -1,10 +1,12 @@
 """Keeps libraries on disk, under the hash of all that they were made from."""
 
+import base64
 import contextlib
 import ctypes
 import fcntl
 import functools
 import hashlib
+import lzma
 import os
 import tempfile
 from collections.abc import Callable, Iterable
@@ -18,6 +20,9 @@ LIBRARY = "layer.so"
 CHECKSUM = "layer.sha256"
 _MFD_CLOEXEC = 1
 _DESCRIPTORS = "/proc/self/fd/"
+_EMBEDDED = "moe-mlir-library-v1:"
+
+_located: dict[str, str] = {}
 
 
 def get_folder() -> Path:
@@ -79,7 +84,10 @@ def adopt(library: Path) -> Path:
     if library.parent.parent == get_folder() / LAYOUT_VERSION:
         return library
     native.call(ValueError, "moeCheckIsWhole", native.encode_path(library))
-    content = library.read_bytes()
+    return _keep(library.read_bytes())
+
+
+def _keep(content: bytes) -> Path:
     try:
         return find_or_make([b"copy", content], lambda path: path.write_bytes(content))
     except OSError:
@@ -94,6 +102,29 @@ def _keep_in_memory(content: bytes) -> Path:
     with open(descriptor, "wb", closefd=False) as file:
         file.write(content)
         return Path(f"{_DESCRIPTORS}{file.fileno()}")
+
+
+@functools.cache
+def embed(library: str) -> str:
+    """Returns text that holds the library itself, for a file that goes to another machine."""
+    content = Path(library).read_bytes()
+    packed = base64.b64encode(lzma.compress(content)).decode()
+    return f"{_EMBEDDED}{hashlib.sha256(content).hexdigest()}{packed}"
+
+
+def locate(library: str) -> str:
+    """Returns the path of a library that is given by its path, or by `embed`."""
+    if not library.startswith(_EMBEDDED):
+        return library
+    # Hashing all of the text would take longer than a small layer.
+    head = library[: len(_EMBEDDED) + 2 * hashlib.sha256().digest_size]
+    if head not in _located:
+        try:
+            content = lzma.decompress(base64.b64decode(library[len(head) :]))
+        except (ValueError, lzma.LZMAError) as error:
+            raise ValueError(f"the exported layer's library is damaged: {error}") from None
+        _located[head] = str(_keep(content))
+    return _located[head]
 
 
 def check_can_travel(library: str) -> None:

@@ -128,8 +128,12 @@ INT8 = {"weights": {"type": "int", "num_bits": 8, "strategy": "channel"}}
         (["Linear"], ["re:.*self_attn.*"], []),
         (["Linear"], [], ["model.layers.1.mlp.experts"]),
         (["re:.*experts.*"], ["Linear", "re:model.*"], []),
-        ([f"model.layers.1.mlp.experts.{e}.{p}_proj" for e in range(8) for p in ("gate", "up")]
-         + ["re:.*down_proj"], ["re:.*gate_proj", "re:.*up_proj"], []),
+        (
+            [f"model.layers.1.mlp.experts.{e}.{p}_proj" for e in range(8) for p in ("gate", "up")]
+            + ["re:.*down_proj"],
+            ["re:.*gate_proj", "re:.*up_proj"],
+            [],
+        ),
     ],
     ids=["other_group", "parent_ignored", "sorted_expressions", "names_first"],
 )

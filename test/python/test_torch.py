@@ -2,6 +2,10 @@
 
 import copy
 import functools
+import os
+import subprocess
+import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -111,6 +115,46 @@ def test_tracers_see_the_op(device):
         torch.export.export(module, (first,)).module(),
     ):
         assert torch.equal(traced(second), module(second))
+
+
+@pytest.mark.parametrize("form", ["export", "strict", "aot_inductor"])
+def test_an_exported_program_runs_with_an_empty_cache(form, device, tmp_path):
+    module, x = load(device).module(), repeat(9, device)[0]
+    program = torch.export.export(module, (x,), strict=form == "strict")
+    file, opener = tmp_path / "layer.pt2", "torch.export.load(sys.argv[1]).module()"
+    if form == "aot_inductor":
+        torch._inductor.aoti_compile_and_package(program, package_path=str(file))
+        opener = "torch._inductor.aoti_load_package(sys.argv[1])"
+    else:
+        torch.export.save(program, file)
+    assert module.library.encode() not in file.read_bytes()
+    torch.save((x, module(x)), tmp_path / "case.pt")
+    code = f"""
+import sys, torch, torch._inductor.codecache, moe_mlir.torch
+x, expected = torch.load(sys.argv[2])
+assert torch.equal({opener}(x), expected)
+"""
+    environment = os.environ | {"MOE_MLIR_CACHE": str(tmp_path / "empty")}
+    subprocess.run(
+        [sys.executable, "-c", code, file, tmp_path / "case.pt"], env=environment, check=True
+    )
+
+
+def test_vmap_over_inputs_and_over_weights(device):
+    module = load(device).module()
+    x = repeat(12, device)[0].view(3, 4, -1)
+    with warnings.catch_warnings():
+        # PyTorch warns where it falls back to a loop.
+        warnings.simplefilter("error")
+        assert torch.equal(torch.vmap(module, 1, 1)(x), module(x))
+
+    *others, down = module.get_weights()
+
+    def with_down(down):
+        return op.forward(module.library, [x], [*others, down])[0]
+
+    downs = torch.stack([down, -down])
+    assert torch.equal(torch.vmap(with_down)(downs), torch.stack(list(map(with_down, downs))))
 
 
 def test_opcheck_of_a_chunked_layer(device):

@@ -1,7 +1,7 @@
 """The custom op that calls an emitted library.
 
-One op serves all layers. It names its library by a path in the cache, so a traced graph is right
-for as long as that file is there, also in another process.
+One op serves all layers. It names its library by a path in the cache, and in an exported program
+by text that holds the library itself.
 """
 
 import functools
@@ -14,7 +14,7 @@ from torch import Tensor
 from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 
 from moe_mlir import cache
-from moe_mlir.manifest import ALIGNMENT, CPU, DTYPES, GPU, Manifest
+from moe_mlir.manifest import ALIGNMENT, CPU, DTYPES, GPU, TOKENS, Manifest
 from moe_mlir.runtime import Arguments, Library, get_library, read_manifest
 from moe_mlir.torch.ranks import get_ranks
 
@@ -136,6 +136,7 @@ def _run(
     outputs: list[Tensor] | None = None,
     workspace: Tensor | None = None,
 ) -> list[Tensor]:
+    path = cache.locate(path)
     manifest = read_manifest(path)
     token_shape = _check_operands(manifest, inputs, weights)
     num_tokens, device = math.prod(token_shape), inputs[0].device
@@ -199,6 +200,11 @@ def _is_observed(tensors: Sequence[Tensor]) -> bool:
     return not tensors or tensors[0].is_meta
 
 
+@torch.compiler.assume_constant_result
+def _embed(library: str) -> str:
+    return cache.embed(library)
+
+
 def call(
     library: str,
     inputs: list[Tensor],
@@ -218,6 +224,8 @@ def call(
     options = None, group, rank_tokens, num_threads
     if not torch.compiler.is_compiling() and not _is_observed(inputs + weights + (outputs or [])):
         return _run(library, inputs, weights, *options, outputs, workspace)
+    if torch.compiler.is_exporting():
+        library = _embed(library)
     # A graph compiler plans the memory itself.
     results = list((_forward_sharded if group else forward)(library, inputs, weights, *options))
     if outputs is None:
@@ -232,8 +240,38 @@ def _trace(
 ) -> list[Tensor]:
     if torch.compiler.is_exporting():
         cache.check_can_travel(path)
-    manifest = read_manifest(path)
+    manifest = read_manifest(cache.locate(path))
     return _allocate_outputs(manifest, _check_operands(manifest, inputs, weights), inputs[0].device)
+
+
+def _batch(
+    info: Any,
+    dims: Sequence[Any],
+    path: str,
+    inputs: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    *options: object,
+) -> tuple[list[Tensor], list[int]]:
+    """A batch of inputs is more tokens. A batch of weights is a call for each."""
+
+    def lead(tensors: Sequence[Tensor], dims: Sequence[int | None]) -> list[Tensor]:
+        return [
+            tensor.expand(info.batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+            for tensor, dim in zip(tensors, dims, strict=True)
+        ]
+
+    inputs = lead(inputs, dims[1])
+    per_token = all(s.shape[:1] == (TOKENS,) for s in read_manifest(cache.locate(path)).outputs)
+    if per_token and all(dim is None for dim in dims[2]):
+        outputs = forward(path, inputs, weights, *options)
+    else:
+        weights = lead(weights, dims[2])
+        results = [
+            forward(path, [t[i] for t in inputs], [t[i] for t in weights], *options)
+            for i in range(info.batch_size)
+        ]
+        outputs = [torch.stack(parts) for parts in zip(*results, strict=True)]
+    return outputs, [0] * len(outputs)
 
 
 # A model's parameters require gradients even in inference, and torch.compile then traces a
@@ -270,7 +308,7 @@ def _differentiate(
     *options: object,
 ) -> Any:
     """What torch.library.register_autograd would register, in a fraction of its time."""
-    if read_manifest(path).num_ranks > 1:
+    if read_manifest(cache.locate(path)).num_ranks > 1:
         op = _forward_sharded
 
     def call() -> Any:
@@ -287,5 +325,6 @@ for _op in forward, _forward_sharded:
     _ops.impl(_op, _run, "CompositeExplicitAutograd")
     _ops.impl(_op, functools.partial(_differentiate, _op), "Autograd", with_keyset=True)
     torch.library.register_fake(_op, _trace, lib=_ops)
+torch.library.register_vmap(forward, _batch, lib=_ops)
 _ops.impl("refuse_gradient", _refuse_gradient, "CompositeExplicitAutograd")
 torch.library.register_fake("moe_mlir::refuse_gradient", _trace_refusal, lib=_ops)
