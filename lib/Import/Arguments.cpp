@@ -3,6 +3,7 @@
 #include "Arguments.h"
 
 #include "moe/Dialect/Moe/IR/WeightSource.h"
+#include "moe/Support/Choices.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -76,10 +77,24 @@ static NamedAttrList markTransposed(Builder &b, bool isTransposed) {
   return attrs;
 }
 
+/// GPTQ quantises modules, so it has a tensor for each expert.
+static Projection asModules(Projection projection) {
+  auto *layout =
+      llvm::find_if(projection.weights, [](ArrayRef<std::string> names) {
+        return StringRef(names.front()).contains(kExpertField);
+      });
+  projection.weights =
+      Layouts{layout == projection.weights.end() ? projection.weights.front()
+                                                 : *layout};
+  return projection;
+}
+
 ProductOperands Arguments::addProjection(const Projection &projection,
                                          Type dtype) {
   ProductOperands operands;
-  if (projection.scheme) {
+  if (projection.scheme && projection.scheme->isGptq) {
+    addQuantized(asModules(projection), *projection.scheme, dtype, operands);
+  } else if (projection.scheme) {
     addQuantized(projection, *projection.scheme, dtype, operands);
   } else {
     // A checkpoint's matrices are transposed by their loader.
@@ -162,8 +177,12 @@ void Arguments::addQuantized(const Projection &projection, const Scheme &scheme,
                                           columns.size, scheme.powerOfTwo);
   int64_t packing = operands.format.getPacking();
   Storage storage = getStorage(b, scheme.encoding, dtype);
-  NamedAttrList attrs =
-      markTransposed(b, projection.isTransposed && packing == 1);
+  if (scheme.isGptq) {
+    storage.weights = {".qweight", "_qweight"};
+    storage.scales = {".scales", "_scales"};
+  }
+  NamedAttrList attrs = markTransposed(
+      b, scheme.isGptq || (projection.isTransposed && packing == 1));
   operands.weights = addWeight(
       projection.name,
       getShape(projection, {projection.width, projection.depth / packing}),

@@ -90,7 +90,7 @@ static SmallVector<std::string, 2> findRequiredTexts(StringRef regex) {
 }
 
 static std::string toRegex(StringRef entry, ModuleSet::Syntax syntax) {
-  if (entry.consume_front("re:"))
+  if (entry.consume_front("re:") || syntax == ModuleSet::Syntax::Expression)
     return entry.str();
   entry.consume_back(".weight");
   if (syntax == ModuleSet::Syntax::Exact)

@@ -20,8 +20,10 @@ namespace mlir::moe {
 /// must contain, and is compiled only when a name contains that.
 class ModuleSet {
 public:
-  /// `re:` begins a regular expression in both.
+  /// `re:` begins a regular expression in all.
   enum class Syntax : uint8_t {
+    /// Any other entry is one too.
+    Expression,
     /// Any other entry is a module's whole name.
     Exact,
     /// Any other is a run of a name's components, and may hold wildcards.

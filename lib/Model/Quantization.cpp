@@ -74,6 +74,50 @@ void Quantization::readFp8(Config &model) {
                  "this 'expert_dtype'");
 }
 
+static constexpr StringLiteral kModelOpt = "modelopt";
+
+void Quantization::readModelOpt() {
+  config.getChoice({{"quant_algo"}}, StringRef("FP8"));
+  Scheme scheme;
+  scheme.blockRows = Scheme::kWhole;
+  scheme.hasInputScale = true;
+  dense = routed = scheme;
+}
+
+void Quantization::readGptq() {
+  const std::pair<StringRef, json::Value> options[] = {
+      {"bits", 4},
+      {"sym", true},
+      {"desc_act", false},
+      {"pack_dtype", "int32"},
+      {"is_marlin_format", false},
+      {"modules_in_block_to_quantize", nullptr},
+      {"adapter", nullptr},
+      {"rotation", nullptr}};
+  for (const auto &[key, value] : options)
+    config.require(key, value, "gptq");
+  // These two differ in their zero points alone.
+  config.getChoice({{"checkpoint_format", "format"}, "gptq", /*ifNull=*/"gptq"},
+                   {"gptq", "gptq_v2"});
+  Scheme scheme;
+  scheme.encoding = Encoding::Int4;
+  scheme.isGptq = true;
+  if (int64_t size =
+          config.getInteger({{"group_size"}, 128}, -1, kMaxBlockSize);
+      size > 0) {
+    scheme.blockColumns = size;
+    checkBlockColumns(config, "group_size", size);
+  }
+  dense = routed = scheme;
+  for (StringRef rule : config.getSection("dynamic").getKeys()) {
+    if (!rule.consume_front("-:"))
+      config.fail(
+          "'dynamic' gives {0} a format of its own, which is not supported",
+          abbreviate(rule));
+    ignored.add("dynamic", rule, ModuleSet::Syntax::Expression);
+  }
+}
+
 //===----------------------------------------------------------------------===//
 // compressed-tensors
 //===----------------------------------------------------------------------===//
@@ -199,16 +243,6 @@ Scheme Quantization::getGroupScheme(StringRef group) {
 // Quantization
 //===----------------------------------------------------------------------===//
 
-static constexpr StringLiteral kModelOpt = "modelopt";
-
-void Quantization::readModelOpt() {
-  config.getChoice({{"quant_algo"}}, StringRef("FP8"));
-  Scheme scheme;
-  scheme.blockRows = Scheme::kWhole;
-  scheme.hasInputScale = true;
-  dense = routed = scheme;
-}
-
 llvm::Expected<std::optional<Quantization>> Quantization::find(Config &owner,
                                                                Config &model) {
   bool isStated = owner.lookup(kQuantizationKey);
@@ -242,8 +276,8 @@ llvm::Expected<std::optional<Quantization>> Quantization::find(Config &owner,
   }
   if (!isStated)
     return std::nullopt;
-  static constexpr StringRef kMethods[] = {kCompressedTensors, "fbgemm_fp8",
-                                           "fp8", kModelOpt, "mxfp4"};
+  static constexpr StringRef kMethods[] = {
+      kCompressedTensors, "fbgemm_fp8", "fp8", "gptq", kModelOpt, "mxfp4"};
   Config section = owner.getSection(kQuantizationKey);
   StringRef method = kMethods[section.getChoice({{"quant_method"}}, kMethods)];
   return Quantization(section, method, model);
@@ -256,6 +290,8 @@ Quantization::Quantization(Config section, StringRef method, Config &model)
     readCompressedTensors();
   else if (method == "fp8")
     readFp8(model);
+  else if (method == "gptq")
+    readGptq();
   else if (method == kModelOpt)
     readModelOpt();
   else if (method == "mxfp4")

@@ -37,6 +37,7 @@ private:
 
   Quantization(Config section, StringRef method, Config &model);
   void readFp8(Config &model);
+  void readGptq();
   void readModelOpt();
   void readCompressedTensors();
   /// Reads a group only once it is needed: others may have any format.

@@ -1,13 +1,15 @@
 """One rank of test_ranks.py."""
 
 import os
+import tempfile
 
 import pytest
 import torch
 import torch.distributed as dist
+from safetensors.torch import save_file
 
 import moe_mlir
-from cases import Case, find_examples, to_torch
+from cases import Case, assert_close, find_examples, to_torch
 
 CASE = Case("deepseek_v3")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -49,11 +51,31 @@ def check_own_tokens():
     CASE.check(output, rows)
 
 
+def check_padding_and_expert_map(folder):
+    sizes = {"hidden_size": 64, "intermediate_size": 32, "num_experts": 8, "top_k": 3}
+    description = moe_mlir.Description(**sizes, local_experts=4, padding="mask")
+    torch.manual_seed(0)
+    shapes = {"gate": (8, 64), "gate_up": (4, 64, 64), "down": (4, 64, 32)}
+    weights = {name: (torch.randn(shape) / 8).bfloat16() for name, shape in shapes.items()}
+    weights["expert_map"] = torch.tensor([2, -1, 0, -1, -1, 3, 1, -1], dtype=torch.int32)
+    save_file(weights, f"{folder}/model.safetensors")
+    x, mask = torch.randn(5 * SIZE, 64).bfloat16().to(DEVICE), torch.arange(5 * SIZE) % 3 == 0
+    x[mask], mask = torch.nan, mask.to(DEVICE)
+    expected = moe_mlir.load(description, weights=folder, device=DEVICE)(x, mask)
+    rows = slice(5 * RANK, 5 * RANK + 5)
+    for dispatch in "all-gather", "all-to-all":
+        layout = {"tp": SIZE // 2, "ep": 2, "dispatch": dispatch}
+        layer = moe_mlir.load(description, weights=folder, device=DEVICE, **layout)
+        assert_close(layer(x[rows], mask[rows]), expected[rows])
+
+
 # The manual's example starts the process group.
 (example,) = find_examples("docs/pytorch.md")[1]
 exec(example, {})
 check_replicated()
 check_own_tokens()
+with tempfile.TemporaryDirectory() as folder:
+    check_padding_and_expert_map(folder)
 dist.barrier()
 dist.destroy_process_group()
 print("checked")

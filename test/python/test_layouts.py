@@ -164,3 +164,33 @@ def test_modelopt_fp8(is_beside, tmp_path):
         stated = {"quantization": {"quant_algo": "FP8", "exclude_modules": DENSE}}
         (folder / "hf_quant_config.json").write_text(json.dumps(stated))
     assert torch.equal(run(folder), run(tmp_path / "plain"))
+
+
+def to_gptq(tensors, zeros=0x77777777, order=1):
+    for name in [name for name in tensors if name.endswith(".weight_packed")]:
+        module = name.removesuffix("weight_packed")
+        del tensors[f"{module}weight_shape"]
+        tensors[f"{module}qweight"] = tensors.pop(name).T
+        tensors[f"{module}scales"] = tensors.pop(f"{module}weight_scale").T
+        tensors[f"{module}qzeros"] = torch.full((8, 32), zeros, dtype=torch.int32)
+        tensors[f"{module}g_idx"] = torch.arange(256, dtype=torch.int32) * order % 256 // 32
+    return tensors
+
+
+def test_symmetric_gptq(tmp_path):
+    save_model(tmp_path / "plain", SCHEMES["compressed_int4"])
+    method = {"quant_method": "gptq", "bits": 4, "group_size": 32, "dynamic": {"-:.*attn.*": {}}}
+
+    def write(name, **faults):
+        return rewrite(
+            tmp_path / "plain",
+            tmp_path / name,
+            lambda config: config | {"quantization_config": method},
+            edit_tensors=lambda tensors: to_gptq(tensors, **faults),
+        )
+
+    assert torch.equal(run(write("right")), run(tmp_path / "plain"))
+    with pytest.raises(moe_mlir.CheckpointError, match="holds zero points"):
+        run(write("zeros", zeros=0x77767777))
+    with pytest.raises(moe_mlir.CheckpointError, match="reorder its columns"):
+        run(write("order", order=3))

@@ -12,6 +12,7 @@ pytest.importorskip("vllm")
 
 from vllm import distributed  # noqa: E402
 from vllm.config import ModelConfig, VllmConfig, set_current_vllm_config  # noqa: E402
+from vllm.distributed.device_communicators.cpu_communicator import CpuCommunicator  # noqa: E402
 from vllm.forward_context import get_forward_context, set_forward_context  # noqa: E402
 from vllm.model_executor import model_loader  # noqa: E402
 from vllm.model_executor.layers.fused_moe import RoutedExperts  # noqa: E402
@@ -30,15 +31,24 @@ def adapt_to_cpu():
     type(current_platform).check_and_update_config = lambda *_: None
     torch.accelerator.empty_cache = lambda: None
     registry._run_in_subprocess = lambda function: function()
+    # Only the GPU has these two. Here, all ranks have as many tokens.
+    CpuCommunicator.all_gatherv = lambda self, parts, *_: [self.all_gather(t, 0) for t in parts]
+    CpuCommunicator.reduce_scatterv = lambda self, whole, *_: self.all_reduce(whole).chunk(
+        self.world_size
+    )[self.rank_in_group]
     load_general_plugins()
 
 
 def join(config, rank=0, rendezvous=None):
     if not distributed.model_parallel_is_initialized():
         file = rendezvous or f"{tempfile.mkdtemp()}/rendezvous"
-        size = config.parallel_config.world_size
-        distributed.init_distributed_environment(size, rank, f"file://{file}", rank, "gloo")
-        distributed.initialize_model_parallel(size)
+        parallel = config.parallel_config
+        size = parallel.world_size_across_dp
+        # vLLM would start this itself, on a port.
+        torch.distributed.init_process_group("gloo", f"file://{file}", world_size=size, rank=rank)
+        own = rank % parallel.world_size
+        distributed.init_distributed_environment(parallel.world_size, own, "", own, "gloo")
+        distributed.initialize_model_parallel(parallel.tensor_parallel_size)
 
 
 def configure(folder, dtype="auto", **parts):
@@ -70,7 +80,9 @@ def find_block(model, layer):
 def run(config, block, *inputs, is_padding=None):
     """Fails unless the block calls a library of ours, once."""
     spy = mock.patch.object(Library, "forward", autospec=True, side_effect=Library.forward)
-    with spy as forward, set_forward_context(None, config), torch.inference_mode():
+    counts = torch.full([config.parallel_config.data_parallel_size], len(inputs[0]))
+    context = set_forward_context(None, config, len(inputs[0]), num_tokens_across_dp=counts)
+    with spy as forward, context, torch.inference_mode():
         get_forward_context().is_padding = is_padding
         # By name, and not by the order of a whole model's calls.
         get_forward_context().all_moe_layers = None

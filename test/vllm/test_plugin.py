@@ -13,7 +13,7 @@ from models import torch
 from cases import Case, assert_close, to_torch
 
 # isort: split
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from vllm import logger as vllm_logger
 from vllm.config import AuxOutputConfig, LoadConfig, ParallelConfig
 from vllm.model_executor.layers import activation as theirs
@@ -217,24 +217,56 @@ def test_experts_move_as_the_load_balancer_moves_them(format, tmp_path):
     check_model(config, model, reference, SCHEMES[format])
 
 
-def check_rank(rank, folder, references):
-    for is_expert_parallel in False, True:
-        for format, reference in references.items():
-            parallel = ParallelConfig(
-                tensor_parallel_size=2, enable_expert_parallel=is_expert_parallel
-            )
-            routing = ROUTINGS["ids" if format == "compressed_int4" else "logits"]
-            config = models.configure(folder / format, parallel_config=parallel, **routing)
-            model = models.load(config, rank=rank, rendezvous=folder / "rendezvous")
-            assert (models.find_block(model, 0)[1].expert_map is not None) == is_expert_parallel
-            check_model(config, model, reference, SCHEMES.get(format))
+LAYOUTS = {
+    "tensor": {"tensor_parallel_size": 2},
+    "expert": {"tensor_parallel_size": 2, "enable_expert_parallel": True},
+    "data": {"data_parallel_size": 2, "enable_expert_parallel": True},
+}
 
 
-def test_two_ranks_by_tensor_and_by_expert(tmp_path):
+def check_rank(rank, folder, references, layout):
+    def load(path, **parts):
+        own = {"data_parallel_rank": rank} if layout == "data" else {}
+        parallel = ParallelConfig(**LAYOUTS[layout], **own)
+        config = models.configure(path, "bfloat16", parallel_config=parallel, **parts)
+        return config, models.load(config, rank=rank, rendezvous=folder / "rendezvous")
+
+    for format, reference in references.items():
+        routing = ROUTINGS["ids" if format == "compressed_int4" else "logits"]
+        config, model = load(folder / format, **routing)
+        assert (models.find_block(model, 0)[1].expert_map is None) == (layout == "tensor")
+        check_model(config, model, reference, SCHEMES.get(format))
+    case = Case("gpt_oss_mxfp4")
+    config, model = load(folder / "gpt_oss")
+    case.check(models.run(config, models.find_block(model, case.layer)[0], to_torch(case.x, "cpu")))
+
+
+def save_wider_gpt_oss(folder):
+    """The same function, with zeros first in three groups, which two ranks cannot halve."""
+    case = Case("gpt_oss_mxfp4")
+    stored = load_file(case.folder / "model.safetensors")
+    tensors = {name: tensor for name, tensor in stored.items() if ".mlp." in name}
+    for name, tensor in tensors.items():
+        if "gate_up_proj" in name:
+            tensors[name] = torch.cat([torch.zeros_like(tensor[:, :64]), tensor], 1)
+        elif name.endswith(("down_proj_blocks", "down_proj_scales")):
+            tensors[name] = torch.cat([torch.zeros_like(tensor[:, :, :1]), tensor], 2)
+    folder.mkdir()
+    save_file(tensors, folder / "model.safetensors")
+    sizes = {"intermediate_size": 96, "num_attention_heads": 2, "num_key_value_heads": 2}
+    (folder / "config.json").write_text(json.dumps(case.config | sizes))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_two_ranks(layout, tmp_path):
     models.adapt_to_cpu()
-    formats = "bfloat16", "fp8_block", "compressed_int4", "compressed_mxfp4"
-    references = {format: save_model(tmp_path / format, SCHEMES.get(format)) for format in formats}
-    torch.multiprocessing.spawn(check_rank, (tmp_path, references), nprocs=2)
+    # Two ranks cut one of the three blocks of fp8.
+    references = {
+        format: save_model(tmp_path / format, SCHEMES.get(format), moe_intermediate_size=384)
+        for format in ("bfloat16", "fp8_block", "compressed_int4", "compressed_mxfp4")
+    }
+    save_wider_gpt_oss(tmp_path / "gpt_oss")
+    torch.multiprocessing.spawn(check_rank, (tmp_path, references, layout), nprocs=2)
 
 
 class OtherExperts(RoutedExperts):

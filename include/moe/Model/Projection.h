@@ -24,10 +24,12 @@ struct Scheme {
   bool hasInputScale = false;
   /// Larger magnitudes of the input saturate.
   std::optional<float> inputBound = std::nullopt;
+  /// Whether the tensors are GPTQ's: transposed, the weights in words along K.
+  bool isGptq = false;
 
   auto tie() const {
     return std::tie(encoding, blockRows, blockColumns, powerOfTwo,
-                    hasInputScale, inputBound);
+                    hasInputScale, inputBound, isGptq);
   }
   bool operator==(const Scheme &other) const { return tie() == other.tie(); }
   bool operator!=(const Scheme &other) const { return tie() != other.tie(); }

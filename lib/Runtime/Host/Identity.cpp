@@ -9,6 +9,9 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 
+#include <cstring>
+#include <vector>
+
 using namespace llvm;
 using namespace mlir::moe;
 
@@ -80,6 +83,28 @@ Error Checkpoint::checkConfig(const Manifest &manifest, int64_t layer) {
   return Error::success();
 }
 
+Error Checkpoint::checkGptq(StringRef module, int64_t layer) {
+  // The first format stores each zero point less one.
+  std::optional<TensorView> zeros = peek((module + ".qzeros").str(), layer);
+  if (zeros && zeros->bytes.find_first_not_of('\x77') != StringRef::npos &&
+      zeros->bytes.find_first_not_of('\x88') != StringRef::npos)
+    return makeFileError(
+        origin,
+        "'{0}.qzeros' holds zero points, but the layer's weights are symmetric",
+        module);
+  std::optional<TensorView> groups = peek((module + ".g_idx").str(), layer);
+  if (!groups)
+    return Error::success();
+  std::vector<int32_t> indices(product_of(groups->shape));
+  if (groups->dtype->name == "i32")
+    std::memcpy(indices.data(), groups->bytes.data(), groups->bytes.size());
+  if (groups->dtype->name != "i32" || !is_sorted(indices))
+    return makeFileError(
+        origin, "'{0}.g_idx' may reorder its columns, which the layer does not",
+        module);
+  return Error::success();
+}
+
 Error Checkpoint::checkUnusedTensors(const Manifest &manifest, int64_t layer) {
   auto isUnused = [&](StringRef name) {
     return contains(name) && !used.contains(name);
@@ -102,8 +127,12 @@ Error Checkpoint::checkUnusedTensors(const Manifest &manifest, int64_t layer) {
   SmallVector<StringRef> names(used.keys());
   llvm::sort(names);
   for (StringRef name : names) {
-    bool isModule =
-        name.consume_back(".weight") || name.consume_back(".weight_packed");
+    bool isGptq = name.consume_back(".qweight");
+    if (isGptq)
+      if (Error error = checkGptq(name, layer))
+        return error;
+    bool isModule = isGptq || name.consume_back(".weight") ||
+                    name.consume_back(".weight_packed");
     if (!isModule && !name.consume_back("_blocks"))
       name.consume_back("_packed");
     for (StringRef part : {"bias", "weight_zero_point", "zero_point",

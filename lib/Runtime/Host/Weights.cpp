@@ -103,6 +103,11 @@ Expected<TensorView> WeightFinder::findPart(StringRef name,
   for (auto [size, factor] : zip(stored, factors))
     size = divideCeilSigned(size, factor);
   bool transposes = isTransposed && stored.size() >= 2;
+  // Packed weights are transposed in the words that hold them.
+  if (transposes && weight.dtype->name == "u8" && tensor->shape.size() >= 2) {
+    *tensor = transposeMatrices(*tensor);
+    transposes = false;
+  }
   // A matrix of one row or column has the same elements either way.
   if (transposes &&
       (mayBeEither || is_contained(ArrayRef(stored).take_back(2), 1)))

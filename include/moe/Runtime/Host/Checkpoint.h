@@ -58,6 +58,8 @@ private:
   llvm::Error checkModel(const Manifest &manifest, int64_t layer);
   llvm::Error checkConfig(const Manifest &manifest, int64_t layer);
   llvm::Error checkUnusedTensors(const Manifest &manifest, int64_t layer);
+  /// Refuses zero points, and columns that are reordered.
+  llvm::Error checkGptq(llvm::StringRef module, int64_t layer);
   /// Finds the first spelling of `pattern` that is there, for the first expert.
   std::optional<TensorView> peek(llvm::StringRef pattern, int64_t layer);
 
