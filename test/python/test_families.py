@@ -91,6 +91,7 @@ VARIANTS = [
     ("kolibri1", {"norm_topk_prob": True}),
     ("lfm2_moe", {"use_expert_bias": False}),
 ]
+CASES = [(name, {}) for name in IMPORTED] + [case for case in VARIANTS if case[0] in IMPORTED]
 
 
 def find_text_config(config):
@@ -158,7 +159,7 @@ def compute(modules, x):
     return sum((r[0] if isinstance(r, tuple) else r).view(x.shape) for r in results)
 
 
-@pytest.mark.parametrize(("family", "options"), [(name, {}) for name in IMPORTED] + VARIANTS)
+@pytest.mark.parametrize(("family", "options"), CASES)
 def test_block_matches_transformers(family, options, device, tmp_path):
     torch.manual_seed(0)
     config = configure(family, options)

@@ -37,7 +37,6 @@ E4M3_CANDIDATES = {
     "few_long": _FEW | {"depth": 512, "blocks": 1},
     "many": _SCALED,
     "upright": _SCALED | {"step": 64, "upright": True},
-    "upright_copied": _SCALED | {"step": 64, "upright": True, "copy_rows": True},
     "upright_paired": _SCALED | {"step": 64, "upright": True, "paired": True},
 }
 PACKED_CANDIDATES = {

@@ -85,10 +85,6 @@ static void addScaled(const MatmulProblem &problem,
   many.step = kMmaWeightRows;
   many.unswapped = true;
   candidates.push_back(many);
-  if (problem.gathers) {
-    many.copiesRows = true;
-    candidates.push_back(many);
-  }
 }
 
 /// Unpacking needs many warps to hide its latencies, and many rows to pay off.
