@@ -120,3 +120,13 @@ def test_a_format_whose_scales_transformers_drops_is_refused(is_beside, tmp_path
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(ValueError, match="transformers does not read modelopt"):
         load(tmp_path)
+
+
+def test_offloaded_experts_are_refused(tmp_path):
+    save_model(tmp_path, SCHEMES["fp8_block"])
+    places = dict.fromkeys(
+        ["lm_head", "model.embed_tokens", "model.norm", "model.rotary_emb"], "cpu"
+    )
+    places |= {"model.layers.0": "cpu", "model.layers.1": "disk"}
+    with pytest.raises(NotImplementedError, match="cannot offload"):
+        load(tmp_path, places, offload_folder=tmp_path / "disk", offload_buffers=True)

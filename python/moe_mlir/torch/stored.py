@@ -37,6 +37,9 @@ class StoredExperts(torch.nn.Module):
             self.register_buffer(spec.name, empty)
 
     def read(self, checkpoint: Model) -> None:
+        if any(buffer.is_meta for buffer in self.buffers()):
+            # accelerate has already put them away, while they were empty.
+            raise NotImplementedError("moe_mlir cannot offload quantised experts")
         manifest = read_manifest(self._lease.path)
         arrays = read_weights(manifest, checkpoint, layer=self._source[1], device=None)
         for name, array in arrays.items():
