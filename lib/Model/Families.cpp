@@ -72,8 +72,8 @@ static void addLayerLimits(Family &family, SmallVector<StringRef, 3> routedKeys,
 }
 
 /// Quantisers that save a tensor for each expert use transformers' names.
-static ExpertNames nameByNumber() {
-  return {"experts.{expert}.",
+static ExpertNames nameByNumber(StringRef prefix = "experts.{expert}.") {
+  return {prefix,
           {"{w1|gate_proj}.weight", "{w3|up_proj}.weight"},
           "{w2|down_proj}.weight"};
 }
@@ -272,10 +272,9 @@ static Family describeQwen3Moe() {
 static Family describeQwen2Moe() {
   Family family =
       derive(describeQwen3Moe(), "qwen2_moe", {24, 2048, 1408, 60, 4});
-  family.tensors.shared.prefix = "shared_expert.";
+  addSharedExpert(family, "shared_expert.", "shared_expert_intermediate_size",
+                  5632);
   family.tensors.sharedGate = "shared_expert_gate.weight";
-  family.numSharedExperts = Integer::fixed(1);
-  family.sharedSize = {{"shared_expert_intermediate_size"}, 5632};
   return family;
 }
 
@@ -474,9 +473,7 @@ static Family describeDeepseekV4() {
   family.tensors.gateBias = "gate.{bias|e_score_correction_bias}";
   family.tensors.idTable = "gate.tid2eid";
   family.tensors.experts.front() = nameByNumber();
-  family.tensors.shared = {"shared_experts.",
-                           {"{w1|gate_proj}.weight", "{w3|up_proj}.weight"},
-                           "{w2|down_proj}.weight"};
+  family.tensors.shared = nameByNumber("shared_experts.");
   family.layers.lists = {{{"mlp_layer_types"}, "moe", "hash_moe"}};
   family.layers.firstSparse = family.layers.numPredictionLayers =
       Integer::fixed(0);
@@ -708,8 +705,7 @@ static Family describeMistralLarge4() {
                      1);
   family.tensors.block = "{mlp.|}";
   family.tensors.experts.front() = nameByNumber();
-  family.tensors.shared = nameByNumber();
-  family.tensors.shared.prefix = "shared_experts.";
+  family.tensors.shared = nameByNumber("shared_experts.");
   family.renormalize = Setting<bool>::fixed(true);
   return family;
 }

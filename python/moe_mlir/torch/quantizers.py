@@ -83,8 +83,8 @@ class _KeepsExperts:
 
         for name, module in self._stored.items():
             model.set_submodule(name, module)
+        patterns = {rf"{re.escape(name)}\." for name in self._stored}
         for attribute in "_keys_to_ignore_on_load_missing", "_keys_to_ignore_on_load_unexpected":
-            patterns = {rf"{re.escape(name)}\." for name in self._stored}
             setattr(model, attribute, {*(getattr(model, attribute) or ()), *patterns})
 
     def postprocess_model(self: Any, model: Any, **options: object) -> Any:

@@ -53,18 +53,14 @@ static void addPrefetch(MatmulOp op) {
   };
 
   Operation *previous = getPreviousEffect(op);
-  auto quantize = dyn_cast_if_present<QuantizeOp>(previous);
-  bool isPlanFinal = quantize && !quantize.getEarly();
-  if (quantize)
+  if (isa_and_present<QuantizeOp>(previous))
     previous = getPreviousEffect(previous);
   if (auto plan = dyn_cast_if_present<OrderOp>(previous))
     return prefetch(plan, {plan.getIds()});
   auto plan = dyn_cast_if_present<RouteAndOrderOp>(previous);
   if (!plan)
     return;
-  if (isPlanFinal)
-    prefetch(plan, {plan.getIds()});
-  else if (plan.getGiven())
+  if (plan.getGiven())
     prefetch(plan, {plan.getGiven()});
   else if (op.getNumExperts() <= kMaxRoutedExperts)
     prefetch(plan, {plan.getLogits(), plan.getBias()}, simplifyRouting(plan));
