@@ -4,9 +4,9 @@ Every result is checked against float32 before it is timed. docs/speed.md gives 
 """
 
 import argparse
-import functools
+import dataclasses
 import sys
-from collections.abc import Callable, Iterator
+import time
 from pathlib import Path
 
 import torch
@@ -14,20 +14,17 @@ import torch
 import measure
 import peers
 import precompile
+import timing
 from harness import benchmark_cases, gpu, plot, results
-from harness.benchmark_cases import Batch, Layer
+from harness.benchmark_cases import PEERS, Batch, Layer
 from harness.build import GPU, CompileError
 from harness.results import OURS, Result
 from moe_mlir.runtime import LibraryError
-from weights import draw_weights
-from workload import EmittedLayer, Implementation, Workload
+from timing import Case
+from worker import FaultError, Worker
+from workload import EmittedLayer
 
-# Weights this large leave no room for a second set, and are too many to stay in L2.
-LARGE_WEIGHT_BYTES = 12e9
-# The host's time does not grow with the batch, so only small ones measure it.
-HOST_TOKENS = 16
-
-Libraries = dict[str, EmittedLayer]
+Libraries = dict[str, Path]
 
 
 def named_libraries(text: str) -> list[tuple[str, Path]]:
@@ -63,9 +60,11 @@ def parse_options() -> argparse.Namespace:
         metavar="NAME=FILE|DIR",
         help="also time this library, or each in a folder, at the shape that it has",
     )
-    parser.add_argument("--peers", nargs="+", choices=peers.NAMES, default=peers.NAMES)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--no-peers", action="store_const", dest="peers", const=[])
-    parser.add_argument("--profile", action="store_true", help="print each kernel's time")
+    parser.add_argument(
+        "--profile", action="store_true", help="print the time that each kernel adds"
+    )
     parser.add_argument("--csv", type=Path, metavar="FILE", help="write every figure here")
     parser.add_argument(
         "--results", type=Path, metavar="DIR", help="update the CSV files and the plot here"
@@ -79,18 +78,18 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def load_libraries(layers: list[Layer], others: list[tuple[str, Path]]) -> dict[Layer, Libraries]:
+def find_libraries(layers: list[Layer], others: list[tuple[str, Path]]) -> dict[Layer, Libraries]:
     """Leaves out a layer whose own library is missing or wrong, and says why."""
     libraries: dict[Layer, Libraries] = {}
     for layer in layers:
         try:
-            library = EmittedLayer(layer.recipe().library(GPU))
-            if mismatch := library.find_mismatch(layer):
+            path = layer.recipe().library(GPU)
+            if mismatch := EmittedLayer(path).find_mismatch(layer):
                 raise ValueError(f"its library {mismatch}")
-            libraries[layer] = {OURS: library}
+            libraries[layer] = {OURS: path}
         except (CompileError, LibraryError, ValueError) as error:
             print(f"{layer.recipe().name} FAILED: {error}")
-    reserved = [*results.KEY_COLUMNS, results.FLOOR, results.HOST, *peers.NAMES]
+    reserved = [*results.KEY_COLUMNS, results.FLOOR, results.HOST, *PEERS]
     for name, path in others:
         library = EmittedLayer(path)
         own = next((layer for layer in libraries if not library.find_mismatch(layer)), None)
@@ -99,124 +98,94 @@ def load_libraries(layers: list[Layer], others: list[tuple[str, Path]]) -> dict[
         elif name in [*reserved, *libraries[own]]:
             raise ValueError(f"{path}: the name {name} is taken")
         else:
-            libraries[own][name] = library
+            libraries[own][name] = path
     return libraries
 
 
-def expand(layer: Layer, batches: list[Batch]) -> list[tuple[int, str]]:
-    """The largest first: a peer's kernels are tuned on the first batch, and matter most there."""
-    expanded = set()
+def expand(layer: Layer, batches: list[Batch]) -> list[Case]:
+    cases = set()
     for routing, tokens in batches:
         if isinstance(tokens, int):
-            expanded.add((tokens, routing))
+            cases.add(Case(layer, tokens, routing))
         else:
             ends = layer.recipe().schedule_changes()
-            expanded |= {(end + side, routing) for end in ends for side in (0, 1)}
-    return sorted(expanded, reverse=True)
-
-
-def time_layer(
-    label: str, get: Callable[[], Implementation], work: Workload, profile: bool
-) -> float | None:
-    """Returns the microseconds of one call, or None after saying why there are none."""
-    try:
-        layer = get()
-        graph, outputs = measure.capture(lambda: [layer(step) for step in work.steps])
-    except Exception as error:  # A peer's compiler may raise anything.
-        print(f"{label} FAILED: {type(error).__name__}: {str(error)[:1500]}")
-        return None
-    for output in outputs:
-        output.fill_(float("nan"))
-    graph.replay()
-    gpu.synchronize()
-    if problem := work.find_errors(outputs):
-        print(f"{label} is WRONG: {problem}")
-        return None
-
-    scale = 1e6 / len(work.steps)
-    microseconds = scale * measure.median_seconds(graph, rest=work.tokens >= 1024)
-    if profile:
-        kernels = measure.kernel_seconds(graph).items()
-        times = ", ".join(f"{name[:32]} {scale * seconds:.1f}" for name, seconds in kernels)
-        print(f"{label}: {microseconds:.1f} = {times}")
-    return microseconds
+            cases |= {Case(layer, end + side, routing) for end in ends for side in (0, 1)}
+    return sorted(cases, key=lambda case: (case.tokens, case.routing))
 
 
 class Run:
+    """Times the cases in a worker, which it replaces after a fault."""
+
     def __init__(self, options: argparse.Namespace) -> None:
-        self.options = options
-        cases = benchmark_cases.select(options)
-        self.libraries = load_libraries(list(cases), options.library)
-        self.is_complete = len(self.libraries) == len(cases)
-        self.batches = {layer: expand(layer, cases[layer]) for layer in self.libraries}
+        self.profile = options.profile
+        batches = benchmark_cases.select(options)
+        self.libraries = find_libraries(list(batches), options.library)
+        self.is_complete = len(self.libraries) == len(batches)
+        cases = {layer: expand(layer, batches[layer]) for layer in self.libraries}
+        self.cases = [case for own in cases.values() for case in own]
+        self.peers = {
+            layer: [name for name in peers.list_names(layer) if name in options.peers]
+            for layer in cases
+        }
+        tasks = [
+            precompile.Task(layer, name, sorted({case.tokens for case in cases[layer]}))
+            for layer, names in self.peers.items()
+            for name in names
+        ]
+        self.worker = Worker()
+        self.worker.submit(timing.import_peers, {task.peer for task in tasks})
+        self.faulty = precompile.precompile(tasks)
+        has_fp8 = any(layer.weights == "fp8" for layer in cases)
+        self.ceilings = self.worker.submit(measure.measure_ceilings, has_fp8).result()
 
-        wanted = [(layer, name) for layer in self.libraries for name in peers.list_names(layer)]
-        wanted = [(layer, name) for layer, name in wanted if name in options.peers]
-        faulty = precompile.precompile(
-            [
-                task
-                for layer, name in wanted
-                for task in precompile.list_tasks(layer, name, [n for n, _ in self.batches[layer]])
-            ]
-        )
-        self.peers = [peer for peer in wanted if peer not in faulty]
-        self.ceilings = measure.measure_ceilings(fp8=any(c.weights == "fp8" for c in cases))
-
-    def time_cases(self, layer: Layer) -> Iterator[Result]:
-        weights = [draw_weights(layer)]
-        if sum(weight.nbytes for weight in weights[0].values()) < LARGE_WEIGHT_BYTES:
-            weights.append(draw_weights(layer))
-        libraries = self.libraries[layer]
-        names = [*libraries, *(name for own, name in self.peers if own == layer)]
-
-        @functools.cache
-        def get(name: str) -> Implementation:
-            return libraries.get(name) or peers.create(name, layer)
-
-        for tokens, routing in self.batches[layer]:
-            work = Workload(layer, weights, tokens, skewed=routing == "skewed")
-            label = f"{layer.weights} {layer.model.name} {tokens} {layer.kind} {routing}"
-            times = {
-                name: time_layer(
-                    f"{label} {name}", functools.partial(get, name), work, self.options.profile
-                )
-                for name in names
-            }
-            self.is_complete &= all(times[name] for name in libraries)
-            host = None
-            if tokens <= HOST_TOKENS and times[OURS]:
-                host = 1e6 * libraries[OURS].host_seconds(work.steps)
-            floor = 1e6 * work.floor_seconds(self.ceilings)
-            yield Result(layer, routing, tokens, floor, host, times)
+    def time_case(self, case: Case) -> Result | None:
+        """An implementation that faults is left out of this and the layer's later cases."""
+        layer, own = case.layer, self.libraries[case.layer]
+        libraries = {name: path for name, path in own.items() if (layer, name) not in self.faulty}
+        names = [name for name in self.peers[layer] if (layer, name) not in self.faulty]
+        arguments = case, libraries, names, self.ceilings, self.profile
+        try:
+            result = self.worker.submit(timing.time_case, *arguments).result()
+        except (FaultError, RuntimeError, TimeoutError) as error:
+            self.worker.shutdown()
+            self.worker = Worker()
+            if not isinstance(error, FaultError):
+                print(f"{case} FAILED: {str(error)[:500]}")
+                self.is_complete = False
+                return None
+            name, message = error.args
+            print(f"{case} {name} FAILED: {message}")
+            self.faulty.add((layer, name))
+            return self.time_case(case)
+        times = dict.fromkeys([*own, *self.peers[layer]]) | result.microseconds
+        self.is_complete &= all(times[name] for name in own)
+        return dataclasses.replace(result, microseconds=times)
 
 
 def main() -> int:
-    options = parse_options()
-    torch.manual_seed(0)
+    options, start = parse_options(), time.monotonic()
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     try:
         run = Run(options)
     except (CompileError, LibraryError, OSError, ValueError) as error:
         sys.exit(f"benchmark: {error}")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}: {run.ceilings}")
-    print("Microseconds, and in brackets over the floor", flush=True)
+    print(f"Ready after {time.monotonic() - start:.0f} s")
+    print("Microseconds, and in brackets over the floor")
 
     figures: list[Result] = []
-    for layer in run.libraries:
-        own: list[Result] = []
-        try:
-            for result in run.time_cases(layer):
-                own.insert(0, result)
-        finally:
-            # What was measured still holds if a kernel faults, or time runs out later.
-            figures += own
-            print(*own, sep="\n", flush=True)
-            if options.csv and own:
-                results.write_csv(options.csv, [result.row() for result in figures])
-            if options.results:
-                results.update_folder(options.results, own)
-                if any(result.is_standard() for result in own):
-                    plot.write_plot(options.results)
-        torch.cuda.empty_cache()
+    for result in filter(None, map(run.time_case, run.cases)):
+        # What was measured still holds if time runs out later.
+        figures.append(result)
+        print(result)
+        if options.csv:
+            results.write_csv(options.csv, [figure.row() for figure in figures])
+        if options.results:
+            results.update_folder(options.results, [result])
+            if result.is_standard():
+                plot.write_plot(options.results)
+    run.worker.shutdown()
+    print(*results.summarise(figures), f"Done after {time.monotonic() - start:.0f} s", sep="\n")
     return int(not run.is_complete)
 
 

@@ -1,20 +1,23 @@
 """Times work on the GPU, by replaying CUDA graphs."""
 
 import itertools
+import math
 import statistics
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import torch
 
 from harness import gpu
+from harness.results import Span
 
 T = TypeVar("T")
 
 MEASURE_SECONDS = 0.2
 REST_SECONDS = 0.15
+# Of implementations that take turns. A rest is as long as a burst.
+ROUNDS, BURST_SECONDS = 3, 0.05
 
 
 class Ceilings(NamedTuple):
@@ -37,38 +40,53 @@ def capture(work: Callable[[], T]) -> tuple[torch.cuda.CUDAGraph, T]:
     return graph, result
 
 
+def _replay(graph: torch.cuda.CUDAGraph, count: int) -> float:
+    """Returns the median seconds."""
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
+    events[0].record()
+    for event in events[1:]:
+        graph.replay()
+        event.record()
+    gpu.synchronize()
+    milliseconds = (start.elapsed_time(end) for start, end in itertools.pairwise(events))
+    return float(statistics.median(milliseconds)) / 1e3
+
+
 def median_seconds(
     graph: torch.cuda.CUDAGraph, rest: bool, seconds: float = MEASURE_SECONDS
 ) -> float:
     """The median time of a replay. A rest first lets the card leave its power cap."""
-
-    def replay(count: int) -> float:
-        events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
-        events[0].record()
-        for event in events[1:]:
-            graph.replay()
-            event.record()
-        gpu.synchronize()
-        milliseconds = (start.elapsed_time(end) for start, end in itertools.pairwise(events))
-        return float(statistics.median(milliseconds)) / 1e3
-
-    count = max(3, round(seconds / replay(1)))
+    count = max(3, round(seconds / _replay(graph, 1)))
     if rest:
         time.sleep(REST_SECONDS)
-    return replay(count)
+    return _replay(graph, count)
 
 
-def kernel_seconds(graph: torch.cuda.CUDAGraph, replays: int = 3) -> dict[str, float]:
-    """Each kernel's time in one replay, in the order of their first launches."""
+def interleaved_seconds(graphs: dict[str, torch.cuda.CUDAGraph], rest: bool) -> dict[str, float]:
+    """The median of short bursts in turn, so that a drift of the clocks meets every graph alike."""
+    counts = {name: max(3, round(BURST_SECONDS / _replay(graphs[name], 1))) for name in graphs}
+    bursts: dict[str, list[float]] = {name: [] for name in graphs}
+    order = list(graphs)
+    for _ in range(ROUNDS):
+        for name in order:
+            time.sleep(BURST_SECONDS if rest else 0)
+            bursts[name].append(_replay(graphs[name], counts[name]))
+        order = order[1:] + order[:1]
+    return {name: statistics.median(seconds) for name, seconds in bursts.items()}
+
+
+def kernel_spans(graph: torch.cuda.CUDAGraph, replays: int = 3) -> list[Span]:
+    """The kernels of the last of a few replays."""
     with torch.profiler.profile() as profile:
         for _ in range(replays):
             graph.replay()
         gpu.synchronize()
-    seconds: dict[str, float] = defaultdict(float)
-    for event in sorted(profile.events(), key=lambda event: event.time_range.start):
-        if event.device_type == torch.autograd.DeviceType.CUDA:
-            seconds[event.name] += event.time_range.elapsed_us() / 1e6 / replays
-    return seconds
+    spans = sorted(
+        Span(event.time_range.start, event.time_range.end, event.name)
+        for event in profile.events()
+        if event.device_type == torch.autograd.DeviceType.CUDA
+    )
+    return spans[-math.ceil(len(spans) / replays) :]
 
 
 def measure_ceilings(fp8: bool) -> Ceilings:

@@ -1,8 +1,12 @@
 """Runs the peers once in parallel processes, which fills their compilers' caches on disk."""
 
-import multiprocessing
+import contextlib
+import fcntl
 import os
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+import tempfile
+import time
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -11,12 +15,15 @@ import peers
 from harness import gpu
 from harness.benchmark_cases import Layer
 from weights import draw_weights, list_tensors
+from worker import FaultError, Worker, check_device
 from workload import draw_step
 
-# Larger batches take the same kernels, and more memory.
-MOST_TOKENS = 8192
-# Of the GPU's memory, for the weights of all processes together.
+# Of the GPU's memory, for the largest weights once in each process.
 WEIGHT_BYTES = 48e9
+# A larger batch takes gigabytes, so only a few run at a time.
+SMALL_TOKENS, LARGE_BATCHES = 8192, 4
+# Those that compile longest start first.
+ORDER = ["marlin", "humming", "triton_kernels", "deepgemm", "vllm", "flashinfer"]
 
 
 class Task(NamedTuple):
@@ -25,35 +32,38 @@ class Task(NamedTuple):
     token_counts: list[int]
 
 
-def _run(task: Task) -> str | None:
-    """Returns the error if the peer left the GPU unusable. Any other shows when it is timed."""
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    try:
-        peer, weights = peers.create(task.peer, task.layer), draw_weights(task.layer)
+def _run(task: Task, lock: Path) -> None:
+    """Raises only for a fault. Any other error shows when the peer is timed."""
+    with contextlib.suppress(Exception):
+        peer, weights = peers.load(task.peer)(task.layer), draw_weights(task.layer)
         for tokens in task.token_counts:
-            peer(draw_step(task.layer, weights, tokens))
-    except Exception:
-        pass
+            with lock.open("w") as file:
+                if tokens > SMALL_TOKENS:
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                step = draw_step(task.layer, weights, tokens)
+                first, changes = peer.list_trials(tokens)
+                for change in [{}, *changes]:
+                    with contextlib.suppress(Exception):
+                        peer(step, first | change)
+                    gpu.synchronize()
+                    torch.cuda.empty_cache()
     try:
-        gpu.synchronize()
-    except (RuntimeError, TimeoutError) as error:
-        return None if "out of memory" in str(error) else str(error)
-    return None
+        check_device(task.peer)
+    except FaultError as fault:
+        if "out of memory" not in str(fault):
+            raise
 
 
-def _run_in_new_process(task: Task) -> str | None:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        future = process.submit(_run, task)
-        return None if future.exception() else future.result()
-
-
-def list_tasks(layer: Layer, peer: str, token_counts: list[int]) -> list[Task]:
-    counts = sorted({min(tokens, MOST_TOKENS) for tokens in token_counts}, reverse=True)
-    if peer == peers.GROUPED_MM:
-        parts = [[n for n in counts if n > 1][:1], [n for n in counts if n == 1]]
-    else:
-        parts = [counts[0::2], counts[1::2]]
-    return [Task(layer, peer, part) for part in parts if part]
+def _faults(task: Task, lock: Path) -> bool:
+    label, start = f"{task.layer.weights} {task.layer.model.name} {task.peer}", time.monotonic()
+    with Worker() as worker:
+        try:
+            worker.submit(_run, task, lock).result()
+        except (FaultError, BrokenExecutor) as error:
+            print(f"{label} FAILED: {error.args[-1]}", flush=True)
+            return True
+    print(f"{label} took {time.monotonic() - start:.0f} s to compile", flush=True)
+    return False
 
 
 def _count_bytes(layer: Layer) -> int:
@@ -61,15 +71,13 @@ def _count_bytes(layer: Layer) -> int:
 
 
 def precompile(tasks: list[Task]) -> set[tuple[Layer, str]]:
-    """Returns the peers whose kernels fault, and so would end the run."""
-    faulty: set[tuple[Layer, str]] = set()
+    """Returns the peers whose kernels fault."""
     if not tasks:
-        return faulty
+        return set()
+    tasks = sorted(tasks, key=lambda task: ORDER.index(task.peer))
     most = int(WEIGHT_BYTES / max(_count_bytes(task.layer) for task in tasks))
     workers = max(1, min(most, len(os.sched_getaffinity(0))))
-    with ThreadPoolExecutor(workers) as pool:
-        for task, fault in zip(tasks, pool.map(_run_in_new_process, tasks), strict=True):
-            if fault:
-                print(f"{task.layer.model.name} {task.peer} FAILED: {fault[:500]}")
-                faulty.add((task.layer, task.peer))
-    return faulty
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(workers) as pool:
+        locks = (Path(folder, str(i % LARGE_BATCHES)) for i in range(len(tasks)))
+        faults = zip(tasks, pool.map(_faults, tasks, locks), strict=True)
+        return {(task.layer, task.peer) for task, fault in faults if fault}

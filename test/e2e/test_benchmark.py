@@ -28,14 +28,21 @@ def test_a_shape_comes_from_sizes_or_a_config(tmp_path):
 def test_a_run_updates_its_own_rows_and_the_plot(tmp_path):
     def result(weights, routing, us):
         layer = Layer(MODELS["qwen3"], weights)
-        return results.Result(layer, routing, 16, 5.0, None, {"us": us, "vllm": 30.0})
+        return results.Result(
+            layer,
+            routing,
+            16,
+            5.0,
+            None,
+            {"us": us, "vllm": 30.0, "flashinfer": 40.0, "deepgemm": None},
+        )
 
     results.update_folder(tmp_path, [result("bf16", "uniform", 9), result("fp8", "uniform", 15)])
     results.update_folder(tmp_path, [result("bf16", "uniform", 10), result("bf16", "skewed", 20)])
     assert (tmp_path / "h100.csv").read_text().split() == [
-        "weights,shape,tokens,us,vllm",
-        "bf16,qwen3,16,10.0,30.0",
-        "fp8,qwen3,16,15.0,30.0",
+        "weights,shape,tokens,us,vllm,flashinfer,triton_kernels,deepgemm,humming,marlin",
+        "bf16,qwen3,16,10.0,30.0,40.0,,,,",
+        "fp8,qwen3,16,15.0,30.0,40.0,,,,",
     ]
     details = results.read_csv(tmp_path / "h100-details.csv")
     assert [row["us"] for row in details] == ["10.0", "15.0", "20.0"]
@@ -49,6 +56,34 @@ def test_a_run_updates_its_own_rows_and_the_plot(tmp_path):
 
     ratios = [peer / ours for peer, ours in zip(heights("vllm"), heights("us"), strict=True)]
     assert ratios == pytest.approx([3, 2], rel=0.01)
+    assert not heights("flashinfer")
+
+
+def test_the_summary_compares_with_the_best_peer_of_each_case():
+    def result(weights, shape, tokens, **times):
+        return results.Result(Layer(MODELS[shape], weights), "uniform", tokens, 5.0, None, times)
+
+    figures = [
+        result("mxfp4", "gpt-oss", 1, us=10, humming=30, marlin=20, other_library=1),
+        result("int4", "kimi", 8192, us=10, humming=5, marlin=None),
+        result("int4", "kimi", 16, us=None, humming=5),
+        result("int4", "kimi", 128, us=10),
+        result("bf16", "qwen3", 3, us=10, vllm=12),
+    ]
+    assert list(results.summarise(figures)) == [
+        "4 bits: the best peer over ours is 1.000 in geometric mean of 2, "
+        "and at least 0.500 (humming, int4 kimi 8192 routed uniform)",
+        "bf16, other cases: the best peer over ours is 1.200 in geometric mean of 1, "
+        "and at least 1.200 (vllm, bf16 qwen3 3 routed uniform)",
+    ]
+
+
+def test_a_profile_counts_overlapping_kernels_once():
+    call = [(0, 2, "route"), (1, 10, "matmul"), (4, 15, "matmul"), (16, 20, "sum")]
+    spans = [
+        results.Span(at + start, at + end, name) for at in (0, 20) for start, end, name in call
+    ]
+    assert results.added_times(spans, 2) == [("route", 2), ("matmul", 8), ("matmul", 5), ("sum", 5)]
 
 
 def test_the_host_loop_calls_forward_and_notices_a_failure():

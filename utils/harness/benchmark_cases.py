@@ -58,8 +58,28 @@ MODELS = {name: Model(name, shape) for name, shape in SHAPES.items()} | {
 USUAL = {
     "bf16": (list(SHAPES), TOKEN_COUNTS),
     "fp8": (list(SHAPES), TOKEN_COUNTS),
-    "mxfp4": (["gpt-oss"], [16, 128]),
-    "int4": (["kimi"], [16, 128]),
+    "mxfp4": (["gpt-oss"], TOKEN_COUNTS[:-1]),
+    "int4": (["kimi"], TOKEN_COUNTS[:-1]),
+}
+
+
+class PeerEntry(NamedTuple):
+    label: str
+    formats: list[str]
+    # The peer is left out unless this can be imported.
+    module: str
+
+
+# By the name of a peer's column, and of its module in benchmarks/peers.
+PEERS = {
+    "vllm": PeerEntry("vLLM's Triton", ["bf16", "fp8"], "vllm"),
+    "flashinfer": PeerEntry("FlashInfer", ["bf16"], "flashinfer"),
+    "triton_kernels": PeerEntry(
+        "triton_kernels", ["bf16", "mxfp4"], "vllm.third_party.triton_kernels"
+    ),
+    "deepgemm": PeerEntry("DeepGEMM", ["fp8"], "vllm.third_party.deep_gemm"),
+    "humming": PeerEntry("Humming", ["mxfp4", "int4"], "humming"),
+    "marlin": PeerEntry("Marlin", ["mxfp4", "int4"], "vllm"),
 }
 # What --all stands for.
 EVERYTHING: list[dict[str, Any]] = [

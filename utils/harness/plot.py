@@ -1,18 +1,18 @@
-"""The benchmark's plot: each peer's time over moe-mlir's."""
+"""The benchmark's plot: the best peer's time over moe-mlir's."""
 
 import math
 from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 
-from harness.results import OURS, Row, read_csv
+from harness.benchmark_cases import PEERS
+from harness.results import OURS, Row, family, find_best_peer, read_csv
 
-SERIES = {
-    OURS: ("moe-mlir", "#0b6bcb"),
-    "vllm": ("vLLM's Triton kernel", "#e69f00"),
-    "grouped_mm_compiled": ("compiled torch._grouped_mm", "#8c8c8c"),
+COLOURS = ["#e69f00", "#009e73", "#8c8c8c", "#d55e00", "#cc79a7", "#7a5c2e"]
+SERIES = {OURS: ("moe-mlir", "#0b6bcb")} | {
+    name: (peer.label, colour) for (name, peer), colour in zip(PEERS.items(), COLOURS, strict=True)
 }
-LEFT, TOP = 40, 56
+LEFT, TOP = 40, 72
 PANEL_WIDTH, PANEL_HEIGHT = 216, 130
 GAP_X, GAP_Y = 12, 60
 
@@ -27,18 +27,19 @@ def box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 
 def ratios(row: Row) -> dict[str, float]:
-    return {name: float(row[name]) / float(row[OURS]) for name in SERIES if row.get(name)}
+    best = find_best_peer(row)
+    return {OURS: 1.0} | dict([best] if best else [])
 
 
-def draw_panel(rows: list[Row], left: int, top: int, highest: int) -> Iterator[str]:
+def draw_panel(rows: list[Row], left: int, top: int, highest: float) -> Iterator[str]:
     bottom, unit = top + PANEL_HEIGHT, PANEL_HEIGHT / highest
     yield text(left + PANEL_WIDTH / 2, top - 8, f"{rows[0]['shape']}, {rows[0]['weights']}")
-    for tick in range(highest + 1):
+    for tick in (half / 2 for half in range(int(2 * highest) + 1)):
         yield box(left, bottom - tick * unit, PANEL_WIDTH, 1, "#ddd")
         if left == LEFT:
-            yield text(left - 6, bottom - tick * unit + 4, f"{tick}x", "end")
+            yield text(left - 6, bottom - tick * unit + 4, f"{tick:g}x", "end")
     pitch = PANEL_WIDTH / len(rows)
-    width = pitch / (len(SERIES) + 1)
+    width = pitch / 3
     for index, row in enumerate(sorted(rows, key=lambda row: int(row["tokens"]))):
         middle, bars = left + (index + 0.5) * pitch, ratios(row)
         for place, (name, ratio) in enumerate(bars.items()):
@@ -51,24 +52,25 @@ def draw_panel(rows: list[Row], left: int, top: int, highest: int) -> Iterator[s
 
 def draw(rows: list[Row]) -> str:
     rows = [row for row in rows if row[OURS]]
-    formats = list(dict.fromkeys(row["weights"] for row in rows))
-    shapes = list(dict.fromkeys(row["shape"] for row in rows))
-    width = LEFT + max(4, len(shapes)) * (PANEL_WIDTH + GAP_X)
-    height = TOP + len(formats) * (PANEL_HEIGHT + GAP_Y) - 20
+    lines: dict[str, dict[tuple[str, str], list[Row]]] = {}
+    for row in rows:
+        panels = lines.setdefault(family(row["weights"]), {})
+        panels.setdefault((row["weights"], row["shape"]), []).append(row)
+    width = LEFT + max([4, *map(len, lines.values())]) * (PANEL_WIDTH + GAP_X)
+    height = TOP + len(lines) * (PANEL_HEIGHT + GAP_Y) - 20
     parts = [box(0, 0, width, height, "white")]
-    parts.append(text(LEFT, 20, "Time on an H100 over moe-mlir's; lower is faster", "start"))
-    x = 340
+    title = "The best peer's time on an H100 over moe-mlir's; lower is faster"
+    parts.append(text(LEFT, 18, title, "start"))
+    x = LEFT
     for name, (label, colour) in SERIES.items():
-        if any(row.get(name) for row in rows):
-            parts += [box(x, 11, 10, 10, colour), text(x + 14, 20, label, "start")]
+        if any(name in ratios(row) for row in rows):
+            parts += [box(x, 27, 10, 10, colour), text(x + 14, 36, label, "start")]
             x += 36 + 6 * len(label)
-    for line, weights in enumerate(formats):
-        own = [row for row in rows if row["weights"] == weights]
-        highest = math.ceil(max(max(ratios(row).values()) for row in own))
-        for column, shape in enumerate(shapes):
-            if panel := [row for row in own if row["shape"] == shape]:
-                left, top = column * (PANEL_WIDTH + GAP_X), line * (PANEL_HEIGHT + GAP_Y)
-                parts += draw_panel(panel, LEFT + left, TOP + top, highest)
+    for line, panels in enumerate(lines.values()):
+        most = max(max(ratios(row).values()) for panel in panels.values() for row in panel)
+        for column, panel in enumerate(panels.values()):
+            left, top = column * (PANEL_WIDTH + GAP_X), line * (PANEL_HEIGHT + GAP_Y)
+            parts += draw_panel(panel, LEFT + left, TOP + top, math.ceil(2 * most) / 2)
     style = f'viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="11"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {style}>', *parts, "</svg>\n"])
 
