@@ -17,6 +17,7 @@ moe_add_library(MoeTarget
   Host.cpp
   Interface.cpp
   Kernels.cpp
+  LayerTraits.cpp
   Linker.cpp
   Ptxas.cpp
   Report.cpp

@@ -172,6 +172,7 @@ FailureOr<Artifacts> moe::compile(ModuleOp module,
   if (failed(verifyOptions(loc, options)) || failed(verify(module)) ||
       failed(isolateLayer(module)))
     return failure();
+  LayerTraits traits = LayerTraits::get(module);
   FailureOr<LayerSignature> signature = distribute(module, options);
   if (failed(signature))
     return failure();
@@ -203,7 +204,7 @@ FailureOr<Artifacts> moe::compile(ModuleOp module,
   }
 
   FailureOr<std::string> code =
-      emitHostCode(module, *signature, kernels, options);
+      emitHostCode(module, *signature, traits, kernels, options);
   if (failed(code))
     return failure();
   artifacts.output = std::move(*code);

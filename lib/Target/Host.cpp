@@ -108,6 +108,7 @@ static LogicalResult defineVariants(Backend &backend,
 /// Defines the constants of moe/Runtime/Generated.h that describe the layer.
 static void defineConstants(llvm::Module &module,
                             const LayerSignature &signature,
+                            const LayerTraits &traits,
                             const CompileOptions &options) {
   llvm::IRBuilder<> builder(module.getContext());
   auto define = [&](StringRef name, llvm::Constant *value) {
@@ -137,7 +138,7 @@ static void defineConstants(llvm::Module &module,
                         {countRanks(Axis::TP), countRanks(Axis::EP),
                          mesh && mesh.splitsTokens() ? countRanks(Axis::All)
                                                      : builder.getInt32(1)}));
-  defineBytes(module, "moeManifest", printManifest(signature, options));
+  defineBytes(module, "moeManifest", printManifest(signature, traits, options));
 }
 
 static llvm::StringSet<> getUndefinedSymbols(const llvm::Module &module) {
@@ -199,17 +200,16 @@ static LogicalResult exportInterface(Backend &backend, StringRef prefix) {
   return success();
 }
 
-FailureOr<std::string>
-moe::emitHostCode(ModuleOp module, const LayerSignature &signature,
-                  const std::optional<KernelImage> &kernels,
-                  const CompileOptions &options) {
+FailureOr<std::string> moe::emitHostCode(
+    ModuleOp module, const LayerSignature &signature, const LayerTraits &traits,
+    const std::optional<KernelImage> &kernels, const CompileOptions &options) {
   std::unique_ptr<Backend> backend = Backend::create(module, kBaseline);
   if (!backend)
     return failure();
   if (options.target == Target::CPU)
     raiseProcessor(backend->getModule());
   leaveCountsUnoptimized(backend->getModule(), signature.mesh);
-  defineConstants(backend->getModule(), signature, options);
+  defineConstants(backend->getModule(), signature, traits, options);
   if (failed(defineVariants(*backend, kernels)))
     return failure();
   FailureOr<llvm::StringSet<>> imports = linkRuntime(*backend, options.target);

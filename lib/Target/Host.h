@@ -4,6 +4,7 @@
 #define MOE_LIB_TARGET_HOST_H
 
 #include "Kernels.h"
+#include "LayerTraits.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 #include "moe/Target/Compiler.h"
@@ -16,6 +17,7 @@ namespace mlir::moe {
 /// that `options` ask for. The CPU has no `kernels`.
 FailureOr<std::string> emitHostCode(ModuleOp module,
                                     const LayerSignature &signature,
+                                    const LayerTraits &traits,
                                     const std::optional<KernelImage> &kernels,
                                     const CompileOptions &options);
 

@@ -129,6 +129,7 @@ static void printTensor(llvm::json::OStream &json, const LayerTensor &tensor,
 }
 
 std::string moe::printManifest(const LayerSignature &signature,
+                               const LayerTraits &traits,
                                const CompileOptions &options) {
   std::string text;
   llvm::raw_string_ostream stream(text);
@@ -151,6 +152,9 @@ std::string moe::printManifest(const LayerSignature &signature,
           json.object([&] { printTensor(json, tensor, options.target); });
       });
     }
+    if (traits.flopsPerToken)
+      json.attribute("flops_per_token", *traits.flopsPerToken);
+    json.attribute("independent_tokens", traits.hasIndependentTokens);
   });
   return text;
 }

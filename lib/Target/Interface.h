@@ -3,6 +3,7 @@
 #ifndef MOE_LIB_TARGET_INTERFACE_H
 #define MOE_LIB_TARGET_INTERFACE_H
 
+#include "LayerTraits.h"
 #include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 #include "moe/Target/Compiler.h"
 
@@ -12,6 +13,7 @@ namespace mlir::moe {
 
 /// Returns the JSON that the library's `manifest` function gives.
 std::string printManifest(const LayerSignature &signature,
+                          const LayerTraits &traits,
                           const CompileOptions &options);
 
 /// Returns the library's header, which includes no other file of ours.

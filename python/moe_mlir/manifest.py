@@ -71,6 +71,10 @@ class Manifest:
     ep: int
     # Whether the ranks hold different tokens.
     splits_tokens: bool
+    # Of the whole layer's matrix products; 0 if it is not known.
+    flops_per_token: int = 0
+    # Whether two batches give the same results if they are joined.
+    has_independent_tokens: bool = False
 
     @staticmethod
     def parse(text: str) -> "Manifest":

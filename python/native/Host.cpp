@@ -45,7 +45,9 @@ EXPORT const char *moeReadManifest(const char *text, const char **fields) {
                    {"outputs", summarize(manifest->outputs)},
                    {"tp", manifest->mesh.tp},
                    {"ep", manifest->mesh.ep},
-                   {"splits_tokens", manifest->splitsTokens()}};
+                   {"splits_tokens", manifest->splitsTokens()},
+                   {"flops_per_token", manifest->flopsPerToken},
+                   {"has_independent_tokens", manifest->hasIndependentTokens}};
   *fields = keep(formatv("{0}", summary));
   return "";
 }

@@ -17,6 +17,7 @@ from moe_mlir.runtime import read_manifest
 torch = pytest.importorskip("torch")
 from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
 from moe_mlir.torch import op  # noqa: E402
 
@@ -155,6 +156,38 @@ def test_vmap_over_inputs_and_over_weights(device):
 
     downs = torch.stack([down, -down])
     assert torch.equal(torch.vmap(with_down)(downs), torch.stack(list(map(with_down, downs))))
+
+
+def test_vmap_counts_padding_in_each_call(device):
+    sizes = {"hidden_size": 64, "intermediate_size": 32, "num_experts": 4, "top_k": 2}
+    plain, weights = with_random_weights(moe_mlir.Description(**sizes), device)
+    weights["num_valid_tokens"] = torch.tensor([2], dtype=torch.int32, device=device)
+    module = moe_mlir.load(moe_mlir.Description(**sizes, padding="count"), weights=weights).module()
+    x = torch.randn(3, 4, 64, dtype=torch.bfloat16, device=device)
+    expected = plain(x)
+    expected[:, 2:] = 0
+    assert torch.equal(torch.vmap(module)(x), expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "ranks"),
+    [
+        ({}, 1),
+        ({"chunk_size": 4, "micro_batches": 2}, 1),
+        ({"tp": 2}, 2),
+        ({"ep": 2, "dispatch": "all-gather"}, 1),
+    ],
+)
+def test_flops(options, ranks):
+    sizes = {"hidden_size": 64, "intermediate_size": 32, "num_experts": 8, "top_k": 3}
+    description = moe_mlir.Description(**sizes, shared_size=96, format=moe_mlir.Format("mxfp4"))
+    library = str(moe_mlir.compile(description, target="cpu", **options))
+    specs = read_manifest(library).weights
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        weights = [torch.empty(spec.shape, dtype=op.TORCH_DTYPES[spec.dtype]) for spec in specs]
+        op.call(library, [torch.empty(2, 5, 64, dtype=torch.bfloat16)], weights)
+    router, routed, shared = 64 * 8, 3 * 3 * 64 * 32, 3 * 64 * 96
+    assert counter.get_total_flops() == 2 * 10 * (router + routed + shared) // ranks
 
 
 def test_opcheck_of_a_chunked_layer(device):

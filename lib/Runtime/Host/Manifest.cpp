@@ -160,6 +160,9 @@ Expected<Manifest> Manifest::parse(StringRef text, StringRef origin) {
   Manifest manifest;
   if (!mapper.map("target", manifest.target) ||
       !mapper.map("layer", manifest.layer) ||
+      !mapper.mapOptional("flops_per_token", manifest.flopsPerToken) ||
+      !mapper.mapOptional("independent_tokens",
+                          manifest.hasIndependentTokens) ||
       !mapper.mapOptional("model_types", manifest.modelTypes) ||
       !mapper.mapOptional("foreign_tensors", manifest.foreignTensors) ||
       !mapper.mapOptional("config", manifest.config) ||

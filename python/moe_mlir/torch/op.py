@@ -12,9 +12,10 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
+from torch.utils.flop_counter import register_flop_formula
 
 from moe_mlir import cache
-from moe_mlir.manifest import ALIGNMENT, CPU, DTYPES, GPU, TOKENS, Manifest
+from moe_mlir.manifest import ALIGNMENT, CPU, DTYPES, GPU, Manifest
 from moe_mlir.runtime import Arguments, Library, get_library, read_manifest
 from moe_mlir.torch.ranks import get_ranks
 
@@ -252,7 +253,7 @@ def _batch(
     weights: Sequence[Tensor],
     *options: object,
 ) -> tuple[list[Tensor], list[int]]:
-    """A batch of inputs is more tokens. A batch of weights is a call for each."""
+    """A batch of inputs is more tokens, if the layer allows. Any other is a call for each."""
 
     def lead(tensors: Sequence[Tensor], dims: Sequence[int | None]) -> list[Tensor]:
         return [
@@ -261,8 +262,8 @@ def _batch(
         ]
 
     inputs = lead(inputs, dims[1])
-    per_token = all(s.shape[:1] == (TOKENS,) for s in read_manifest(cache.locate(path)).outputs)
-    if per_token and all(dim is None for dim in dims[2]):
+    manifest = read_manifest(cache.locate(path))
+    if manifest.has_independent_tokens and all(dim is None for dim in dims[2]):
         outputs = forward(path, inputs, weights, *options)
     else:
         weights = lead(weights, dims[2])
@@ -272,6 +273,14 @@ def _batch(
         ]
         outputs = [torch.stack(parts) for parts in zip(*results, strict=True)]
     return outputs, [0] * len(outputs)
+
+
+@register_flop_formula([torch.ops.moe_mlir.forward, torch.ops.moe_mlir.forward_sharded])
+def _count_flops(path: str, inputs: Sequence[Sequence[int]], *_: object, **__: object) -> int:
+    """Takes the tensors' shapes. Ranks that hold the same tokens share their work evenly."""
+    manifest = read_manifest(cache.locate(path))
+    flops = manifest.flops_per_token * math.prod(manifest.find_token_shape(inputs))
+    return flops if manifest.splits_tokens else flops // manifest.num_ranks
 
 
 # A model's parameters require gradients even in inference, and torch.compile then traces a

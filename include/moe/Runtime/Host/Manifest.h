@@ -66,6 +66,9 @@ struct Manifest {
   std::string target;
   MoeMesh mesh = {1, 1, 1};
   std::optional<int64_t> layer;
+  /// Zero if it is not known.
+  int64_t flopsPerToken = 0;
+  bool hasIndependentTokens = false;
   /// The layer's `moe.model_types`, `moe.foreign_tensors` and `moe.config`.
   std::vector<std::string> modelTypes;
   std::vector<std::string> foreignTensors;
