@@ -3,10 +3,11 @@
 
 include(CMakePackageConfigHelpers)
 
-set(targets Moe MoePlugin moe-compile moe-import moe-opt moe-run)
+set(targets Moe MoePlugin MoeXla moe-compile moe-import moe-opt moe-run)
 set_target_properties(${targets} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 set_target_properties(MoePlugin PROPERTIES INSTALL_RPATH $ORIGIN)
 target_include_directories(Moe SYSTEM INTERFACE $<INSTALL_INTERFACE:include>)
+target_include_directories(MoeXla SYSTEM INTERFACE $<INSTALL_INTERFACE:include>)
 target_compile_features(Moe INTERFACE cxx_std_17)
 install(TARGETS ${targets} EXPORT MoeTargets
   LIBRARY DESTINATION lib COMPONENT package

@@ -13,6 +13,7 @@ add_subdirectory(Model)
 add_subdirectory(Pipelines)
 add_subdirectory(Runtime/Embedded)
 add_subdirectory(Runtime/Host)
+add_subdirectory(Runtime/Xla)
 add_subdirectory(Support)
 add_subdirectory(Target)
 

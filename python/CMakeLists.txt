@@ -31,7 +31,8 @@ set_target_properties(MoeLoader PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_link_options(MoeLoader PRIVATE
   -s LINKER:--exclude-libs,ALL,--gc-sections,-Bsymbolic,-z,defs)
 
-add_custom_target(moe-python DEPENDS moe-tools moe-run MoeLoader)
+add_custom_target(moe-python DEPENDS moe-tools moe-run MoeLoader MoeXla)
 install(
   PROGRAMS $<TARGET_FILE:moe-tools> $<TARGET_FILE:moe-run> $<TARGET_FILE:MoeLoader>
+    $<TARGET_FILE:MoeXla>
   DESTINATION moe_mlir_tools COMPONENT Python EXCLUDE_FROM_ALL)

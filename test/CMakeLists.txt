@@ -7,5 +7,8 @@ add_subdirectory(fuzz)
 # compile_commands.json.
 file(GLOB fuzzers fuzz/*.cpp)
 add_library(MoeLintedSources OBJECT EXCLUDE_FROM_ALL ${fuzzers}
-  ../examples/embed/host-opt.cpp ../utils/TidyScope.cpp)
+  ../examples/embed/host-opt.cpp ../examples/embed/register_xla.cpp
+  ../utils/TidyScope.cpp)
+target_include_directories(MoeLintedSources SYSTEM PRIVATE
+  ${MOE_XLA_INCLUDE_DIR})
 moe_use_mlir(MoeLintedSources)

@@ -24,6 +24,7 @@ config.substitutions.append(("%python", f'"{sys.executable}"'))
 config.substitutions.append(("%moe_source_dir", config.moe_source_dir))
 config.substitutions.append(("%llvm_include_dir", config.llvm_include_dir))
 config.substitutions.append(("%llvm_lib_dir", config.llvm_lib_dir))
+config.substitutions.append(("%xla_include_dir", config.xla_include_dir))
 
 # Containers run as root, and have fewer cores than the tests have ranks.
 config.substitutions.append(

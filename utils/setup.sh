@@ -69,6 +69,22 @@ find_cuda_file() {
   echo "$packaged"
 }
 
+# Prints the folder of XLA's FFI headers. They are those of the oldest JAX that we support, as XLA
+# refuses a handler that was built with newer ones.
+find_xla_headers() {
+  local package=jaxlib==0.10.2 scratch
+  local folder=$root/build/xla/${package#*==}
+  if [[ ! -d $folder ]]; then
+    echo "Installing the headers of $package in $folder" >&2
+    mkdir -p "${folder%/*}"
+    scratch=$(mktemp -d -p "${folder%/*}")
+    "$venv/bin/pip" install -q --disable-pip-version-check --no-deps --target "$scratch" \
+      $package >&2 && mv -T "$scratch/jaxlib/include" "$folder"
+    rm -rf "$scratch"
+  fi
+  [[ -d $folder ]] && echo "$folder"
+}
+
 # Prints a Python for the package's tests: $PYTHON, or else one with PyTorch for the CPU, which
 # conda-forge has and PyPI has not. Without a conda client, the cases that need it are skipped.
 find_torch_python() {
@@ -79,7 +95,7 @@ find_torch_python() {
     return
   fi
   if ! cmp -s "$packages" "$folder/requirements.txt"; then
-    echo "Installing PyTorch, transformers and vLLM in $folder" >&2
+    echo "Installing PyTorch, JAX, transformers and vLLM in $folder" >&2
     rm -rf "$folder"
     "$client" create -q -y -p "$folder" -c conda-forge --file "$packages" >&2 || return
     sed -n 's/^# pip: //p' "$packages" |

@@ -50,8 +50,10 @@ Expected<Library> Library::open(StringRef path) {
   if (!getLibrary)
     return makeFileError(path, "was not made by moe-compile: it has no {0}",
                          StringRef(MOE_GET_LIBRARY_SYMBOL));
+  return get(getLibrary(), path);
+}
 
-  const MoeLibrary *api = getLibrary();
+Expected<Library> Library::get(const MoeLibrary *api, StringRef path) {
   if (api->format_version != MOE_FORMAT_VERSION)
     return makeFileError(
         path, "has format version {0}, but this moe-mlir reads version {1}",

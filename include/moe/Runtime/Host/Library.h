@@ -24,6 +24,10 @@ public:
 struct Library {
   static llvm::Expected<Library> open(llvm::StringRef path);
 
+  /// Takes one that is loaded already. `path` names it in errors.
+  static llvm::Expected<Library> get(const MoeLibrary *api,
+                                     llvm::StringRef path);
+
   /// Refuses a file that is no shared library, or is cut short. dlopen maps a
   /// file without checking its length, and then dies of SIGBUS.
   static llvm::Error checkIsWhole(llvm::StringRef path);
