@@ -31,6 +31,16 @@ def is_torch_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_jax_tracer(value: object) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(value, jax.core.Tracer)
+
+
+def name_dtype(dtype: np.dtype[Any]) -> str:
+    """As a manifest spells it, if it can."""
+    return "u8" if dtype == np.bool_ else _BY_NAME.get(dtype.name, dtype.name)
+
+
 def get_numpy_dtype(dtype: str) -> np.dtype[Any]:
     name = DTYPES[dtype].name
     if not hasattr(np, name):

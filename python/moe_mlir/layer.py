@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from moe_mlir import cache, cuda
-from moe_mlir.array import Array, describe_device, is_torch_tensor
+from moe_mlir.array import Array, describe_device, is_jax_tracer, is_torch_tensor
 from moe_mlir.manifest import ALIGNMENT, CPU, Manifest, TensorSpec, bind
 from moe_mlir.runtime import Arguments, get_library, read_manifest, take_lease
 
 if TYPE_CHECKING:
+    from moe_mlir.jax import MoE as JaxMoE
     from moe_mlir.torch import MoE
     from moe_mlir.torch.ranks import Ranks
 
@@ -87,6 +88,19 @@ class Layer:
 
         return MoE(self)
 
+    def pytree(self) -> "JaxMoE":
+        """Returns a JAX pytree that shares this layer's weights, and takes the same inputs."""
+        import jax
+
+        from moe_mlir.jax import MoE
+
+        weights = self.weights
+        # XLA's streams do not wait for the default one.
+        self._wait()
+        with jax.ensure_compile_time_eval():
+            arrays = {name: jax.dlpack.from_dlpack(array) for name, array in weights.items()}
+        return MoE(self.path, arrays, self.num_threads)
+
     def __call__(
         self,
         *inputs: Any,
@@ -97,9 +111,9 @@ class Layer:
     ) -> Any:
         """Returns the output, or a tuple of several, in the framework of the first input.
 
-        PyTorch's tensors take the custom op, on the current stream. For all others, the call
-        returns once the result is there. Where ranks hold different tokens, `rank_tokens` saves
-        gathering their counts.
+        PyTorch's tensors take the custom op, on the current stream, and JAX's tracers a custom
+        call. For all others, the call returns once the result is there. Where ranks hold different
+        tokens, `rank_tokens` saves gathering their counts.
         """
         if named or len(inputs) != len(self.manifest.inputs):
             names = [spec.name for spec in self.manifest.inputs]
@@ -110,6 +124,10 @@ class Layer:
             return self._module.forward(
                 *inputs, out=out, workspace=workspace, rank_tokens=rank_tokens
             )
+        if any(map(is_jax_tracer, inputs)):
+            if out is not None or workspace is not None:
+                raise TypeError("XLA owns a traced call's buffers: it takes no out or workspace")
+            return self.pytree()(*inputs)
 
         arrays = list(map(self._view_input, self.manifest.inputs, inputs))
         token_shape = self.manifest.find_token_shape([array.shape for array in arrays])

@@ -65,18 +65,18 @@ _PROTOTYPES = {
 
 
 @functools.cache
-def _load() -> ctypes.CDLL:
-    if not LOADER.exists():
-        raise FileNotFoundError(f"there is no {LOADER}: install the wheel, or run utils/build")
-    if "$" not in str(LOADER):
-        return ctypes.CDLL(str(LOADER))
+def load(file: Path) -> ctypes.CDLL:
+    if not file.exists():
+        raise FileNotFoundError(f"there is no {file}: install the wheel, or run utils/build")
+    if "$" not in str(file):
+        return ctypes.CDLL(str(file))
     # The system's loader would expand a `$LIB` in the path.
-    return ctypes.CDLL(f"/proc/self/fd/{os.open(LOADER, os.O_RDONLY)}")
+    return ctypes.CDLL(f"/proc/self/fd/{os.open(file, os.O_RDONLY)}")
 
 
 @functools.cache
 def get(name: str) -> Any:
-    return _PROTOTYPES[name]((name, _load()))
+    return _PROTOTYPES[name]((name, load(LOADER)))
 
 
 def encode_path(path: str | Path) -> bytes:

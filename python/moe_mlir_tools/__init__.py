@@ -19,6 +19,7 @@ def _find(built: str) -> Path:
 COMPILER = _find("bin/moe-tools")
 RUNNER = _find("bin/moe-run")
 LOADER = _find("python/libMoeLoader.so")
+XLA_HANDLERS = _find("lib/libMoeXla.so")
 
 
 def _become(program: Path, name: str) -> NoReturn:

@@ -10,6 +10,8 @@ from harness import gpu
 os.environ.setdefault("OMP_NUM_THREADS", "2")
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# For shard_map.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 
 
 def pytest_collection_modifyitems(items):
