@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,9 +12,9 @@ from urllib.parse import unquote, urlparse
 import pytest
 
 import moe_mlir
-import moe_mlir_tools
 from cases import ROOT, TARGETS, Case, find_examples
 from harness import gpu
+from moe_mlir_tools import COMPILER, LOADER, RUNNER, XLA_HANDLERS
 
 
 def run(tool, *arguments):
@@ -35,7 +36,7 @@ def test_the_wheel_is_small():
 
 
 def test_needs_only_the_c_libraries():
-    for file in moe_mlir_tools.COMPILER, moe_mlir_tools.RUNNER, moe_mlir_tools.LOADER:
+    for file in COMPILER, RUNNER, LOADER, XLA_HANDLERS:
         lines = subprocess.check_output(["ldd", file], text=True).splitlines()
         needed = {line.split()[0].partition(".")[0] for line in lines if "=>" in line}
         assert "libc" in needed
@@ -85,6 +86,7 @@ def test_a_tool_refuses_with_1():
     ("page", "needs"),
     [
         ("README.md", "transformers"),
+        ("docs/jax.md", "jax"),
         ("docs/python.md", "numpy"),
         ("docs/pytorch.md", "transformers"),
         ("docs/run-a-model.md", "transformers"),
@@ -106,3 +108,11 @@ def test_the_decoder_benchmark():
     options = ["--model", model, "--device", "cpu", "--batches", "2", "--lengths", "9"]
     command = [sys.executable, ROOT / "benchmarks/decoder.py", *options]
     assert "prefill 9" in subprocess.check_output(command, text=True)
+
+
+def test_the_jax_benchmark():
+    pytest.importorskip("jax")
+    options = ["--tiny", "--tokens", "40", "--seconds", "0.001"]
+    command = [sys.executable, ROOT / "benchmarks/jax_layer.py", *options]
+    printed = subprocess.check_output(command, text=True, env=os.environ | {"JAX_PLATFORMS": "cpu"})
+    assert re.findall(r"(\w+) +[\d.]+ us", printed) == ["library", "jitted", "ragged_dot"]
