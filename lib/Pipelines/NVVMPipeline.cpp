@@ -2,7 +2,6 @@
 
 #include "Stages.h"
 #include "mlir/Conversion/Passes.h"
-#include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -27,7 +26,6 @@ static void addKernelConversion(OpPassManager &pm) {
 
   // What is nested runs on the kernels side by side.
   OpPassManager &kernel = pm.nest<gpu::GPUFuncOp>();
-  kernel.addPass(arith::createArithExpandOpsPass());
   moe::addCleanup(kernel);
   moe::addBodyConversionToLLVM(kernel);
   pm.addPass(moe::createFinalizeMoeGPUToNVVMPass());

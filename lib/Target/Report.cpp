@@ -116,7 +116,7 @@ void Call::trace(Region &region, double repeats,
       rounds -= evaluate(loop.getLowerBound());
       rounds /= evaluate(loop.getStep());
       trace(loop.getRegion(), repeats * std::max(1.0, rounds), launches);
-    } else if (isa<DestinationStyleOpInterface>(op)) {
+    } else if (isa<DestinationStyleOpInterface, moegpu::TogetherOp>(op)) {
       launches.push_back({&op, repeats});
     }
   }
@@ -214,6 +214,12 @@ static void printLaunch(raw_ostream &os, Operation *op) {
       })
       .Case([&](CommunicateOp collective) {
         os << stringifyCollective(collective.getKind()) << " (collective)";
+      })
+      .Case([&](moegpu::TogetherOp together) {
+        llvm::interleave(
+            together.getKernelOps(),
+            [&](Operation *inner) { printLaunch(os, inner); },
+            [&] { os << " and "; });
       })
       .Case([&](linalg::LinalgOp) { os << "ids or counts"; })
       .Default([&](Operation *) { os << op->getName().stripDialect(); });

@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "moe/Dialect/MoeGPU/IR/Hardware.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
@@ -73,16 +74,27 @@ Value KernelBuilder::zero(Type type) {
   return arith::ConstantOp::create(*this, getZeroAttr(type));
 }
 
+void KernelBuilder::within(Grid part, function_ref<void()> body) {
+  llvm::SaveAndRestore restore(grid, part);
+  body();
+}
+
+/// Returns `own`, or else what `OpT` says of the launch.
+template <typename OpT>
+static Int askGrid(KernelBuilder &b, Value own) {
+  return own ? b(own) : b(OpT::create(b, gpu::Dimension::x)).toI32();
+}
+
 Int KernelBuilder::threadId() {
-  return Int(*this, gpu::ThreadIdOp::create(*this, gpu::Dimension::x)).toI32();
+  return askGrid<gpu::ThreadIdOp>(*this, grid.threadId);
 }
 
 Int KernelBuilder::blockId() {
-  return Int(*this, gpu::BlockIdOp::create(*this, gpu::Dimension::x)).toI32();
+  return askGrid<gpu::BlockIdOp>(*this, grid.blockId);
 }
 
 Int KernelBuilder::numBlocks() {
-  return Int(*this, gpu::GridDimOp::create(*this, gpu::Dimension::x)).toI32();
+  return askGrid<gpu::GridDimOp>(*this, grid.numBlocks);
 }
 
 Int KernelBuilder::laneId() { return threadId() % kWarpSize; }

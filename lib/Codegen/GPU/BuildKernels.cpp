@@ -35,7 +35,35 @@ static void launch(KernelBuilder &b, const Kernel &kernel, TargetAttr target) {
   kernel.emitBody();
   gpu::TerminatorOp::create(b);
   if (!target.getDependentLaunch())
-    op.walk([](AwaitInputsOp await) { await.erase(); });
+    op.walk([](Operation *inner) {
+      if (isa<AwaitInputsOp, StartNextOp>(inner))
+        inner->erase();
+    });
+}
+
+/// Returns a kernel that runs `guest` in blocks after those of `host`, several
+/// to a block. The guest may use neither barriers nor shared memory.
+static Kernel join(KernelBuilder &b, const Kernel &host, const Kernel &guest) {
+  assert(host.threads % guest.threads == 0 && guest.sharedBytes == 0);
+  int guests = host.threads / guest.threads;
+  Int hostBlocks = host.blocks.toI32(), guestBlocks = guest.blocks.toI32();
+  auto emitGuest = [=, &b] {
+    Int block =
+        (b.blockId() - hostBlocks) * guests + b.threadId() / guest.threads;
+    b.when(block < guestBlocks, [&] {
+      b.within({b.threadId() % guest.threads, block, guestBlocks},
+               guest.emitBody);
+    });
+  };
+  auto emitBody = [=, &b] {
+    b.when(
+        b.blockId() < hostBlocks,
+        [&] { b.within({nullptr, nullptr, hostBlocks}, host.emitBody); },
+        emitGuest);
+  };
+  return {host.name + "_" + guest.name,
+          hostBlocks + guestBlocks.ceilDiv(guests), host.threads,
+          host.sharedBytes, emitBody};
 }
 
 /// Kernels take each buffer to be dense, and aligned as the caller's are.
@@ -111,39 +139,62 @@ static void relaxDivisions(Operation *kernel) {
   });
 }
 
+/// Gives no kernels for an op that stays on the host.
+static FailureOr<Kernels> createAnyKernels(KernelBuilder &b, Operation *op) {
+  return TypeSwitch<Operation *, FailureOr<Kernels>>(op)
+      .Case<CombineOp, CopyOp, EncodeOp, MapOp, MatmulOp, OrderOp,
+            RouteAndOrderOp, RouteOp, ScatterOp>(
+          [&](auto op) -> FailureOr<Kernels> {
+            if (failed(verifyReady(cast<DestinationStyleOpInterface>(*op))))
+              return failure();
+            relaxDivisions(op);
+            return createKernels(b, op);
+          })
+      .Case([&](TogetherOp together) -> FailureOr<Kernels> {
+        auto ops = together.getKernelOps();
+        for (Operation &inner :
+             llvm::make_early_inc_range(together.getBody().front()))
+          if (!isa<DestinationStyleOpInterface>(inner))
+            inner.moveBefore(together);
+        FailureOr<Kernels> host = createAnyKernels(b, ops[0]),
+                           guest = createAnyKernels(b, ops[1]);
+        if (failed(host) || failed(guest))
+          return failure();
+        host->front() = join(b, host->front(), guest->front());
+        return host;
+      })
+      .Case<linalg::AddOp, linalg::FillOp>([&](auto op) {
+        return worksOnCounts(op) ? Kernels{createCountsKernel(b, op)}
+                                 : Kernels();
+      })
+      .Case([&](linalg::GenericOp op) {
+        return isTable(op) ? Kernels{createTableKernel(b, op)} : Kernels();
+      })
+      .Default([](Operation *op) {
+        assert(!isa<MoeGPUDialect>(op->getDialect()) &&
+               "a kernel op has no generator");
+        return Kernels();
+      });
+}
+
 namespace {
 struct BuildKernelsPass : moe::impl::BuildKernelsPassBase<BuildKernelsPass> {
   void runOnOperation() override {
     TargetAttr target = TargetAttr::require(getOperation());
     if (!target)
       return signalPassFailure();
-    getOperation().walk([&](DestinationStyleOpInterface kernelOp) {
-      KernelBuilder b(kernelOp.getLoc(), kernelOp);
-      Kernels kernels;
-      TypeSwitch<Operation *>(kernelOp)
-          .Case<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, QuantizeOp,
-                RouteAndOrderOp, RouteOp, ScatterOp>([&](auto op) {
-            if (failed(verifyReady(kernelOp)))
-              return signalPassFailure();
-            relaxDivisions(op);
-            kernels = createKernels(b, op);
-          })
-          .Case<linalg::AddOp, linalg::FillOp>([&](auto op) {
-            if (worksOnCounts(op))
-              kernels.push_back(createCountsKernel(b, op));
-          })
-          .Case([&](linalg::GenericOp op) {
-            if (isTable(op))
-              kernels.push_back(createTableKernel(b, op));
-          })
-          .Default([](Operation *op) {
-            assert(!isa<MoeGPUDialect>(op->getDialect()) &&
-                   "a kernel op has no generator");
-          });
-      for (const Kernel &kernel : kernels)
+    getOperation().walk([&](Operation *op) {
+      if (!isa<DestinationStyleOpInterface, TogetherOp>(op) ||
+          isa<TogetherOp>(op->getParentOp()))
+        return;
+      KernelBuilder b(op->getLoc(), op);
+      FailureOr<Kernels> kernels = createAnyKernels(b, op);
+      if (failed(kernels))
+        return signalPassFailure();
+      for (const Kernel &kernel : *kernels)
         launch(b, kernel, target);
-      if (!kernels.empty())
-        kernelOp.erase();
+      if (!kernels->empty())
+        op->erase();
     });
     if (getOperation().walk<WalkOrder::PreOrder>(verifyHostOp).wasInterrupted())
       signalPassFailure();

@@ -32,7 +32,7 @@ Kernels createKernels(KernelBuilder &b, CombineOp op);
 Kernels createKernels(KernelBuilder &b, CopyOp op);
 Kernels createKernels(KernelBuilder &b, MapOp op);
 Kernels createKernels(KernelBuilder &b, OrderOp op);
-Kernels createKernels(KernelBuilder &b, QuantizeOp op);
+Kernels createKernels(KernelBuilder &b, EncodeOp op);
 Kernels createKernels(KernelBuilder &b, RouteAndOrderOp op);
 Kernels createKernels(KernelBuilder &b, RouteOp op);
 Kernels createKernels(KernelBuilder &b, ScatterOp op);

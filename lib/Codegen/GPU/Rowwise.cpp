@@ -1,4 +1,4 @@
-//===- Rowwise.cpp - Copy, quantise, map and combine kernels --------------===//
+//===- Rowwise.cpp - Copy, encode, map and combine kernels ----------------===//
 //
 // These are bound by memory. Each thread makes one piece of one output row, as
 // wide as the rows' alignment allows.
@@ -98,7 +98,9 @@ static Value asMatrix(KernelBuilder &b, Value buffer) {
 Kernels moegpu::createKernels(KernelBuilder &b, CopyOp op) {
   Value input = asMatrix(b, op.getInput());
   Value output = asMatrix(b, op.getOutput());
-  int64_t length = std::min(getPieceLength(input), getPieceLength(output));
+  int64_t length = std::gcd(
+      std::gcd(getWidth(input), getWidth(output)),
+      kVectorBytes * 8 / getElementTypeOrSelf(input).getIntOrFloatBitWidth());
   auto body = [=, &b](const Piece &piece) mutable {
     AwaitInputsOp::create(b);
     Int row =
@@ -137,41 +139,38 @@ Kernels moegpu::createKernels(KernelBuilder &b, ScatterOp op) {
 }
 
 //===----------------------------------------------------------------------===//
-// Quantize
+// Encode
 //===----------------------------------------------------------------------===//
 
-Kernels moegpu::createKernels(KernelBuilder &b, QuantizeOp op) {
+Kernels moegpu::createKernels(KernelBuilder &b, EncodeOp op) {
   // A thread takes a piece of several rows, to have that many loads in flight.
   constexpr int64_t kRows = 4;
-  QuantizationAttr quantization = op.getQuantization();
-  int64_t piecesPerRow = quantization.getValueBytes() / kVectorElements;
+  RowEncodingAttr encoding = op.getEncoding();
+  int64_t piecesPerRow = encoding.getPaddedWidth() / kVectorElements;
   Int rows = b.rowCount(op.getOutput());
   Int blocks = (rows.ceilDiv(kRows) * piecesPerRow).ceilDiv(kThreads);
   auto body = [=, &b]() mutable {
     if (op.getEarly())
       StartNextOp::create(b);
-    if (!op.getPrologue())
-      AwaitInputsOp::create(b);
-    // Whole warps find the scales, so a thread without a piece repeats one.
+    AwaitInputsOp::create(b);
+    // Whole warps encode together, so a thread without a piece repeats one.
     Int index = b.blockId().toIndex() * kThreads + b.threadId().toIndex();
     Int row = index / piecesPerRow * kRows;
     Int column = index % piecesPerRow * kVectorElements;
     Value scale = op.getScale() ? b.load(op.getScale(), b.i32(0)) : Value();
     Values pieces;
     for (int64_t i = 0; i < kRows; ++i)
-      pieces.push_back(b.loadVector(
-          kVectorElements, op.getInput(),
-          {(row + i).min(rows - 1),
-           column.min(quantization.getWidth() - kVectorElements)}));
-    if (op.getPrologue())
-      AwaitInputsOp::create(b);
+      pieces.push_back(
+          b.loadVector(kVectorElements, op.getInput(),
+                       {(row + i).min(rows - 1),
+                        column.min(encoding.getWidth() - kVectorElements)}));
     for (Value piece : pieces) {
-      StoreQuantizedOp::create(b, piece, scale, op.getOutput(), row.toI32(),
-                               column.toI32(), row < rows, quantization);
+      StoreEncodedOp::create(b, piece, scale, op.getOutput(), row.toI32(),
+                             column.toI32(), row < rows, encoding);
       row = row + 1;
     }
   };
-  return {{"quantize", blocks, kThreads, /*sharedBytes=*/0, body}};
+  return {{"encode", blocks, kThreads, /*sharedBytes=*/0, body}};
 }
 
 //===----------------------------------------------------------------------===//

@@ -242,12 +242,40 @@ static void copyScale(TileBuilder &b, Value to, Value from) {
                           NVVM::LoadCacheModifierKind::CA, /*cpSize=*/Value());
 }
 
-static Replacement lowerLoadRowScales(TileBuilder &b, LoadRowScalesOp op,
-                                      Operands<LoadRowScalesOp> operands) {
+/// A copy costs the same whatever its size, so these serve several stages.
+static void copyRowScaleVectors(TileBuilder &b, LoadRowScalesOp op,
+                                Operands<LoadRowScalesOp> operands,
+                                int threads) {
+  Pipeline pipeline = getPipeline(b, op, operands);
+  Int position = b(operands.getPosition().front()),
+      k = b(operands.getK().front());
+  b.when(
+      k / pipeline.schedule.depth % pipeline.layout.rowScaleStages == 0, [&] {
+        auto [input, pitch] = b.addressMatrix(operands.getInput().front());
+        Value scales = b.offset(
+            input, k / pipeline.type.getGroup() * kScaleBytes + op.getWidth());
+        Int inTile = b.threadId() % threads;
+        for (ValueRange row : operands.getRows()) {
+          Value to = pipeline.rowScales(position, k, inTile);
+          Value from = b.offset(scales, b(row.front()).toI64() * pitch);
+          b.when(b(row.front()) != -1, [&] {
+            for (int byte = 0; byte < pipeline.layout.rowScalePitch;
+                 byte += kVectorBytes)
+              NVVM::CpAsyncOp::create(b, b.offset(to, byte),
+                                      b.offset(from, byte), kVectorBytes,
+                                      NVVM::LoadCacheModifierKind::CG,
+                                      /*cpSize=*/Value());
+          });
+          inTile = inTile + threads;
+        }
+      });
+}
+
+static void copyRowScales(TileBuilder &b, LoadRowScalesOp op,
+                          Operands<LoadRowScalesOp> operands, int threads) {
   Pipeline pipeline = getPipeline(b, op, operands);
   Int position = b(operands.getPosition().front());
   auto [input, pitch] = b.addressMatrix(operands.getInput().front());
-  int threads = pipeline.type.getGathers() ? kWarpgroupSize : kWarpSize;
   int64_t width = op.getWidth(), size = pipeline.type.getGroup();
 
   for (int64_t group = 0; group < pipeline.type.getGroupsPerStage(); ++group) {
@@ -263,9 +291,19 @@ static Replacement lowerLoadRowScales(TileBuilder &b, LoadRowScalesOp op,
       slot = slot + threads;
     }
   }
-  if (!pipeline.type.getGathers())
-    NVVM::CpAsyncMBarrierArriveOp::create(b, pipeline.fullBarrier(position),
-                                          /*noinc=*/true);
+}
+
+static Replacement lowerLoadRowScales(TileBuilder &b, LoadRowScalesOp op,
+                                      Operands<LoadRowScalesOp> operands) {
+  Pipeline pipeline = getPipeline(b, op, operands);
+  bool gathers = pipeline.type.getGathers();
+  auto *copy =
+      pipeline.schedule.unswapped ? copyRowScaleVectors : copyRowScales;
+  copy(b, op, operands, gathers ? kWarpgroupSize : kWarpSize);
+  if (!gathers)
+    NVVM::CpAsyncMBarrierArriveOp::create(
+        b, pipeline.fullBarrier(b(operands.getPosition().front())),
+        /*noinc=*/true);
   return {};
 }
 

@@ -55,6 +55,14 @@ Value Pipeline::scale(Int position, int64_t group, Int slot) {
                   (slot + group * type.getScalesPerGroup()) * kScaleBytes);
 }
 
+Value Pipeline::rowScales(Int position, Int k, Int row) {
+  Int age = k / schedule.depth % layout.rowScaleStages;
+  Int slot = (position - age) % layout.rowScaleSlots;
+  return b.offset(base, (slot * schedule.rows + row) * layout.rowScalePitch +
+                            age * type.getGroupsPerStage() * kScaleBytes +
+                            layout.rowScalesOffset);
+}
+
 Int Pipeline::getWeightScaleByte(Int k) {
   return k / type.getFormat().getBlockColumns() * type.getWeightScaleBytes();
 }

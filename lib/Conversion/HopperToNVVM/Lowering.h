@@ -53,6 +53,8 @@ public:
   Value scales(Int position);
   /// One of the `e4m3` scales of a stage's group.
   Value scale(Int position, int64_t group, Int slot);
+  /// A row's scales for the stage at `k` of an unswapped tile.
+  Value rowScales(Int position, Int k, Int row);
   Value stagingBuffer(Int team, int parity);
 
   Value fullBarrier(Int position);

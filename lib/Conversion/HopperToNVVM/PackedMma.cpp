@@ -1,9 +1,9 @@
 //===- PackedMma.cpp - Multiplying 4-bit weights --------------------------===//
 //
-// wgmma can take its 64 rows from registers. Of a step of K, lane l then holds
-// the pairs l % 4 and l % 4 + 4, in its weight rows l / 4 and l / 4 + 8. A pair
-// is one byte, so the weights are unpacked just as checkpoints hold them: a
-// lane reads a *run* of 32 and picks one byte of each word.
+// wgmma can take its 64 rows from registers. Lane l then holds 8 weights of
+// each *run* of 32, in its weight rows l / 4 and l / 4 + 8. It takes one word
+// of the run as checkpoints hold it, and pairs each nibble with the one 16 bits
+// above. That permutes K, and the rows have been shuffled to match.
 //
 //===----------------------------------------------------------------------===//
 
@@ -15,7 +15,7 @@ using namespace mlir;
 using namespace mlir::moegpu;
 using namespace mlir::moegpu::hopper;
 
-constexpr int kRunLength = 2 * kVectorBytes;
+constexpr int kPairsPerWord = 4;
 
 /// Multiplying 16 bits by this puts them in both halves of a word.
 constexpr int64_t kBothHalves = 0x10001;
@@ -28,22 +28,19 @@ public:
   Replacement build();
 
 private:
-  /// A run of each of this thread's weight rows.
-  using Runs = SmallVector<Value>;
-
   Value loadOddScales(Int row, Int skew);
-  Runs loadRuns(int k);
+  SmallVector<Int> loadWords(int k);
   Value asPair(Int bits, Type element);
   Value getScale(int weightRow, int k);
-  Value decode(Int nibbles, Value scale);
-  Value unpackInt4(Int nibbles, Value scale);
-  Value unpackE2M1(Int nibbles, Value scale);
-  Value unpack(Value run, int word, Value scale);
+  Value unpackInt4(Int word, int pair, Value scale);
+  Value unpackE2M1(Int word, int pair, Value scale);
+  Value unpack(Int word, int pair, Value scale);
 
   TileBuilder &b;
   Pipeline pipeline;
   AccumulatorType type;
   Int position, subtile;
+  int depth;
   Replacement blocks;
   /// This thread's first weight row, in the tile.
   Int firstRow;
@@ -62,7 +59,8 @@ PackedMmaLowering::PackedMmaLowering(TileBuilder &b, PackedMmaOp op,
                                      Operands<PackedMmaOp> operands)
     : b(b), pipeline(getPipeline(b, op, operands)), type(op.getType()),
       position(b(operands.getPosition().front())),
-      subtile(b(operands.getSubtile().front())), blocks(operands.getAcc()),
+      subtile(b(operands.getSubtile().front())),
+      depth(static_cast<int>(op.getDepth())), blocks(operands.getAcc()),
       firstRow(subtile * type.getSubtileN() +
                getStripColumn(b, 0, /*gated=*/false) + b.laneId() / 4) {
   auto scaleType = VectorType::get(
@@ -107,22 +105,33 @@ Value PackedMmaLowering::loadOddScales(Int row, Int skew) {
                                      words));
 }
 
-PackedMmaLowering::Runs PackedMmaLowering::loadRuns(int k) {
+/// Returns a word for each of this thread's weight rows, and then the next
+/// run's if it has only two.
+SmallVector<Int> PackedMmaLowering::loadWords(int k) {
+  // Each 8 lanes give the addresses for one word.
+  Int word = b.laneId() / kFragmentSize;
+  int weightRows = type.getWeightRowsPerThread();
+  Int row =
+      subtile * type.getSubtileN() + getStripColumn(b, 0, /*gated=*/false) +
+      word % weightRows / 2 * kMmaWeightRows + b.laneId() % (2 * kFragmentSize);
   // TMA's swizzle XORs the index of a 16-byte vector with the bits of its
-  // address from 7 up. A thread's rows are multiples of 8 apart, so share those
-  // bits.
+  // address from 7 up.
   int lineBytes = pipeline.layout.weightLineBytes;
-  Int line = firstRow * lineBytes;
-  Int vector =
-      (line / kLineBytes % (lineBytes / kVectorBytes)) ^ (k / kRunLength);
-  Value first =
-      b.offset(pipeline.weightPanel(position, 0), line + vector * kVectorBytes);
-  Runs runs;
-  for (int row = 0; row < type.getWeightRowsPerThread(); ++row)
-    runs.push_back(
-        b.loadShared(VectorType::get(4, b.getI32Type()),
-                     b.offset(first, getRowOffset(row) * lineBytes)));
-  return runs;
+  Int line = row * lineBytes;
+  Int vector = (line / kLineBytes % (lineBytes / kVectorBytes)) ^
+               (word / weightRows + k / kRunLength);
+  constexpr int kWords = kWarpSize / kFragmentSize;
+  Value words = NVVM::LdMatrixOp::create(
+      b,
+      LLVM::LLVMStructType::getLiteral(
+          b.getContext(), SmallVector<Type>(kWords, b.getI32Type())),
+      b.offset(pipeline.weightPanel(position, 0), line + vector * kVectorBytes),
+      kWords, NVVM::MMALayout::row,
+      b.getAttr<NVVM::LdStMatrixShapeAttr>(kFragmentSize, kFragmentSize),
+      NVVM::LdStMatrixEltType::B16);
+  return llvm::map_to_vector(llvm::seq(kWords), [&](int index) {
+    return b(LLVM::ExtractValueOp::create(b, words, index));
+  });
 }
 
 Value PackedMmaLowering::asPair(Int bits, Type element) {
@@ -150,7 +159,8 @@ Value PackedMmaLowering::getScale(int weightRow, int k) {
 
 /// In the mantissa of a float whose last place is 1, a nibble n makes base + n.
 /// Subtracting the base and the zero point leaves the weight.
-Value PackedMmaLowering::unpackInt4(Int nibbles, Value scale) {
+Value PackedMmaLowering::unpackInt4(Int word, int pair, Value scale) {
+  Int nibbles = word / (1 << 4 * pair) & 0xF * kBothHalves;
   Type element = pipeline.type.getElement();
   int64_t base = element.isBF16() ? 0x4300 : 0x6400; // 128 or 1024.
   // Only if it is in a register does this share an instruction with the mask.
@@ -165,10 +175,12 @@ Value PackedMmaLowering::unpackInt4(Int nibbles, Value scale) {
 
 /// Moves the sign to a bf16's, and the rest to the end of its exponent and the
 /// start of its fraction. That is the value, subnormal or not, times 2^-126.
-Value PackedMmaLowering::unpackE2M1(Int nibbles, Value scale) {
+Value PackedMmaLowering::unpackE2M1(Int word, int pair, Value scale) {
   Type bf16 = b.getBF16Type();
-  Int bits =
-      nibbles * (1 << 12 | 1 << 6) & static_cast<int32_t>(0x81C0 * kBothHalves);
+  int shift = pair % 2 * 4;
+  Int nibbles = word / (1 << pair / 2 * 8) & (0xF << shift) * kBothHalves;
+  Int bits = nibbles * ((1 << 12 | 1 << 6) >> shift) &
+             static_cast<int32_t>(0x81C0 * kBothHalves);
   Value value = arith::MulFOp::create(
       b, asPair(bits, bf16),
       asPair(b.i32(((127 + 126) << 7) * kBothHalves), bf16));
@@ -176,54 +188,40 @@ Value PackedMmaLowering::unpackE2M1(Int nibbles, Value scale) {
                            pipeline.type.getElement());
 }
 
-/// `nibbles` has a weight in the low bits of each half.
-Value PackedMmaLowering::decode(Int nibbles, Value scale) {
+/// Returns the weights of the nibbles `pair` and `pair + 4` of `word`.
+Value PackedMmaLowering::unpack(Int word, int pair, Value scale) {
   switch (pipeline.type.getFormat().getEncoding()) {
   case moe::Encoding::Int4:
-    return unpackInt4(nibbles, scale);
+    return unpackInt4(word, pair, scale);
   case moe::Encoding::E2M1:
-    return unpackE2M1(nibbles, scale);
+    return unpackE2M1(word, pair, scale);
   case moe::Encoding::E4M3:
     break;
   }
   llvm_unreachable("not a packed encoding");
 }
 
-/// Returns the register that holds this lane's pair of one word of `run`.
-Value PackedMmaLowering::unpack(Value run, int word, Value scale) {
-  // The upper three bytes come from the zero.
-  Int byte = b(NVVM::PermuteOp::create(
-      b, b.getI32Type(), vector::ExtractOp::create(b, run, word), b.i32(0),
-      b.laneId() % 4 + 0x4440, NVVM::PermuteMode::DEFAULT));
-  Int nibbles = byte * (1 << 12 | 1) & 0xF * kBothHalves;
-  return LLVM::BitcastOp::create(b, b.getI32Type(), decode(nibbles, scale));
-}
-
 Replacement PackedMmaLowering::build() {
   Wgmma wgmma(b, pipeline, position, subtile, type.getRows());
-  int depth = pipeline.schedule.depth;
+  int weightRows = type.getWeightRowsPerThread();
   // A batch takes 16 registers, and is unpacked while the last is multiplied.
   int batchDepth = 2 * kRunLength / type.getBlocks();
-  auto loadBatch = [&](int first) {
-    SmallVector<Runs> batch;
-    for (int k = first; k < std::min(first + batchDepth, depth);
-         k += kRunLength)
-      batch.push_back(loadRuns(k));
-    return batch;
-  };
-
-  SmallVector<Runs> batch = loadBatch(0);
+  SmallVector<Int> words = loadWords(0);
   for (int first = 0; first < depth; first += batchDepth) {
     SmallVector<Value> registers;
     for (int k = first; k < first + batchDepth; k += wgmma.getStep()) {
-      const Runs &runs = batch[(k - first) / kRunLength];
-      int word = k % kRunLength / kFragmentSize;
+      int run = (k - first) / kRunLength;
+      int pair = k % kRunLength * kPairsPerWord / kRunLength;
       for (int block = 0; block < type.getBlocks(); ++block)
-        for (int half : {word, word + 1})
+        for (int half : {pair, pair + 1})
           for (int row : {2 * block, 2 * block + 1})
-            registers.push_back(unpack(runs[row], half, getScale(row, k)));
+            registers.push_back(LLVM::BitcastOp::create(
+                b, b.getI32Type(),
+                unpack(words[run * weightRows + row], half, getScale(row, k))));
     }
-    batch = loadBatch(first + batchDepth);
+    bool isLast = first + batchDepth == depth;
+    if (!isLast)
+      words = loadWords(first + batchDepth);
 
     ValueRange weights(registers);
     NVVM::WgmmaFenceAlignedOp::create(b);
@@ -234,7 +232,7 @@ Replacement PackedMmaLowering::build() {
       }
     }
     NVVM::WgmmaGroupSyncAlignedOp::create(b);
-    if (first != 0 && !batch.empty())
+    if (first != 0 && !isLast)
       NVVM::WgmmaWaitGroupSyncOp::create(b, 1);
   }
   return awaitSums(b, blocks);

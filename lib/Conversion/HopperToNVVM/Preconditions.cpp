@@ -45,9 +45,10 @@ static LogicalResult verifyStore(StoreOp op) {
                             << " biases, but a thread has " << rows << " rows";
   MemRefType output = op.getOutput().getType();
   unsigned bits = output.getElementTypeBitWidth();
-  bool suits = op.getQuantization()
-                   ? op.isStaged() && bits == 8
-                   : bits == 16 || (bits == 32 && !schedule.unswapped);
+  bool suits =
+      op.getEncoding()
+          ? op.isStaged() && bits == (op.getEncoding()->isQuantized() ? 8 : 16)
+          : bits == 16 || (bits == 32 && !schedule.unswapped);
   if (!suits || output.isDynamicDim(1))
     return op.emitOpError()
            << "cannot store to " << output << " through " << pipeline;

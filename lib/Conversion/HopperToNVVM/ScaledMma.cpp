@@ -94,25 +94,32 @@ static Value finishBlock(TileBuilder &b, Pipeline &pipeline, Int position,
 /// Adds one group to the blocks of an unswapped tile, in which a thread has two
 /// rows, and its fragments lie along the weight rows.
 static void addUnswappedGroup(TileBuilder &b, Pipeline &pipeline, Wgmma &wgmma,
-                              Int position, Int consumer, int group,
+                              Int position, Int k, Int consumer, int group,
                               Replacement &blocks) {
-  auto loadScale = [&](Int slot) -> Value {
-    return LLVM::LoadOp::create(b, b.getF32Type(),
-                                pipeline.scale(position, group, slot));
+  auto load = [&](Value address) -> Value {
+    return LLVM::LoadOp::create(b, b.getF32Type(), address);
   };
-  int count = pipeline.type.getSubtileScales(), size = pipeline.type.getGroup();
+  SmallVector<Value, 2> rowScales;
+  for (int half : {0, 1}) {
+    Int row = consumer * kMmaWeightRows +
+              getStripColumn(b, half, /*gated=*/false) + b.laneId() / 4;
+    rowScales.push_back(load(b.offset(pipeline.rowScales(position, k, row),
+                                      int64_t{group} * kScaleBytes)));
+  }
+  // All are read first, or a later block's wgmmas would wait for its scales.
+  size_t count = pipeline.type.getSubtileScales();
+  SmallVector<Value> products;
+  for (size_t slot = 0; slot < blocks.size() * count; ++slot) {
+    Value weightScale = load(
+        pipeline.scale(position, group, b.i32(pipeline.schedule.rows + slot)));
+    for (Value rowScale : rowScales)
+      products.push_back(arith::MulFOp::create(b, rowScale, weightScale));
+  }
+
+  int size = pipeline.type.getGroup();
   for (auto [block, total] : llvm::enumerate(blocks)) {
-    SmallVector<Value> scales;
-    for (int kind = 0; kind < count; ++kind) {
-      Value weightScale =
-          loadScale(b.i32(pipeline.schedule.rows + block * count + kind));
-      for (int half : {0, 1}) {
-        Int row = consumer * kMmaWeightRows +
-                  getStripColumn(b, half, /*gated=*/false) + b.laneId() / 4;
-        scales.push_back(arith::MulFOp::create(
-            b, loadScale(Pipeline::getRowScaleIndex(row)), weightScale));
-      }
-    }
+    ArrayRef<Value> scales =
+        ArrayRef(products).slice(block * 2 * count, 2 * count);
     Value sums = sumGroup(b, wgmma, total.getType(), static_cast<int>(block),
                           group * size, size);
     for (int64_t index = 0; index < pipeline.schedule.subtileN / 2; ++index)
@@ -146,10 +153,14 @@ static Replacement lowerScaledMma(TileBuilder &b, ScaledMmaOp op,
   Int position = b(operands.getPosition().front());
   Int subtile = b(operands.getSubtile().front());
   Wgmma wgmma(b, pipeline, position, subtile, op.getType().getRows());
-  auto *add = pipeline.schedule.unswapped ? addUnswappedGroup : addGroup;
   Replacement blocks(operands.getAcc());
-  for (int group = 0; group < pipeline.type.getGroupsPerStage(); ++group)
-    add(b, pipeline, wgmma, position, subtile, group, blocks);
+  for (int group = 0; group < pipeline.type.getGroupsPerStage(); ++group) {
+    if (pipeline.schedule.unswapped)
+      addUnswappedGroup(b, pipeline, wgmma, position,
+                        b(operands.getK().front()), subtile, group, blocks);
+    else
+      addGroup(b, pipeline, wgmma, position, subtile, group, blocks);
+  }
   return blocks;
 }
 

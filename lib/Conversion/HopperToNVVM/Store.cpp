@@ -76,8 +76,8 @@ StoreLowering::StoreLowering(TileBuilder &b, StoreOp op,
                              Operands<StoreOp> operands)
     : b(b), op(op), operands(operands), pipeline(getPipeline(b, op, operands)),
       output(operands.getOutput().front()),
-      element(op.getQuantization() ? op.getQuantization()->getElement()
-                                   : op.getOutput().getType().getElementType()),
+      element(op.getEncoding() ? op.getEncoding()->getElement()
+                               : op.getOutput().getType().getElementType()),
       row(b(operands.getRow().front())),
       // If LLVM saw that a narrow output leaves some sums unused, ptxas would
       // break up their registers and serialise the mma.
@@ -248,13 +248,13 @@ void StoreLowering::drain(const Staged &staged) {
   int top = 0;
   for (Value vector : vectors) {
     Int isInside = (ownRow < rows) & (inTile + top < count);
-    if (QuantizationAttr quantization = op.getQuantizationAttr()) {
-      StoreQuantizedOp::create(
+    if (RowEncodingAttr encoding = op.getEncodingAttr()) {
+      StoreEncodedOp::create(
           b,
           LLVM::BitcastOp::create(b, VectorType::get(kVectorElements, element),
                                   vector),
           op.getScale() ? operands.getScale().front() : Value(), output,
-          row + inTile + top, ownColumn, isInside, quantization);
+          row + inTile + top, ownColumn, isInside, encoding);
     } else {
       Value address = b.offset(target, pitch * top);
       b.when(isInside & (ownColumn < moe::getWidth(output)),

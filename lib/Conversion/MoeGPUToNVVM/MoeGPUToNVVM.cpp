@@ -36,26 +36,30 @@ static Value invert(KernelBuilder &b, Value scale) {
   return refine(b, rough, constant(b, 1), scale, rough);
 }
 
+/// Returns the value of the lane whose number differs in the bit `lanes`.
+static Value exchange(KernelBuilder &b, Value value, int lanes) {
+  return NVVM::ShflOp::create(b, value.getType(), b.i32(-1), value,
+                              b.i32(lanes), b.i32(kWarpSize - 1),
+                              NVVM::ShflKind::bfly, UnitAttr());
+}
+
 /// Returns the scale of the group that holds `values`.
 static Value findScale(KernelBuilder &b, ArrayRef<Value> values,
-                       QuantizationAttr quantization) {
+                       RowEncodingAttr encoding) {
   Value largest = constant(b, moe::FormatAttr::kMinMagnitude);
   for (Value value : values)
     largest =
         arith::MaxNumFOp::create(b, largest, math::AbsFOp::create(b, value));
-  for (int lanes = 1; lanes < quantization.getGroup() / kVectorElements;
+  for (int lanes = 1; lanes < encoding.getGroup() / kVectorElements;
        lanes *= 2) {
-    Value other = NVVM::ShflOp::create(b, b.getF32Type(), b.i32(-1), largest,
-                                       b.i32(lanes), b.i32(kWarpSize - 1),
-                                       NVVM::ShflKind::bfly, UnitAttr());
-    largest = arith::MaxNumFOp::create(b, largest, other);
+    largest = arith::MaxNumFOp::create(b, largest, exchange(b, largest, lanes));
   }
 
   constexpr float kLargest = moe::FormatAttr::kMaxE4M3;
   Value reciprocal = constant(b, 1 / kLargest);
   Value scale = refine(b, arith::MulFOp::create(b, largest, reciprocal),
                        largest, constant(b, kLargest), reciprocal);
-  if (!quantization.getPow2())
+  if (!encoding.getPow2())
     return scale;
   constexpr int kFraction = (1 << 23) - 1;
   Int bits = b(arith::BitcastOp::create(b, b.getI32Type(), scale));
@@ -63,21 +67,19 @@ static Value findScale(KernelBuilder &b, ArrayRef<Value> values,
                                   (bits + kFraction) & ~kFraction);
 }
 
-static LogicalResult lowerStoreQuantized(StoreQuantizedOp op,
-                                         PatternRewriter &rewriter) {
-  AddressBuilder b(op.getLoc(), rewriter);
-  QuantizationAttr quantization = op.getQuantization();
+static void storeQuantized(AddressBuilder &b, StoreEncodedOp op, Value row) {
+  RowEncodingAttr encoding = op.getEncoding();
   Int column = b(op.getColumn());
   Value vector = op.getValues();
-  if (quantization.getWidth() != quantization.getValueBytes())
-    vector = arith::SelectOp::create(b, column < quantization.getWidth(),
-                                     vector, b.zero(vector.getType()));
+  if (encoding.getWidth() != encoding.getPaddedWidth())
+    vector = arith::SelectOp::create(b, column < encoding.getWidth(), vector,
+                                     b.zero(vector.getType()));
   SmallVector<Value> values;
   for (int i = 0; i < kVectorElements; ++i)
     values.push_back(moe::convertFloat(
         b, vector::ExtractOp::create(b, vector, i), b.getF32Type()));
 
-  Value scale = findScale(b, values, quantization);
+  Value scale = findScale(b, values, encoding);
   if (op.getScale())
     scale = moe::halveDownTo(b, op.getScale(), scale);
   Value factor = invert(b, scale);
@@ -91,17 +93,65 @@ static LogicalResult lowerStoreQuantized(StoreQuantizedOp op,
   Value bytes = vector::FromElementsOp::create(
       b, VectorType::get(kVectorElements / 2, b.getI16Type()), pairs);
 
-  auto [matrix, pitch] = b.addressMatrix(op.getOutput());
-  Value row = b.offset(matrix, b(op.getRow()).toI64() * pitch);
-  Int isInside = b(op.getInside()) & (column < quantization.getValueBytes());
+  Int isInside = b(op.getInside()) & (column < encoding.getPaddedWidth());
   b.when(isInside, [&] {
     LLVM::StoreOp::create(b, bytes, b.offset(row, column), kVectorElements);
   });
-  Int place = column / quantization.getGroup() * kScaleBytes +
-              quantization.getValueBytes();
-  b.when(isInside & (column % quantization.getGroup() == 0), [&] {
+  Int place =
+      column / encoding.getGroup() * kScaleBytes + encoding.getPaddedWidth();
+  b.when(isInside & (column % encoding.getGroup() == 0), [&] {
     LLVM::StoreOp::create(b, scale, b.offset(row, place), kScaleBytes);
   });
+
+  // Copies read the padding after the scales, so the last line's lanes zero it.
+  int64_t width = encoding.getPaddedWidth();
+  int64_t end = encoding.getRowsType().getDimSize(1);
+  constexpr int kLanes = kLineBytes / kVectorElements;
+  b.when(isInside & (column >= width - kLineBytes), [&] {
+    for (int64_t first = width + width / encoding.getGroup() * kScaleBytes;
+         first < end; first += int64_t{kLanes} * kScaleBytes) {
+      Int own = column / kVectorElements % kLanes * kScaleBytes + first;
+      LLVM::StoreOp::create(
+          b, b.i32(0), b.offset(row, own.min(end - kScaleBytes)), kScaleBytes);
+    }
+  });
+}
+
+/// Four lanes hold a run. Each pairs its values r and r + 4 in a word, and then
+/// they transpose their words.
+static void storeShuffled(AddressBuilder &b, StoreEncodedOp op, Value row) {
+  constexpr int kWords = 4;
+  auto type = VectorType::get(kWords, b.getI32Type());
+  Value paired =
+      vector::ShuffleOp::create(b, op.getValues(), op.getValues(),
+                                ArrayRef<int64_t>{0, 4, 1, 5, 2, 6, 3, 7});
+  SmallVector<Value> words = vector::ToElementsOp::create(
+                                 b, vector::BitCastOp::create(b, type, paired))
+                                 .getResults();
+  for (int lanes = 1; lanes < kWords; lanes *= 2) {
+    Int isLow = (b.laneId() & lanes) == 0;
+    for (int low = 0; low < kWords; ++low) {
+      if (low & lanes)
+        continue;
+      Int first = b(words[low]), second = b(words[low + lanes]);
+      Int other = b(exchange(b, isLow.select(second, first), lanes));
+      words[low] = isLow.select(first, other);
+      words[low + lanes] = isLow.select(other, second);
+    }
+  }
+  Int column = b(op.getColumn());
+  b.when(b(op.getInside()) & (column < op.getEncoding().getWidth()), [&] {
+    LLVM::StoreOp::create(b, vector::FromElementsOp::create(b, type, words),
+                          b.offset(row, column * kElementBytes), kVectorBytes);
+  });
+}
+
+static LogicalResult lowerStoreEncoded(StoreEncodedOp op,
+                                       PatternRewriter &rewriter) {
+  AddressBuilder b(op.getLoc(), rewriter);
+  auto [matrix, pitch] = b.addressMatrix(op.getOutput());
+  auto *store = op.getEncoding().isQuantized() ? storeQuantized : storeShuffled;
+  store(b, op, b.offset(matrix, b(op.getRow()).toI64() * pitch));
   rewriter.eraseOp(op);
   return success();
 }
@@ -128,7 +178,7 @@ struct ConvertMoeGPUToNVVMPass
     RewritePatternSet patterns(&getContext());
     patterns.add(lowerAwaitInputs);
     patterns.add(lowerStartNext);
-    patterns.add(lowerStoreQuantized);
+    patterns.add(lowerStoreEncoded);
     walkAndApplyPatterns(getOperation(), std::move(patterns));
   }
 };

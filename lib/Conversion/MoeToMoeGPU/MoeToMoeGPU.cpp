@@ -231,17 +231,16 @@ static moe::FormatAttr widenWholeBlock(moe::FormatAttr format, int64_t depth) {
       format.getPowerOfTwo());
 }
 
-static Value quantize(KernelBuilder &b, Value input, Value scale,
-                      moe::FormatAttr format, int64_t depth) {
-  auto quantization = b.getAttr<moegpu::QuantizationAttr>(
+static Value encode(KernelBuilder &b, Value input, Value scale,
+                    moe::FormatAttr format, int64_t depth) {
+  auto encoding = b.getAttr<moegpu::RowEncodingAttr>(
       getElementTypeOrSelf(input), moe::getWidth(input),
-      static_cast<int>(format.getGroupSize(depth)), format.getPowerOfTwo());
-  auto type =
-      RankedTensorType::get({ShapedType::kDynamic, quantization.getRowBytes()},
-                            b.getType<Float8E4M3FNType>());
-  return moegpu::QuantizeOp::create(b, type, input, scale,
-                                    createEmptyLike(b, type, input),
-                                    quantization)
+      format.quantizesInput() ? static_cast<int>(format.getGroupSize(depth))
+                              : 0,
+      format.getPowerOfTwo(), /*shuffled=*/format.getPacking() > 1);
+  Type type = encoding.getRowsType();
+  return moegpu::EncodeOp::create(b, type, input, scale,
+                                  createEmptyLike(b, type, input), encoding)
       .getResult(0);
 }
 
@@ -254,14 +253,8 @@ createMatmul(KernelBuilder &b, OpT op,
   moe::FormatAttr format = op.getFormatAttr();
   if (format) {
     int64_t depth = moe::getWidth(op.getInput());
-    switch (format.getTraits().input) {
-    case moe::InputQuantization::None:
-      break;
-    case moe::InputQuantization::E4M3:
-      input = quantize(b, input, getOptional(adaptor.getInputScale()), format,
-                       depth);
-      break;
-    }
+    input =
+        encode(b, input, getOptional(adaptor.getInputScale()), format, depth);
     format = widenWholeBlock(format, depth);
   }
 

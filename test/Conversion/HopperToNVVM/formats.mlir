@@ -33,7 +33,7 @@ gpu.module @kernels {
   // CHECK: nvvm.wgmma.wait.group.sync.aligned 0
   // CHECK-COUNT-8: math.fma
   gpu.func @scaled_mma(%pipe: !e4m3, %acc: !acc, %y: memref<?x64xf32>, %i: i32) {
-    %sums = hopper.scaled_mma %pipe[%i] subtile %i into %acc : !e4m3, !acc
+    %sums = hopper.scaled_mma %pipe[%i] subtile %i at %i into %acc : !e4m3, !acc
     hopper.store %i of %sums through %pipe into %y[%i, %i] : !acc, !e4m3, memref<?x64xf32> {
     ^bb0(%sum: f32):
       moe.yield %sum
@@ -54,7 +54,8 @@ gpu.module @kernels {
 
   // The second batch is unpacked while the first is multiplied.
   // CHECK-LABEL: func @packed_mma
-  // CHECK-COUNT-16: nvvm.prmt
+  // CHECK: nvvm.ldmatrix {{.*}} num = 4
+  // CHECK-COUNT-16: arith.mulf
   // CHECK: nvvm.wgmma.fence.aligned
   // CHECK-COUNT-4: "wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 {$0, {{.*}}, $7}, {$8, $9, $10, $11}, $12,
   // CHECK: nvvm.wgmma.commit.group.sync.aligned
@@ -63,7 +64,16 @@ gpu.module @kernels {
   // CHECK-COUNT-4: "wgmma.mma_async
   // CHECK: nvvm.wgmma.wait.group.sync.aligned 0
   gpu.func @packed_mma(%pipe: !int4, %acc: !acc, %i: i32) {
-    %sums = hopper.packed_mma %pipe[%i] subtile %i at %i into %acc : !int4, !acc
+    %sums = hopper.packed_mma %pipe[%i] subtile %i at %i depth 128 into %acc : !int4, !acc
+    gpu.return
+  }
+
+  // The last stage of a tile ends with K.
+  // CHECK-LABEL: func @short_stage
+  // CHECK-COUNT-4: "wgmma.mma_async
+  // CHECK-NOT: "wgmma.mma_async
+  gpu.func @short_stage(%pipe: !int4, %acc: !acc, %i: i32) {
+    %sums = hopper.packed_mma %pipe[%i] subtile %i at %i depth 64 into %acc : !int4, !acc
     gpu.return
   }
 
@@ -86,8 +96,19 @@ gpu.module @kernels {
   // CHECK: llvm.store {{.*}} : vector<4xi16>
   // CHECK: llvm.store {{.*}} : f32
   gpu.func @own_scales(%values: vector<8xbf16>, %y: !rows, %i: i32, %inside: i1) {
-    moe_gpu.store_quantized <element = bf16, width = 128, group = 32> %values into %y[%i, %i] if %inside
+    moe_gpu.store_encoded <element = bf16, width = 128, group = 32> %values into %y[%i, %i] if %inside
         : vector<8xbf16>, !rows
+    gpu.return
+  }
+
+  // Four lanes transpose their words.
+  // CHECK-LABEL: func @shuffled
+  // CHECK: vector.shuffle {{.*}} [0, 4, 1, 5, 2, 6, 3, 7]
+  // CHECK-COUNT-4: nvvm.shfl.sync bfly
+  // CHECK: llvm.store {{.*}} : vector<4xi32>
+  gpu.func @shuffled(%values: vector<8xbf16>, %y: memref<?x32xbf16>, %i: i32, %inside: i1) {
+    moe_gpu.store_encoded <element = bf16, width = 32, shuffled = true> %values into %y[%i, %i] if %inside
+        : vector<8xbf16>, memref<?x32xbf16>
     gpu.return
   }
 
@@ -96,7 +117,7 @@ gpu.module @kernels {
   // CHECK: arith.minui %{{.*}}, %[[STATIC]]
   // CHECK: llvm.store {{.*}} : f32
   gpu.func @static_scale(%values: vector<8xbf16>, %scale: f32, %y: !rows, %i: i32, %inside: i1) {
-    moe_gpu.store_quantized <element = bf16, width = 128, group = 128> %values by %scale into %y[%i, %i]
+    moe_gpu.store_encoded <element = bf16, width = 128, group = 128> %values by %scale into %y[%i, %i]
         if %inside : vector<8xbf16>, !rows
     gpu.return
   }

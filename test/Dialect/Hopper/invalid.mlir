@@ -71,8 +71,8 @@ func.func @matmul(%x: memref<?x8xf16>, %w: memref<8x8xf16>, %y: memref<?x8xf16>)
 // -----
 
 func.func @matmul(%x: memref<?x8xf16>, %w: memref<8x8xf16>, %y: memref<?x256xf8E4M3FN>) {
-  // expected-error @below {{has tiles too narrow to quantise its result}}
-  moe_gpu.matmul %x, %w into %y {quantization = #moe_gpu.quantization<element = f16, width = 8, group = 128>,
+  // expected-error @below {{has tiles too narrow to encode its result}}
+  moe_gpu.matmul %x, %w into %y {encoding = #moe_gpu.row_encoding<element = f16, width = 8, group = 128>,
       schedule = #moe_gpu.schedule<rows = 16, step = 16, slab = 64, depth = 64, stages = 2>}
       : (memref<?x8xf16>, memref<8x8xf16>, memref<?x256xf8E4M3FN>) -> () { ^bb0(%a: f32): moe.yield %a }
   return
@@ -132,7 +132,7 @@ func.func @mma(%pipe: !pipe, %i: i32, %acc: !hopper.acc<64, 16, in_flight>) {
     schedule = <rows = 16, step = 16, slab = 64, depth = 128, stages = 2>>
 func.func @mma(%pipe: !pipe, %i: i32, %acc: !hopper.acc<64, 16>) {
   // expected-error @below {{cannot multiply the weights of}}
-  %0 = hopper.packed_mma %pipe[%i] subtile %i at %i into %acc : !pipe, !hopper.acc<64, 16>
+  %0 = hopper.packed_mma %pipe[%i] subtile %i at %i depth 64 into %acc : !pipe, !hopper.acc<64, 16>
   return
 }
 
@@ -142,7 +142,7 @@ func.func @mma(%pipe: !pipe, %i: i32, %acc: !hopper.acc<64, 16>) {
     schedule = <rows = 16, step = 16, slab = 64, depth = 128, stages = 2>>
 func.func @mma(%pipe: !pipe, %i: i32, %acc: !hopper.acc<64, 8>) {
   // expected-error @below {{needs rows in steps of 16}}
-  %0 = hopper.scaled_mma %pipe[%i] subtile %i into %acc : !pipe, !hopper.acc<64, 8>
+  %0 = hopper.scaled_mma %pipe[%i] subtile %i at %i into %acc : !pipe, !hopper.acc<64, 8>
   return
 }
 

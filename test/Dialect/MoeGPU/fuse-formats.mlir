@@ -10,7 +10,7 @@
 
 // CHECK-LABEL: func @tokens_are_quantised_once
 // CHECK: %[[PLAN:.*]]:5 = moe_gpu.order
-// CHECK: %[[TOKENS:.*]] = moe_gpu.quantize <{{.*}}> %arg0 into
+// CHECK: %[[TOKENS:.*]] = moe_gpu.encode <{{.*}}> %arg0 into
 // CHECK: = moe_gpu.matmul %[[TOKENS]] gather %[[PLAN]]#1, %arg2
 // CHECK: = moe_gpu.combine
 // CHECK: = moe_gpu.matmul %[[TOKENS]], %arg4
@@ -25,11 +25,11 @@ func.func @tokens_are_quantised_once(%x: !x, %ids: !ids, %ws: tensor<4x128x128xf
 }
 
 // CHECK-LABEL: func @other_scales_give_other_rows
-// CHECK: %[[OWN:.*]] = moe_gpu.quantize <{{.*}} group = 128> %arg0 into
+// CHECK: %[[OWN:.*]] = moe_gpu.encode <{{.*}} group = 128> %arg0 into
 // CHECK: = moe_gpu.matmul %[[OWN]],
-// CHECK: %[[STATIC:.*]] = moe_gpu.quantize <{{.*}} group = 128> %arg0 by %arg3 into
+// CHECK: %[[STATIC:.*]] = moe_gpu.encode <{{.*}} group = 128> %arg0 by %arg3 into
 // CHECK: = moe_gpu.matmul %[[STATIC]],
-// CHECK: %[[POW2:.*]] = moe_gpu.quantize <{{.*}} pow2 = true> %arg0 into
+// CHECK: %[[POW2:.*]] = moe_gpu.encode <{{.*}} pow2 = true> %arg0 into
 // CHECK: = moe_gpu.matmul %[[POW2]],
 func.func @other_scales_give_other_rows(%x: !x, %w: !w, %s: !s, %i: !i) -> (!x, !x, !x) {
   %a = moe.matmul %x, %w format <e4m3 block 128 x 128> scales(%s : !s) : !x, !w -> !x
@@ -40,7 +40,7 @@ func.func @other_scales_give_other_rows(%x: !x, %w: !w, %s: !s, %i: !i) -> (!x, 
 
 // CHECK-LABEL: func @activation_and_quantisation
 // CHECK: %[[ROWS:.*]] = moe_gpu.matmul stacked %arg0, %arg1 output_scale %arg4 into
-// CHECK-SAME: quantization<element = bf16, width = 128, group = 128>{{.*}} -> tensor<?x256xf8E4M3FN>
+// CHECK-SAME: row_encoding<element = bf16, width = 128, group = 128>{{.*}} -> tensor<?x256xf8E4M3FN>
 // CHECK:   arith.mulf
 // CHECK: = moe_gpu.matmul %[[ROWS]], %arg2 scales %arg3
 func.func @activation_and_quantisation(%x: !x, %up: tensor<256x128xbf16>, %w: !w, %s: !s, %i: !i) -> !x {
@@ -57,7 +57,7 @@ func.func @activation_and_quantisation(%x: !x, %up: tensor<256x128xbf16>, %w: !w
 
 // CHECK-LABEL: func @unquantised_rows_are_needed_too
 // CHECK: %[[ROWS:.*]] = moe_gpu.matmul %arg0, %arg1 into {{.*}} -> tensor<?x128xbf16>
-// CHECK: = moe_gpu.quantize <{{.*}}> %[[ROWS]] into
+// CHECK: = moe_gpu.encode <{{.*}}> %[[ROWS]] into
 // CHECK: = moe_gpu.matmul
 func.func @unquantised_rows_are_needed_too(%x: !x, %up: tensor<128x128xbf16>, %w: !w, %s: !s) -> (!x, !x) {
   %hidden = moe.matmul %x, %up : !x, tensor<128x128xbf16> -> !x

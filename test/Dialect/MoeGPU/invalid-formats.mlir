@@ -1,31 +1,31 @@
 // RUN: moe-opt %s --split-input-file --verify-diagnostics
 
-// expected-error @below {{quantises 'f32', not bf16 or f16}}
-#quantization = #moe_gpu.quantization<element = f32, width = 8, group = 128>
+// expected-error @below {{encodes 'f32', not bf16 or f16}}
+#encoding = #moe_gpu.row_encoding<element = f32, width = 8, group = 128>
 
 // -----
 
 // expected-error @below {{the width is 12, but must be a multiple of 8}}
-#quantization = #moe_gpu.quantization<element = f16, width = 12, group = 128>
+#encoding = #moe_gpu.row_encoding<element = f16, width = 12, group = 128>
 
 // -----
 
 // expected-error @below {{a group has 96 values, not 32, 64 or 128}}
-#quantization = #moe_gpu.quantization<element = f16, width = 8, group = 96>
+#encoding = #moe_gpu.row_encoding<element = f16, width = 8, group = 96>
 
 // -----
 
 func.func @quantize(%x: memref<?x16xf16>, %y: memref<?x256xf8E4M3FN>) {
-  // expected-error @below {{takes 'memref<?x16xf16>', but quantises}}
-  moe_gpu.quantize <element = f16, width = 8, group = 128> %x into %y : (memref<?x16xf16>, memref<?x256xf8E4M3FN>) -> ()
+  // expected-error @below {{takes 'memref<?x16xf16>', but encodes}}
+  moe_gpu.encode <element = f16, width = 8, group = 128> %x into %y : (memref<?x16xf16>, memref<?x256xf8E4M3FN>) -> ()
   return
 }
 
 // -----
 
 func.func @quantize(%x: memref<?x8xf16>, %y: memref<?x128xf8E4M3FN>) {
-  // expected-error @below {{but a quantised row is 256 of f8E4M3FN}}
-  moe_gpu.quantize <element = f16, width = 8, group = 128> %x into %y : (memref<?x8xf16>, memref<?x128xf8E4M3FN>) -> ()
+  // expected-error @below {{but an encoded row is 256 of 'f8E4M3FN'}}
+  moe_gpu.encode <element = f16, width = 8, group = 128> %x into %y : (memref<?x8xf16>, memref<?x128xf8E4M3FN>) -> ()
   return
 }
 

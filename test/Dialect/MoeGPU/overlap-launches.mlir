@@ -43,7 +43,7 @@ func.func @weights_come_from_the_kernel_before(%x: !rows, %w: !w, %positions: !p
 // CHECK-LABEL: func @after_quantizing
 func.func @after_quantizing(%x: !rows, %w: !e4m3, %scales: !scales, %y: !rows, %n: index) {
   %a = memref.alloc(%n) : !quantized
-  moe_gpu.quantize <element = bf16, width = 8, group = 128> %x into %a : (!rows, !quantized) -> ()
+  moe_gpu.encode <element = bf16, width = 8, group = 128> %x into %a : (!rows, !quantized) -> ()
   // CHECK: moe_gpu.matmul {{.*}}, prologue}
   moe_gpu.matmul %a, %w scales %scales into %y {format = #moe.format<e4m3 block 128 x 128>}
       : (!quantized, !e4m3, !scales, !rows) -> () { ^bb0(%s: f32): moe.yield %s }

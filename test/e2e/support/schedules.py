@@ -38,13 +38,15 @@ E4M3_CANDIDATES = {
     "many": _SCALED,
     "upright": _SCALED | {"step": 64, "upright": True},
     "upright_paired": _SCALED | {"step": 64, "upright": True, "paired": True},
+    "upright_twins": _SCALED | {"step": 64, "upright": True, "twin": True, "copy_rows": True},
 }
 PACKED_CANDIDATES = {
-    "few": _FEW | {"blocks": 3},
+    "few": _FEW,
+    "few_crowded": _FEW | {"blocks": 3},
     "few_wide": _FEW | {"consumers": 2},
-    "some": _FEW | {"rows": 32},
-    "some_wide": _FEW | {"consumers": 2, "rows": 32},
-    "many": _MANY | {"rows": 160, "step": 32},
+    "some": _FEW | {"consumers": 2, "rows": 32, "blocks": 1},
+    "some_crowded": _FEW | {"consumers": 2, "rows": 32},
+    "many": _MANY | {"rows": 160, "step": 32, "depth": 128},
 }
 
 # The i-th candidate runs at each base + i tokens: with empty experts, and with many tiles each.

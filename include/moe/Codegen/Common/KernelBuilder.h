@@ -87,6 +87,14 @@ public:
   Int index(int64_t value) { return constant(getIndexType(), value); }
   Value zero(Type type);
 
+  /// The part of a launch that one body has to itself. Null is the launch's
+  /// own.
+  struct Grid {
+    Value threadId, blockId, numBlocks;
+  };
+  /// Inserts `body`, whose threads and blocks are numbered as in `part`.
+  void within(Grid part, function_ref<void()> body);
+
   Int threadId();
   Int blockId();
   Int numBlocks();
@@ -124,6 +132,9 @@ public:
   Values fold(Int begin, Int::Operand end, Int::Operand step,
               ArrayRef<Value> initial,
               function_ref<Values(Int, ValueRange)> body);
+
+private:
+  Grid grid;
 };
 
 template <typename OpT>

@@ -85,23 +85,32 @@ static void addScaled(const MatmulProblem &problem,
   many.step = kMmaWeightRows;
   many.unswapped = true;
   candidates.push_back(many);
+  // At the power limit, what L2 need not deliver twice leaves a faster clock.
+  many.multicastsRows = true;
+  many.copiesRows = problem.gathers;
+  candidates.push_back(many);
 }
 
 /// Unpacking needs many warps to hide its latencies, and many rows to pay off.
 static void addPacked(const MatmulProblem &problem,
                       SmallVectorImpl<Schedule> &candidates) {
-  // Short tiles share a loader, and long ones stay narrow to finish together.
-  bool isShort = problem.depth <= 1024;
   Schedule few{/*rows=*/16, /*step=*/16, /*subtileN=*/64, /*depth=*/256};
   few.streaming = problem.grouped;
-  few.consumers = isShort ? 2 : 1;
-  few.blocks = isShort ? 2 : 3;
-  candidates.push_back(few);
-  few.rows = 32;
-  few.blocks = 2;
-  candidates.push_back(few);
+  auto add = [&](int rows, int consumers, int blocks) {
+    std::tie(few.rows, few.consumers, few.blocks) = {rows, consumers, blocks};
+    candidates.push_back(few);
+  };
+  // Short tiles share a loader, and long ones stay narrow to finish together.
+  if (problem.depth <= 1024) {
+    add(16, /*consumers=*/2, /*blocks=*/2);
+    add(32, /*consumers=*/2, /*blocks=*/2);
+  } else {
+    add(16, /*consumers=*/1, /*blocks=*/2);
+    add(16, /*consumers=*/1, /*blocks=*/3);
+    add(32, /*consumers=*/2, /*blocks=*/1);
+  }
 
-  Schedule many{/*rows=*/160, /*step=*/32, /*subtileN=*/128, /*depth=*/64};
+  Schedule many{/*rows=*/160, /*step=*/32, /*subtileN=*/128, /*depth=*/128};
   many.consumers = 2;
   many.rasterGroup = 8;
   candidates.push_back(many);

@@ -30,10 +30,13 @@ struct Constants {
   double noRoomSeconds = 0.33e-6;
   /// For a multiprocessor to take one sum through the body and store it.
   double storeSeconds = 46e-12;
-  /// For a multiprocessor to unpack one 4-bit weight, and what a lone consumer
-  /// stalls for on top of that.
-  double unpackSeconds = 21e-12;
-  double unpackStallSeconds = 20e-12;
+  /// What unpacking one 4-bit weight adds to the tensor cores' time, and what
+  /// each consumer of a multiprocessor beyond two adds to that.
+  double unpackSeconds = 15e-12;
+  double unpackCrowdingSeconds = 1e-12;
+  /// The share of their time that the tensor cores gain on e4m3 in a cluster,
+  /// which draws less power.
+  double multicastGain = 0.04;
   /// What it adds to the tensor cores' time when each thread reads the scales
   /// of many rows.
   double rowScalesOverhead = 0.48;
@@ -50,7 +53,7 @@ struct Constants {
   double crowdingMisses = 0.008;
   /// The share of a tile's time for which the last ones leave the GPU idle.
   double tailTiles = 0.07;
-  /// What it adds to memory's time if a few tiles are left for a second round.
+  /// What it adds to the time if a few tiles are left for a second round.
   double secondRoundOverhead = 0.12;
 };
 } // namespace
@@ -61,7 +64,8 @@ constexpr std::pair<StringLiteral, double Constants::*> kNames[] = {
     {"no-room-seconds", &Constants::noRoomSeconds},
     {"store-seconds", &Constants::storeSeconds},
     {"unpack-seconds", &Constants::unpackSeconds},
-    {"unpack-stall-seconds", &Constants::unpackStallSeconds},
+    {"unpack-crowding-seconds", &Constants::unpackCrowdingSeconds},
+    {"multicast-gain", &Constants::multicastGain},
     {"row-scales-overhead", &Constants::rowScalesOverhead},
     {"gather-overhead", &Constants::gatherOverhead},
     {"cluster-seconds", &Constants::clusterSeconds},
@@ -112,11 +116,12 @@ static double estimateTile(const MatmulProblem &problem, const RowTiles &cut,
     multiply *= 1 + costs.rowScalesOverhead;
   if (problem.gathers && !schedule.copiesRows)
     multiply *= 1 + costs.gatherOverhead;
+  if (kind == MmaKind::Scaled && schedule.getCluster() > 1)
+    multiply *= 1 - costs.multicastGain;
   if (kind == MmaKind::Packed) {
-    int consumers = schedule.consumers * schedule.blocks;
-    multiply = overlap(multiply, weightRows * depth *
-                                     (costs.unpackSeconds +
-                                      costs.unpackStallSeconds / consumers));
+    int crowd = std::max(0, schedule.consumers * schedule.blocks - 2);
+    multiply += weightRows * depth *
+                (costs.unpackSeconds + crowd * costs.unpackCrowdingSeconds);
   }
 
   // What a cluster shares must still enter each multiprocessor.
@@ -170,11 +175,13 @@ double SM90Generator::estimateSeconds(const MatmulProblem &problem,
                  cut.rows * problem.epilogueRowBytes;
 
   double memory = bytes / target.getBytesPerSecond();
+  double tiles = std::max(1.0, waves) * tile;
+  // Tiles of few rows wait for memory, or else for their unpacking.
   if (double rounds = waves / schedule.blocks; rounds > 1 && rounds < 2)
-    memory *= 1 + costs.secondRoundOverhead * (2 - rounds) / rounds;
+    (getMmaKind(problem.format) == MmaKind::Packed ? tiles : memory) *=
+        1 + costs.secondRoundOverhead * (2 - rounds) / rounds;
 
-  double seconds = costs.launchSeconds +
-                   overlap(memory, std::max(1.0, waves) * tile) +
+  double seconds = costs.launchSeconds + overlap(memory, tiles) +
                    costs.tailTiles * std::min(1.0, waves) * tile;
   if (schedule.blocks == 1 && waves > 1)
     seconds += costs.noRoomSeconds;
@@ -183,8 +190,8 @@ double SM90Generator::estimateSeconds(const MatmulProblem &problem,
     seconds += costs.launchSeconds + 3.0 * tokens * problem.rowsPerToken *
                                          inputRowBytes /
                                          target.getBytesPerSecond();
-  // Narrow tiles leave the quantisation to a kernel of its own.
-  if (MatmulOp op = problem.quantizing; op && !op.canQuantize(schedule))
+  // Narrow tiles leave the encoding to a kernel of its own.
+  if (MatmulOp op = problem.encodingOp; op && !op.canEncode(schedule))
     seconds += costs.launchSeconds + 2 * kElementBytes * cut.rows *
                                          problem.epilogueRowBytes /
                                          target.getBytesPerSecond();

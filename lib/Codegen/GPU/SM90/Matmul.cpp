@@ -45,7 +45,8 @@ private:
   void emitScaleLoader();
 
   SmallVector<Value> findOwnScaleRows(const Tile &tile, Int subtile);
-  Value multiplyStage(const Tile &tile, Int subtile, Int stage, Value sums);
+  Value multiplyStage(const Tile &tile, Int subtile, Int stage, int stageDepth,
+                      Value sums);
   Value multiply(const Tile &tile, Int subtile, int rows);
   Value multiplyRagged(const Tile &tile, Int subtile);
   void skip(const Tile &tile);
@@ -183,7 +184,7 @@ SmallVector<Value> MatmulKernel::findOwnScaleRows(const Tile &tile,
 }
 
 Value MatmulKernel::multiplyStage(const Tile &tile, Int subtile, Int stage,
-                                  Value sums) {
+                                  int stageDepth, Value sums) {
   Int position = tile.ordinal * stagesPerTile + stage;
   AwaitOp::create(b, pipeline, position);
 
@@ -195,12 +196,13 @@ Value MatmulKernel::multiplyStage(const Tile &tile, Int subtile, Int stage,
     b.when(stage != 0, [&] { ReleaseOp::create(b, pipeline, position - 1); });
     return sums;
   case MmaKind::Scaled:
-    sums = ScaledMmaOp::create(b, pipeline, position, subtile, sums);
+    sums = ScaledMmaOp::create(b, pipeline, position, subtile,
+                               stage * schedule.depth, sums);
     break;
   case MmaKind::Packed:
     sums = PackedMmaOp::create(b, pipeline, position, subtile,
                                stage * schedule.depth, sums,
-                               findOwnScaleRows(tile, subtile));
+                               findOwnScaleRows(tile, subtile), stageDepth);
     break;
   }
   ReleaseOp::create(b, pipeline, position);
@@ -213,14 +215,25 @@ Value MatmulKernel::multiply(const Tile &tile, Int subtile, int rows) {
   bool inFlight = getMmaKind(op.getFormatAttr()) == MmaKind::Plain;
   Value sums = ZeroOp::create(
       b, b.getType<AccumulatorType>(schedule.subtileN, rows, inFlight));
-  // Without a loop round them, ptxas serialises the mmas. So hide a count of 1.
-  Int stages = b.i32(stagesPerTile);
-  if (stagesPerTile == 1)
-    stages = b.broadcast(stages);
-  sums = b.fold(b.i32(0), stages, 1, sums, [&](Int stage, ValueRange last) {
-            return KernelBuilder::Values{
-                multiplyStage(tile, subtile, stage, last[0])};
-          }).front();
+  auto multiplyStages = [&](int64_t first, int64_t end, int stageDepth) {
+    if (first == end)
+      return;
+    // Without a loop round them, ptxas serialises the mmas. So hide a count
+    // of 1.
+    Int bound = end - first == 1 ? b.broadcast(b.i32(end)) : b.i32(end);
+    sums =
+        b.fold(b.i32(first), bound, 1, sums, [&](Int stage, ValueRange last) {
+           return KernelBuilder::Values{
+               multiplyStage(tile, subtile, stage, stageDepth, last[0])};
+         }).front();
+  };
+  // Unpacking costs too much to spend on the zeros past the end of K.
+  int64_t padded = llvm::alignTo(depth, kLineElements);
+  int64_t whole =
+      pipelineType.isPacked() ? padded / schedule.depth : stagesPerTile;
+  multiplyStages(0, whole, schedule.depth);
+  multiplyStages(whole, stagesPerTile,
+                 static_cast<int>(padded % schedule.depth));
   if (schedule.pingPong)
     PassTurnOp::create(b, pipeline, tile.ordinal);
   if (!inFlight)
@@ -245,8 +258,8 @@ Value MatmulKernel::multiplyRagged(const Tile &tile, Int subtile) {
   Int tooSmall = b.i32(0);
   for (int shape : shapes)
     tooSmall = tooSmall + (tile.count > shape).toI32();
-  auto type =
-      b.getType<AccumulatorType>(schedule.subtileN, rows, /*inFlight=*/false);
+  auto type = b.getType<AccumulatorType>(schedule.subtileN, rows,
+                                         /*inFlight=*/false);
   auto choice = scf::IndexSwitchOp::create(
       b, type, tooSmall.toIndex(),
       llvm::to_vector(llvm::seq<int64_t>(shapes.size())), shapes.size());
@@ -289,7 +302,7 @@ void MatmulKernel::multiplyAndStore(const Tile &tile, Int subtile) {
        llvm::zip(op.getOutputs(), op.getEpilogues())) {
     auto store = StoreOp::create(b, pipeline, sums, output, tile.row, column,
                                  tile.count, bias, scale, op.getInputs(),
-                                 op.getGatingAttr(), op.getQuantizationAttr());
+                                 op.getGatingAttr(), op.getEncodingAttr());
     IRMapping mapping;
     epilogue.cloneInto(&store.getEpilogue(), mapping);
   }

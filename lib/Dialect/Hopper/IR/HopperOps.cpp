@@ -73,6 +73,10 @@ LogicalResult PackedMmaOp::verify() {
   if (getScaleRows().size() != rows)
     return emitOpError() << "has " << getScaleRows().size()
                          << " rows of scales, but its pipeline takes " << rows;
+  uint32_t most = getPipeline().getType().getSchedule().depth;
+  if (getDepth() == 0 || getDepth() > most || getDepth() % kLineElements != 0)
+    return emitOpError() << "needs a depth of up to " << most
+                         << ", in steps of " << kLineElements;
   return verifyMma(*this);
 }
 
@@ -92,8 +96,7 @@ LogicalResult WidenOp::verify() {
 }
 
 int64_t StoreOp::getColumns() {
-  return getQuantization() ? getQuantization()->getWidth()
-                           : moe::getWidth(getOutput());
+  return getEncoding() ? getEncoding()->getWidth() : moe::getWidth(getOutput());
 }
 
 bool StoreOp::isStaged() {

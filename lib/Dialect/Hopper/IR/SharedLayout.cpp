@@ -44,7 +44,9 @@ PipelineType hopper::getPipelineType(MatmulOp op, const Schedule &schedule) {
   bool staged = op.getColumns() % kVectorElements == 0 &&
                 (schedule.unswapped ? llvm::none_of(op.getOutputs(), isF32)
                                     : !llvm::all_of(op.getOutputs(), isF32));
-  bool quantizes = op.getQuantization() && op.canQuantize(schedule);
+  // A quantised line spans the subtiles.
+  bool quantizes = op.getEncoding() && op.getEncoding()->isQuantized() &&
+                   op.canEncode(schedule);
   // Unswapped, each warp has whole rows, and stages a line's worth at a time.
   bool unswapped = schedule.unswapped;
   int columns = unswapped ? kLineBytes : op.getSubtileColumns(schedule);
@@ -118,10 +120,20 @@ SharedLayout::SharedLayout(PipelineType pipeline) {
   else if (pipeline.isPacked())
     scaleBytes = schedule.getWeightRows() * scalePitch;
 
+  rowScalesOffset = scalesOffset + schedule.stages * scaleBytes;
+  rowScalePitch = rowScaleStages = rowScaleSlots = 0;
+  if (schedule.unswapped && pipeline.isScaled()) {
+    int bytes = std::max(1, pipeline.getGroupsPerStage()) * kScaleBytes;
+    rowScalePitch = std::max(bytes, kVectorBytes);
+    rowScaleStages = rowScalePitch / bytes;
+    rowScaleSlots = schedule.stages + rowScaleStages - 1;
+  }
+
   // The padding spreads a column's rows over all banks.
   int columns = pipeline.getStagedColumns() * pipeline.getTeam();
   stagingPitch = columns ? columns * kElementBytes + kVectorBytes : 0;
-  stagingOffset = scalesOffset + schedule.stages * scaleBytes;
+  stagingOffset =
+      rowScalesOffset + rowScaleSlots * schedule.rows * rowScalePitch;
   int teams = schedule.consumers / pipeline.getTeam();
 
   // A loader is at most a pipeline ahead of the slowest reader, even if each

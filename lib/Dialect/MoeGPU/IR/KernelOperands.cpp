@@ -184,10 +184,10 @@ LogicalResult ScatterOp::verify() {
   return is.finish();
 }
 
-LogicalResult moegpu::verifyOperands(QuantizeOp op) {
+LogicalResult moegpu::verifyOperands(EncodeOp op) {
   Checker is(op, 1);
   is.expect("input", op.getInput(), {kRows, kAny},
-            {op.getQuantization().getElement()});
+            {op.getEncoding().getElement()});
   is.expect("scale", op.getScale(), {1}, {is.f32});
   is.expect("output", op.getOutput(), {kRows, kAny},
             {getElementTypeOrSelf(op.getOutput())});
@@ -222,9 +222,9 @@ LogicalResult moegpu::verifyOperands(MatmulOp op) {
     return failure();
   size_t outputs = op.getOutputs().size();
   if (outputs == 0 || outputs != op.getEpilogues().size() ||
-      (outputs > 1 && op.getQuantization()))
+      (outputs > 1 && op.getEncoding()))
     return op.emitOpError() << "needs an output for each epilogue: one if it "
-                               "quantises, and otherwise at least one";
+                               "encodes, and otherwise at least one";
   Elements input = is.halves, weights = {getElementTypeOrSelf(op.getInput())};
   Elements scales = weights;
   moe::FormatAttr format = op.getFormatAttr();
@@ -236,9 +236,8 @@ LogicalResult moegpu::verifyOperands(MatmulOp op) {
   }
   int64_t depth = is.expect("input", op.getInput(), {kRows, kAny}, input);
   is.expect("output", op.getOutput(), {kRows, kAny},
-            op.getQuantization()
-                ? Elements{getElementTypeOrSelf(op.getOutput())}
-                : is.floats);
+            op.getEncoding() ? Elements{getElementTypeOrSelf(op.getOutput())}
+                             : is.floats);
   is.expect("tiles", op.getTiles(), {kRows, kTileWidth}, {is.i32});
   is.expect("sources", op.getSources(), {kRows}, {is.i32});
   is.expect("output_scale", op.getOutputScale(), {1}, {is.f32});

@@ -10,7 +10,7 @@ namespace mlir::moegpu {
 /// These check the ranks, sizes and element types of the operands, on which the
 /// rest of their op's verifier relies.
 LogicalResult verifyOperands(MatmulOp op);
-LogicalResult verifyOperands(QuantizeOp op);
+LogicalResult verifyOperands(EncodeOp op);
 
 } // namespace mlir::moegpu
 

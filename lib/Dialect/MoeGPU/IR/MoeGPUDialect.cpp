@@ -82,15 +82,28 @@ const MatmulGenerator &TargetAttr::getGenerator() const {
 }
 
 LogicalResult
-QuantizationAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                         Type element, int64_t width, int group, bool) {
+RowEncodingAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                        Type element, int64_t width, int group, bool,
+                        bool shuffled) {
   if (!element.isBF16() && !element.isF16())
-    return emitError() << "quantises " << element << ", not bf16 or f16";
-  if (width < 1 || width % kVectorElements != 0)
+    return emitError() << "encodes " << element << ", not bf16 or f16";
+  if (int unit = shuffled ? kRunLength : kVectorElements;
+      width < 1 || width % unit != 0)
     return emitError() << "the width is " << width
-                       << ", but must be a multiple of " << kVectorElements;
-  if (group < moe::kMinBlockColumns || kLineBytes % group != 0)
+                       << ", but must be a multiple of " << unit;
+  if (group == 0 ? !shuffled
+                 : group < moe::kMinBlockColumns || kLineBytes % group != 0)
     return emitError() << "a group has " << group
                        << " values, not 32, 64 or 128";
   return success();
+}
+
+RankedTensorType RowEncodingAttr::getRowsType() const {
+  if (!isQuantized())
+    return RankedTensorType::get({ShapedType::kDynamic, getWidth()},
+                                 getElement());
+  int64_t scales = padToLine(getPaddedWidth() / getGroup() * kScaleBytes);
+  return RankedTensorType::get(
+      {ShapedType::kDynamic, getPaddedWidth() + scales},
+      Float8E4M3FNType::get(getContext()));
 }

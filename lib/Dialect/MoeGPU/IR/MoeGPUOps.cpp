@@ -37,6 +37,14 @@ unsigned moegpu::countArguments(ValueRange inputs,
   return count;
 }
 
+LogicalResult TogetherOp::verifyRegions() {
+  SmallVector<DestinationStyleOpInterface> ops = getKernelOps();
+  if (ops.size() != 2 || !isa<OrderOp, RouteAndOrderOp>(ops[0]) ||
+      !isa<EncodeOp>(ops[1]))
+    return emitOpError() << "must hold an ordering and then an encoding";
+  return success();
+}
+
 LogicalResult MapOp::verifyRegions() {
   return moe::verifyScalarBody(
       getBody(),
@@ -56,23 +64,24 @@ LogicalResult MatmulOp::verifyRegions() {
   return success();
 }
 
-static LogicalResult verifyQuantized(Operation *op, Value output,
-                                     QuantizationAttr quantization) {
-  if (isa<Float8E4M3FNType>(getElementTypeOrSelf(output)) &&
-      moe::getWidth(output) == quantization.getRowBytes())
+static LogicalResult verifyEncoded(Operation *op, Value output,
+                                   RowEncodingAttr encoding) {
+  RankedTensorType rows = encoding.getRowsType();
+  if (getElementTypeOrSelf(output) == rows.getElementType() &&
+      moe::getWidth(output) == rows.getDimSize(1))
     return success();
   return op->emitOpError() << "writes to " << output.getType()
-                           << ", but a quantised row is "
-                           << quantization.getRowBytes() << " of f8E4M3FN";
+                           << ", but an encoded row is " << rows.getDimSize(1)
+                           << " of " << rows.getElementType();
 }
 
-LogicalResult QuantizeOp::verify() {
+LogicalResult EncodeOp::verify() {
   if (failed(verifyOperands(*this)))
     return failure();
-  if (moe::getWidth(getInput()) != getQuantization().getWidth())
-    return emitOpError() << "takes " << getInput().getType()
-                         << ", but quantises " << getQuantization();
-  return verifyQuantized(*this, getOutput(), getQuantization());
+  if (moe::getWidth(getInput()) != getEncoding().getWidth())
+    return emitOpError() << "takes " << getInput().getType() << ", but encodes "
+                         << getEncoding();
+  return verifyEncoded(*this, getOutput(), getEncoding());
 }
 
 void MatmulOp::build(OpBuilder &b, OperationState &state, Value input,
@@ -93,8 +102,7 @@ int64_t MatmulOp::getDepth() {
 }
 
 int64_t MatmulOp::getColumns() {
-  return getQuantization() ? getQuantization()->getWidth()
-                           : moe::getWidth(getOutput());
+  return getEncoding() ? getEncoding()->getWidth() : moe::getWidth(getOutput());
 }
 
 static LogicalResult verifyPrefetch(MatmulOp op) {
@@ -135,8 +143,8 @@ static LogicalResult verifySchedule(MatmulOp op) {
           target.getGenerator().fit(op, *schedule, target).takeError())
     return op.emitOpError() << "does not suit its schedule: "
                             << llvm::toString(std::move(error));
-  if (op.getQuantization() && !op.canQuantize(*schedule))
-    return op.emitOpError() << "has tiles too narrow to quantise its result";
+  if (op.getEncoding() && !op.canEncode(*schedule))
+    return op.emitOpError() << "has tiles too narrow to encode its result";
   return success();
 }
 
@@ -167,8 +175,8 @@ LogicalResult MatmulOp::verify() {
                          << moe::FormatAttr::kMinBlockColumns << " up";
   if (getSharedWeights() && (!getTiles() || getBias()))
     return emitOpError() << "takes a shared expert only with tiles and no bias";
-  if (getQuantization() &&
-      failed(verifyQuantized(*this, getOutput(), *getQuantization())))
+  if (getEncoding() &&
+      failed(verifyEncoded(*this, getOutput(), *getEncoding())))
     return failure();
   return failure(failed(verifyPrefetch(*this)) ||
                  failed(verifySchedule(*this)));

@@ -46,7 +46,7 @@ static void attachModels(MLIRContext &context) {
 void moegpu::registerBufferizableOpInterfaceExternalModels(
     DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, MoeGPUDialect *) {
-    attachModels<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, QuantizeOp,
+    attachModels<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, EncodeOp,
                  RouteAndOrderOp, RouteOp, ScatterOp>(*context);
   });
 }

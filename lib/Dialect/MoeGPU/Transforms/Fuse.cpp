@@ -34,30 +34,30 @@ static LogicalResult fuseGatherIntoMatmul(MatmulOp op,
   return success();
 }
 
-/// Quantises each token once, rather than once for each of its slots.
-static LogicalResult quantizeBeforeGather(QuantizeOp op,
-                                          PatternRewriter &rewriter) {
+/// Encodes each token once, rather than once for each of its slots.
+static LogicalResult encodeBeforeGather(EncodeOp op,
+                                        PatternRewriter &rewriter) {
   auto copy = op.getInput().getDefiningOp<CopyOp>();
   if (!isPlainGather(copy))
     return rewriter.notifyMatchFailure(op, "the input is no plain gather");
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   Type type = op.getOutput().getType();
   Value tokens = createEmptyLike(b, type, copy.getInput());
-  auto quantized = QuantizeOp::create(b, type, copy.getInput(), op.getScale(),
-                                      tokens, op.getQuantization());
-  rewriter.replaceOpWithNewOp<CopyOp>(op, type, quantized.getResult(0),
+  auto encoded = EncodeOp::create(b, type, copy.getInput(), op.getScale(),
+                                  tokens, op.getEncoding());
+  rewriter.replaceOpWithNewOp<CopyOp>(op, type, encoded.getResult(0),
                                       copy.getSources(), op.getOutput());
   return success();
 }
 
 /// CSE cannot do this, as the destinations differ.
-static LogicalResult reuseQuantized(QuantizeOp op, PatternRewriter &rewriter) {
+static LogicalResult reuseEncoded(EncodeOp op, PatternRewriter &rewriter) {
   for (Operation *user : op.getInput().getUsers()) {
-    auto other = dyn_cast<QuantizeOp>(user);
+    auto other = dyn_cast<EncodeOp>(user);
     if (!other || other == op || other->getBlock() != op->getBlock() ||
         other.getInput() != op.getInput() ||
         other.getScale() != op.getScale() ||
-        other.getQuantization() != op.getQuantization())
+        other.getEncoding() != op.getEncoding())
       continue;
     if (op->isBeforeInBlock(other))
       std::swap(op, other);
@@ -67,15 +67,15 @@ static LogicalResult reuseQuantized(QuantizeOp op, PatternRewriter &rewriter) {
   return rewriter.notifyMatchFailure(op, "has no equal");
 }
 
-static LogicalResult fuseQuantizeIntoMatmul(QuantizeOp op,
-                                            PatternRewriter &rewriter) {
+static LogicalResult fuseEncodeIntoMatmul(EncodeOp op,
+                                          PatternRewriter &rewriter) {
   auto matmul = op.getInput().getDefiningOp<MatmulOp>();
   if (!matmul || !matmul->hasOneUse() || matmul.getOutputs().size() > 1)
     return rewriter.notifyMatchFailure(op, "not a matmul's only user");
   auto fused = cast<MatmulOp>(rewriter.clone(*matmul));
   fused.getOutputsMutable().assign(op.getOutput());
   fused->getResult(0).setType(op.getOutput().getType());
-  fused.setQuantizationAttr(op.getQuantization());
+  fused.setEncodingAttr(op.getEncoding());
   if (op.getScale())
     fused.getOutputScaleMutable().assign(op.getScale());
   rewriter.replaceOp(op, fused);
@@ -119,9 +119,9 @@ struct FusePass : moegpu::impl::FusePassBase<FusePass> {
     patterns.add(fuseMapIntoCombine, /*benefit=*/2);
     patterns.add(fuseMapIntoMatmul);
     patterns.add(fuseGatherIntoMatmul);
-    patterns.add(quantizeBeforeGather);
-    patterns.add(reuseQuantized);
-    patterns.add(fuseQuantizeIntoMatmul);
+    patterns.add(encodeBeforeGather);
+    patterns.add(reuseEncoded);
+    patterns.add(fuseEncodeIntoMatmul);
     patterns.add(fuseRouteIntoOrder);
     if (failed(applyPatternsGreedily(getOperation(), std::move(maps))) ||
         failed(applyPatternsGreedily(getOperation(), std::move(patterns))))

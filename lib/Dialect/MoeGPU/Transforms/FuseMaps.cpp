@@ -166,7 +166,7 @@ static SmallVector<OpResult> getKeptResults(MatmulOp matmul, MapOp map) {
 }
 
 static bool canBeEpilogue(MapOp map, MatmulOp matmul) {
-  if (matmul.getQuantization() ||
+  if (matmul.getEncoding() ||
       !isAligned(matmul->getResult(0), matmul.getGating(), map) ||
       isUsedBefore(matmul, map))
     return false;

@@ -49,7 +49,7 @@ static bool canFuse(Pair pair, DominanceInfo &dominance) {
          grouped.getGating() == dense.getGating() &&
          grouped.getFormat() == dense.getFormat() &&
          grouped.getTransposed() == dense.getTransposed() &&
-         grouped.getQuantization() == dense.getQuantization() &&
+         grouped.getEncoding() == dense.getEncoding() &&
          OperationEquivalence::isRegionEquivalentTo(
              &grouped.getEpilogues()[0], &dense.getEpilogues()[0],
              OperationEquivalence::IgnoreLocations);

@@ -53,8 +53,8 @@ static void addPrefetch(MatmulOp op) {
   };
 
   Operation *previous = getPreviousEffect(op);
-  if (isa_and_present<QuantizeOp>(previous))
-    previous = getPreviousEffect(previous);
+  if (auto together = dyn_cast_if_present<TogetherOp>(previous))
+    previous = together.getKernelOps().front();
   if (auto plan = dyn_cast_if_present<OrderOp>(previous))
     return prefetch(plan, {plan.getIds()});
   auto plan = dyn_cast_if_present<RouteAndOrderOp>(previous);
@@ -72,7 +72,7 @@ struct OverlapLaunchesPass
   bool writesNone(Operation *op, ArrayRef<Value> buffers) {
     for (Value output : cast<DestinationStyleOpInterface>(op).getDpsInits())
       for (Value buffer : buffers)
-        if (buffer &&
+        if (buffer && isa<MemRefType>(buffer.getType()) &&
             !getAnalysis<AliasAnalysis>().alias(output, buffer).isNo())
           return false;
     return true;
@@ -82,12 +82,27 @@ struct OverlapLaunchesPass
   bool areReady(Operation *op, ArrayRef<Value> buffers) {
     // These are always one launch, and are skipped only without tokens.
     Operation *previous = getPreviousEffect(op);
-    if (!isa_and_present<MatmulOp, QuantizeOp>(previous))
-      return false;
-    auto quantize = dyn_cast<QuantizeOp>(previous);
-    return writesNone(previous, buffers) &&
-           (!quantize || !quantize.getEarly() ||
-            writesNone(getPreviousEffect(previous), buffers));
+    return isa_and_present<MatmulOp, EncodeOp>(previous) &&
+           writesNone(previous, buffers);
+  }
+
+  /// Encodes the tokens while their plan is made, in the same launch.
+  void joinPlan(EncodeOp op) {
+    Operation *plan = getPreviousEffect(op);
+    if (!isa_and_present<OrderOp, RouteAndOrderOp>(plan) ||
+        isa<TogetherOp>(op->getParentOp()) ||
+        !writesNone(plan, {op.getInput(), op.getScale(), op.getOutput()}) ||
+        !writesNone(op, llvm::to_vector(plan->getOperands())))
+      return;
+    OpBuilder b(op);
+    auto together = TogetherOp::create(b, plan->getLoc());
+    for (Operation &between : llvm::make_early_inc_range(
+             llvm::make_range(plan->getIterator(), together->getIterator())))
+      if (isa<memref::DeallocOp>(between))
+        between.moveAfter(together);
+    Block &body = together.getBody().emplaceBlock();
+    plan->moveBefore(&body, body.end());
+    op->moveBefore(&body, body.end());
   }
 
   void runOnOperation() override {
@@ -96,14 +111,7 @@ struct OverlapLaunchesPass
       return signalPassFailure();
     if (!target.getDependentLaunch())
       return;
-    // Memory would idle for as long as a plan is made and rows are quantised.
-    getOperation().walk([&](QuantizeOp op) {
-      Operation *plan = getPreviousEffect(op);
-      if (!isa_and_present<OrderOp, RouteAndOrderOp>(plan))
-        return;
-      op.setEarly(true);
-      op.setPrologue(writesNone(plan, {op.getInput(), op.getScale()}));
-    });
+    getOperation().walk([&](EncodeOp op) { joinPlan(op); });
     getOperation().walk([&](MatmulOp op) {
       op.setPrologue(
           areReady(op, {op.getTiles(), op.getWeights(), op.getScales(),

@@ -30,22 +30,21 @@ static void copyRowsFirst(MatmulOp op) {
   op.getSourcesMutable().clear();
 }
 
-static void quantizeAfterwards(MatmulOp op) {
+static void encodeAfterwards(MatmulOp op) {
   KernelBuilder b(op.getLoc(), op);
   TargetAttr target = TargetAttr::lookup(op);
-  QuantizationAttr quantization = op.getQuantizationAttr();
-  auto type = MemRefType::get({ShapedType::kDynamic, quantization.getWidth()},
-                              quantization.getElement());
+  RowEncodingAttr encoding = op.getEncodingAttr();
+  auto type = MemRefType::get({ShapedType::kDynamic, encoding.getWidth()},
+                              encoding.getElement());
   auto rows =
       memref::AllocOp::create(b, type, Value(b.rowCount(op.getOutput())));
   b.setInsertionPointAfter(op);
   // The next kernel already expects to overlap with `op`.
-  QuantizeOp::create(b, TypeRange(), rows, op.getOutputScale(), op.getOutput(),
-                     quantization, /*prologue=*/false,
-                     /*early=*/target.getDependentLaunch());
+  EncodeOp::create(b, TypeRange(), rows, op.getOutputScale(), op.getOutput(),
+                   encoding, /*early=*/target.getDependentLaunch());
   op.getOutputsMutable().assign(rows);
   op.getOutputScaleMutable().clear();
-  op.removeQuantizationAttr();
+  op.removeEncodingAttr();
 }
 
 /// Such tiles wait for their weights, and for nothing else.
@@ -92,8 +91,8 @@ static void emitVersions(KernelBuilder &b, MatmulOp op,
     }
     if (copiesRows)
       copyRowsFirst(version);
-    if (version.getQuantization() && !version.canQuantize(schedule))
-      quantizeAfterwards(version);
+    if (version.getEncoding() && !version.canEncode(schedule))
+      encodeAfterwards(version);
   };
   if (ranges.size() == 1)
     return emitFirst();
@@ -226,7 +225,10 @@ LogicalResult SelectSchedulesPass::schedulePlans() {
     if (!op.getTileRows().empty())
       continue;
     SmallVector<MatmulOp> matmuls;
-    op->getBlock()->walk([&](MatmulOp matmul) {
+    Block *block = isa<TogetherOp>(op->getParentOp())
+                       ? op->getParentOp()->getBlock()
+                       : op->getBlock();
+    block->walk([&](MatmulOp matmul) {
       if (matmul.getTiles() == op.getTiles())
         matmuls.push_back(matmul);
     });
@@ -240,7 +242,7 @@ LogicalResult SelectSchedulesPass::schedulePlans() {
     // A counter serves one launch, so not a matmul that a loop may repeat.
     int counter = 1;
     for (MatmulOp matmul : matmuls)
-      if (matmul->getBlock() == op->getBlock() && counter < kTileWidth)
+      if (matmul->getBlock() == block && counter < kTileWidth)
         matmul.setCounter(counter++);
 
     FailureOr<SmallVector<TokenRange>> ranges = select(matmuls);

@@ -21,9 +21,9 @@ using namespace mlir::moegpu;
 static bool isSet(const Schedule &schedule) { return schedule.rows != 0; }
 
 /// Each range costs a kernel for each matmul, and so compile time. Only
-/// experts of 16 bits have candidates that repay a fourth.
+/// experts on 16-bit inputs have candidates that repay a fourth.
 static size_t getMaxTokenRanges(const MatmulProblem &problem) {
-  return problem.grouped && !problem.format ? 4 : 3;
+  return problem.grouped && problem.tensorSpeedup == 1 ? 4 : 3;
 }
 
 //===----------------------------------------------------------------------===//

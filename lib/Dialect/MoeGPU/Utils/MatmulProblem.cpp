@@ -39,7 +39,7 @@ MatmulProblem::MatmulProblem(MatmulOp op)
     : depth(op.getDepth()), weightRows(op.getWeightRows()),
       experts(op.getNumExperts()), grouped(op.getTiles()),
       gathers(op.getSources()), hasShared(op.getSharedWeights()),
-      quantizing(op.getQuantization() ? op : MatmulOp()),
+      encodingOp(op.getEncoding() ? op : MatmulOp()),
       format(op.getFormatAttr()),
       weightBytes((countBytes(op.getWeights()) + countBytes(op.getScales())) /
                   (experts * weightRows * depth)),

@@ -255,14 +255,15 @@ def Hopper_ScaledMmaOp
     : Hopper_ConsumerOp<"scaled_mma", [AllTypesMatch<["acc", "result"]>]> {
   let summary = "Adds the product of a stage's `e4m3` subtile and rows, and waits";
   let description = [{
-    Each group is summed on its own, then scaled and added in `f32`.
+    Each group is summed on its own, then scaled and added in `f32`. The stage
+    starts at `k`.
   }];
   let arguments = (ins
-    Hopper_PipelineType:$pipeline, I32:$position, I32:$subtile,
+    Hopper_PipelineType:$pipeline, I32:$position, I32:$subtile, I32:$k,
     Hopper_CompletedSums:$acc);
   let results = (outs Hopper_CompletedSums:$result);
   let assemblyFormat = [{
-    $pipeline `[` $position `]` `subtile` $subtile `into` $acc
+    $pipeline `[` $position `]` `subtile` $subtile `at` $k `into` $acc
     attr-dict `:` qualified(type($pipeline)) `,` qualified(type($acc))
   }];
   let hasVerifier = 1;
@@ -272,16 +273,16 @@ def Hopper_PackedMmaOp
     : Hopper_ConsumerOp<"packed_mma", [AllTypesMatch<["acc", "result"]>]> {
   let summary = "Adds the product of a stage's 4-bit subtile and rows, and waits";
   let description = [{
-    The weights are unpacked and scaled in registers. The stage starts at `k`.
-    With odd scales, `scale_rows` says where this thread's first two weight rows
-    have theirs.
+    The weights are unpacked and scaled in registers. The stage starts at `k`,
+    and only its first `depth` elements count. With odd scales, `scale_rows` says
+    where this thread's first two weight rows have theirs.
   }];
   let arguments = (ins
     Hopper_PipelineType:$pipeline, I32:$position, I32:$subtile, I32:$k,
-    Hopper_CompletedSums:$acc, Variadic<I32>:$scale_rows);
+    Hopper_CompletedSums:$acc, Variadic<I32>:$scale_rows, I32Attr:$depth);
   let results = (outs Hopper_CompletedSums:$result);
   let assemblyFormat = [{
-    $pipeline `[` $position `]` `subtile` $subtile `at` $k
+    $pipeline `[` $position `]` `subtile` $subtile `at` $k `depth` $depth
     (`scale_rows` $scale_rows^)? `into` $acc
     attr-dict `:` qualified(type($pipeline)) `,` qualified(type($acc))
   }];
@@ -329,7 +330,7 @@ def Hopper_StoreOp : Hopper_ConsumerOp<"store", [
     Optional<F32>:$scale,
     Hopper_Read<Variadic<MemRefRankOf<[Moe_Float], [1, 2]>>>:$inputs,
     OptionalAttr<Moe_Gating>:$gating,
-    OptionalAttr<MoeGPU_QuantizationAttr>:$quantization);
+    OptionalAttr<MoeGPU_RowEncodingAttr>:$encoding);
   let regions = (region SizedRegion<1>:$epilogue);
   let assemblyFormat = [{
     ($gating^)? $count `of` $acc (`bias` $bias^)? (`scale` $scale^)?

@@ -36,6 +36,14 @@ struct SharedLayout {
   int scaleBytes;
   int scalePitch;
 
+  /// An unswapped tile has its rows' scales apart, `rowScalePitch` bytes for
+  /// each row. They are copied in whole vectors, which serve `rowScaleStages`
+  /// stages, and so need more slots than there are stages.
+  int rowScalesOffset;
+  int rowScalePitch;
+  int rowScaleStages;
+  int rowScaleSlots;
+
   /// Each team of consumers has two staging buffers of `stagedRows` rows.
   int stagingOffset;
   int stagedRows;

@@ -34,17 +34,17 @@ def MoeGPU_StartNextOp : Op<MoeGPU_Dialect, "start_next"> {
   let assemblyFormat = "attr-dict";
 }
 
-def MoeGPU_StoreQuantizedOp : Op<MoeGPU_Dialect, "store_quantized"> {
-  let summary = "Quantises 8 values of a row, and stores them if `inside`";
+def MoeGPU_StoreEncodedOp : Op<MoeGPU_Dialect, "store_encoded"> {
+  let summary = "Encodes 8 values of a row, and stores them if `inside`";
   let description = [{
-    The whole warp takes part, and neighbouring lanes hold a group's values.
+    The whole warp takes part, and neighbouring lanes hold neighbouring values.
   }];
   let arguments = (ins
     VectorOfLengthAndType<[8], [BF16, F16]>:$values, Optional<F32>:$scale,
-    Arg<MemRefRankOf<[F8E4M3FN], [2]>, "", [MemWrite]>:$output, I32:$row,
-    I32:$column, I1:$inside, MoeGPU_QuantizationAttr:$quantization);
+    Arg<MemRefRankOf<[BF16, F16, F8E4M3FN], [2]>, "", [MemWrite]>:$output,
+    I32:$row, I32:$column, I1:$inside, MoeGPU_RowEncodingAttr:$encoding);
   let assemblyFormat = [{
-    $quantization $values (`by` $scale^)? `into` $output `[` $row `,` $column `]`
+    $encoding $values (`by` $scale^)? `into` $output `[` $row `,` $column `]`
     `if` $inside attr-dict `:` type($values) `,` type($output)
   }];
 }

@@ -28,6 +28,9 @@ constexpr int64_t padToLine(int64_t bytes) {
 /// The tensor cores' accumulators lie in registers as fragments of 8 x 8.
 constexpr int kFragmentSize = 8;
 
+/// The weights of 4 bits in one vector, which four lanes unpack together.
+constexpr int kRunLength = 2 * kVectorBytes;
+
 } // namespace mlir::moegpu
 
 #endif // MOE_DIALECT_MOEGPU_IR_HARDWARE_H

@@ -127,17 +127,16 @@ def MoeGPU_ScatterOp : MoeGPU_KernelOp<"scatter", "1"> {
   }];
 }
 
-def MoeGPU_QuantizeOp : MoeGPU_KernelOp<"quantize", "1"> {
-  let summary = "Makes quantised rows, with a static `scale` or their own";
+def MoeGPU_EncodeOp : MoeGPU_KernelOp<"encode", "1"> {
+  let summary = "Quantises rows, by a static `scale` or their own, or shuffles them";
   let description = [{
-    With `prologue`, `input` and `scale` may be read while the kernel before is
-    still running. With `early`, the next kernel may start by then too.
+    With `early`, the next kernel may start while the one before still runs.
   }];
   let arguments = (ins
     MoeGPU_Data:$input, Optional<MoeGPU_Data>:$scale, MoeGPU_Data:$output,
-    MoeGPU_QuantizationAttr:$quantization, UnitAttr:$prologue, UnitAttr:$early);
+    MoeGPU_RowEncodingAttr:$encoding, UnitAttr:$early);
   let assemblyFormat = [{
-    $quantization $input (`by` $scale^)? `into` $output
+    $encoding $input (`by` $scale^)? `into` $output
     attr-dict `:` functional-type(operands, results)
   }];
 }
@@ -191,8 +190,8 @@ def MoeGPU_MatmulOp : MoeGPU_KernelOp<"matmul", "getOutputs().size()", [
 
     Each of `outputs` has an epilogue, which takes the sum, or with `gating` a
     gate's and an up's. Then it takes values from `inputs`, as the body of a
-    `moe_gpu.map` does. With `quantization`, the one output goes on as in
-    `moe_gpu.quantize`.
+    `moe_gpu.map` does. With `encoding`, the one output goes on as in
+    `moe_gpu.encode`.
 
     With `prologue`, `tiles` and all that is static may be read while the kernel
     before is still running. With `counter`, blocks claim their tiles from that
@@ -210,7 +209,7 @@ def MoeGPU_MatmulOp : MoeGPU_KernelOp<"matmul", "getOutputs().size()", [
     Variadic<MoeGPU_Data>:$hints, Variadic<MoeGPU_Data>:$inputs,
     Variadic<MoeGPU_Data>:$outputs,
     OptionalAttr<Moe_Gating>:$gating, OptionalAttr<Moe_FormatAttr>:$format,
-    UnitAttr:$transposed, OptionalAttr<MoeGPU_QuantizationAttr>:$quantization,
+    UnitAttr:$transposed, OptionalAttr<MoeGPU_RowEncodingAttr>:$encoding,
     OptionalAttr<MoeGPU_ScheduleAttr>:$schedule, UnitAttr:$prologue,
     OptionalAttr<I32Attr>:$counter, OptionalAttr<MoeGPU_PrefetchAttr>:$prefetch);
   let regions = (region VariadicRegion<SizedRegion<1>>:$epilogues);
@@ -247,9 +246,9 @@ def MoeGPU_MatmulOp : MoeGPU_KernelOp<"matmul", "getOutputs().size()", [
     int getTileColumns(const Schedule &schedule) {
       return schedule.getWeightRows() / getSumsPerColumn();
     }
-    /// Whether a tile holds whole lines of quantised values.
-    bool canQuantize(const Schedule &schedule) {
-      return getTileColumns(schedule) % kLineBytes == 0;
+    /// Whether a tile holds all that is encoded together.
+    bool canEncode(const Schedule &schedule) {
+      return getTileColumns(schedule) % getEncoding()->getUnit() == 0;
     }
   }];
 }

@@ -84,27 +84,36 @@ def MoeGPU_PrefetchAttr : AttrDef<MoeGPU_Dialect, "Prefetch"> {
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
-def MoeGPU_QuantizationAttr : AttrDef<MoeGPU_Dialect, "Quantization"> {
-  let mnemonic = "quantization";
-  let summary = "how rows become the input of an `e4m3` matmul";
+def MoeGPU_RowEncodingAttr : AttrDef<MoeGPU_Dialect, "RowEncoding"> {
+  let mnemonic = "row_encoding";
+  let summary = "how rows become the input of a matmul with quantised weights";
   let description = [{
-    A *quantised row* holds its values, zeros up to a whole line, and then an
-    `f32` scale for each group. So it is gathered like any other row.
+    With a `group`, a row is *quantised*: it holds its `e4m3` values, zeros up
+    to a whole line, and then an `f32` scale for each group. So it is gathered
+    like any other row.
+
+    In a `shuffled` row, each run of 32 values is in the order in which weights
+    come out of their words: value `8q + r + 4e` lies at `8r + 2q + e`. A
+    product does not change if both operands permute K alike.
   }];
   let parameters = (ins
     AttrParameter<"::mlir::Type", "what the values are rounded to first">:$element,
     AttrParameter<"int64_t", "the values of a row">:$width,
-    AttrParameter<"int", "the values that share a scale">:$group,
+    DefaultValuedParameter<"int", "0", "the values that share a scale">:$group,
     DefaultValuedParameter<"bool", "false",
-                           "scales are rounded up to a power of two">:$pow2);
+                           "scales are rounded up to a power of two">:$pow2,
+    DefaultValuedParameter<"bool", "false">:$shuffled);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
-    int64_t getValueBytes() const { return padToLine(getWidth()); }
-    int64_t getRowBytes() const {
-      return getValueBytes() +
-             padToLine(getValueBytes() / getGroup() * kScaleBytes);
+    bool isQuantized() const { return getGroup() != 0; }
+    /// The values of a row, with any zeros.
+    int64_t getPaddedWidth() const {
+      return isQuantized() ? padToLine(getWidth()) : getWidth();
     }
+    /// The neighbouring values that are encoded together.
+    int64_t getUnit() const { return isQuantized() ? kLineBytes : kRunLength; }
+    RankedTensorType getRowsType() const;
   }];
 }
 

@@ -3,6 +3,7 @@
 #ifndef MOE_DIALECT_MOEGPU_IR_STREAMOPS_TD
 #define MOE_DIALECT_MOEGPU_IR_STREAMOPS_TD
 
+include "mlir/Interfaces/SideEffectInterfaces.td"
 include "moe/Dialect/MoeGPU/IR/MoeGPUBase.td"
 
 def MoeGPU_Number : ConfinedAttr<I32Attr, [IntNonNegative, IntMaxValue<65535>]>;
@@ -17,6 +18,23 @@ def MoeGPU_UseStreamOp : Op<MoeGPU_Dialect, "use_stream"> {
   let arguments = (ins MoeGPU_Number:$stream, UnitAttr:$beside_collective);
   let assemblyFormat =
       "$stream (`beside_collective` $beside_collective^)? attr-dict";
+}
+
+def MoeGPU_TogetherOp : Op<MoeGPU_Dialect, "together", [
+    NoRegionArguments, NoTerminator, RecursiveMemoryEffects, SingleBlock]> {
+  let summary = "Gives an ordering and an encoding one launch";
+  let description = [{
+    The two kernel ops in the body are independent. The second runs in further
+    blocks of the first's launch, which is called horizontal fusion.
+  }];
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$body attr-dict";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    SmallVector<DestinationStyleOpInterface> getKernelOps() {
+      return llvm::to_vector(getBody().getOps<DestinationStyleOpInterface>());
+    }
+  }];
 }
 
 class MoeGPU_EventOp<string mnemonic> : Op<MoeGPU_Dialect, mnemonic> {

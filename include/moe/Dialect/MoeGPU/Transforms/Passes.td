@@ -9,9 +9,9 @@ def FusePass : Pass<"moe-gpu-fuse", "func::FuncOp"> {
   let summary = "Merges kernel ops on tensors";
   let description = [{
     Fuses maps with each other, and then into the combine or the matmul before
-    them. Fuses a gather into the matmul that reads it, a quantisation into the
+    them. Fuses a gather into the matmul that reads it, an encoding into the
     matmul before it, and routing into ordering. A fused body rounds wherever
-    the separate ops did. Tokens are quantised once, before they are gathered.
+    the separate ops did. Tokens are encoded once, before they are gathered.
   }];
   let dependentDialects = ["arith::ArithDialect", "tensor::TensorDialect"];
 }
@@ -48,8 +48,8 @@ def OverlapLaunchesPass : Pass<"moe-gpu-overlap-launches", "func::FuncOp"> {
   let description = [{
     Gives a matmul or a combine a `prologue` where the kernel just before it
     writes neither its plan nor its weights. Gives a speculative `prefetch` to a
-    matmul whose plan has only just been made, and makes a quantisation between
-    the two `early`. All this needs a target with `dependent_launch`.
+    matmul whose plan has only just been made, and puts an encoding between the
+    two into the plan's launch. All this needs a target with `dependent_launch`.
   }];
 }
 

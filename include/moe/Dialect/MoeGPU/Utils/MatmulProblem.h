@@ -41,8 +41,8 @@ struct MatmulProblem {
   bool gathers;
   /// Whether one more expert has a row of every token.
   bool hasShared;
-  /// The matmul if it quantises its result, or else null.
-  MatmulOp quantizing;
+  /// The matmul if it encodes its result, or else null.
+  MatmulOp encodingOp;
   moe::FormatAttr format;
 
   /// Bytes for each element, with its share of a scale.
