@@ -113,20 +113,9 @@ static LogicalResult carryInPlace(scf::ForOp loop, const RowCounts &counts) {
   return success();
 }
 
-/// Bufferization could only say that it does not know such an op.
-static WalkResult refuseTensorArithmetic(Operation *op) {
-  if (!op->hasTrait<OpTrait::Elementwise>() ||
-      !llvm::all_of(op->getOperandTypes(), llvm::IsaPred<TensorType>))
-    return WalkResult::advance();
-  return op->emitOpError()
-         << "is on tensors; put it into the body of a moe.elementwise";
-}
-
 namespace {
 struct ExposeBuffersPass : moe::impl::ExposeBuffersPassBase<ExposeBuffersPass> {
   void runOnOperation() override {
-    if (getOperation().walk(refuseTensorArithmetic).wasInterrupted())
-      return signalPassFailure();
     FailureOr<LayerSignature> signature = LayerSignature::get(getOperation());
     if (failed(signature))
       return signalPassFailure();

@@ -1,5 +1,6 @@
 add_subdirectory(CollectivesToRuntime)
 add_subdirectory(HopperToNVVM)
+add_subdirectory(LinalgToMoeGPU)
 add_subdirectory(LinalgToTasks)
 add_subdirectory(LinalgToVector)
 add_subdirectory(MoeGPUToNVVM)

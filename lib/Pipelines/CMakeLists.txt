@@ -13,6 +13,7 @@ moe_add_library(MoePipelines
   MoeGPUToNVVM
   MoeGPUToRuntime
   MoeGPUTransforms
+  MoeLinalgToMoeGPU
   MoeLinalgToTasks
   MoeLinalgToVector
   MoeTasksToRuntime

@@ -40,6 +40,7 @@ static void addArithmeticExpansion(OpPassManager &pm) {
 
 void moe::buildPlanForCPUPipeline(OpPassManager &pm) {
   pm.addPass(createVerifyLayerPass());
+  pm.addPass(createExpandTensorMathPass());
   pm.addPass(createExpandShardingPass());
   pm.addPass(createConvertMoeToLinalg());
   addBufferization(pm);

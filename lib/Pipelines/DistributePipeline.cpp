@@ -11,6 +11,10 @@ void moe::buildDistributePipeline(OpPassManager &pm,
                                   const DistributeOptions &options) {
   if (options.divideScale)
     pm.addPass(createDivideScalePass());
+  if (options.shard.tp > 1 || options.shard.ep > 1) {
+    pm.addPass(createExpandTensorMathPass());
+    pm.addPass(createRaiseElementwisePass());
+  }
   pm.addPass(createShardPass(options.shard));
   if (options.foldSharedReduction)
     pm.addPass(createFoldSharedReductionPass());

@@ -43,16 +43,20 @@ static void addKernelConversion(OpPassManager &pm) {
 void moe::buildPlanForNVVMPipeline(OpPassManager &pm,
                                    const NVVMOptions &options) {
   pm.addPass(createVerifyLayerPass());
+  pm.addPass(createExpandTensorMathPass());
+  pm.addPass(createRaiseElementwisePass());
   addCleanup(pm);
   pm.addPass(createExpandShardingPass());
   pm.addPass(createConvertMoeToMoeGPUPass({options.chip, options.device}));
   pm.addNestedPass<func::FuncOp>(moegpu::createFusePass());
   pm.addNestedPass<func::FuncOp>(moegpu::createMergeSharedExpertPass());
+  pm.addPass(createConvertLinalgToMoeGPUPass());
   addBufferization(pm);
 
   // These need to tell buffers apart, which views of one workspace would hide.
   // Schedules come last, as they put the kernels into branches.
   pm.addNestedPass<func::FuncOp>(moegpu::createAssignStreamsPass());
+  pm.addNestedPass<func::FuncOp>(moegpu::createJoinLaunchesPass());
   pm.addNestedPass<func::FuncOp>(moegpu::createOverlapLaunchesPass());
   pm.addNestedPass<func::FuncOp>(
       moegpu::createSelectSchedulesPass(options.schedules));

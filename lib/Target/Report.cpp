@@ -221,7 +221,6 @@ static void printLaunch(raw_ostream &os, Operation *op) {
             [&](Operation *inner) { printLaunch(os, inner); },
             [&] { os << " and "; });
       })
-      .Case([&](linalg::LinalgOp) { os << "ids or counts"; })
       .Default([&](Operation *) { os << op->getName().stripDialect(); });
 }
 

@@ -3,9 +3,8 @@
 import random
 
 import numpy as np
-import pytest
 
-from harness.build import CPU, Recipe
+from harness.build import Recipe
 from support.layers import Layer, on
 
 OPS_PER_LAYER = 6
@@ -115,7 +114,6 @@ def generate(seed):
     return Layer(recipe, None, compute, draw_weights=draw_weights)
 
 
-@pytest.mark.targets(CPU)
 @on(*map(generate, range(8)))
 def test_any_indexing_map(subject):
     for count in 0, 1, 37, 301:

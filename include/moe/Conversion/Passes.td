@@ -112,7 +112,24 @@ def ConvertMoeToMoeGPUPass
   ];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
-    "::mlir::moegpu::MoeGPUDialect", "::mlir::tensor::TensorDialect"
+    "::mlir::moegpu::MoeGPUDialect", "::mlir::scf::SCFDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def ConvertLinalgToMoeGPUPass
+    : Pass<"convert-linalg-to-moe-gpu", "::mlir::ModuleOp"> {
+  let summary = "Fuses the linalg and tensor ops that remain into row kernels";
+  let description = [{
+    Ops that work on the same rows become one `moe_gpu.rowwise`, unless a kernel
+    op must run between them. Slices of whole rows stay views. An op that mixes
+    the rows of several tokens is an error.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::memref::MemRefDialect", "::mlir::moegpu::MoeGPUDialect",
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect",
+    "::mlir::vector::VectorDialect"
   ];
 }
 

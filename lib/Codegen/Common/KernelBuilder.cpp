@@ -123,6 +123,17 @@ Int KernelBuilder::rowCount(Value buffer) {
   return {*this, createOrFold<memref::DimOp>(buffer, 0)};
 }
 
+Value KernelBuilder::viewSharedWords(int64_t byte, int64_t count) {
+  auto space = getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
+  auto typeOf = [&](int64_t length, Type element) {
+    return MemRefType::get(length, element, AffineMap(), space);
+  };
+  Value shared = gpu::DynamicSharedMemoryOp::create(
+      *this, typeOf(ShapedType::kDynamic, getI8Type()));
+  return memref::ViewOp::create(*this, typeOf(count, getI32Type()), shared,
+                                index(byte), ValueRange());
+}
+
 Value KernelBuilder::load(Value buffer, ArrayRef<Int> indices) {
   return memref::LoadOp::create(*this, buffer, toIndices(indices));
 }

@@ -88,12 +88,9 @@ static bool isOnDevice(Value buffer) {
 static WalkResult verifyHostOp(Operation *op) {
   if (isa<gpu::LaunchOp>(op))
     return WalkResult::skip();
-  if (isa<memref::GetGlobalOp>(op))
-    return emitError(op->getLoc())
-           << "the GPU has no constant tensors; make this one an argument";
-  if (isa<linalg::LinalgOp>(op))
-    return op->emitOpError()
-           << "has no kernel on the GPU; use moe ops to compute on tensors";
+  if (isa<linalg::LinalgOp, memref::GetGlobalOp>(op))
+    return op->emitOpError() << "is on buffers, but only ops on tensors get a "
+                                "kernel on the GPU";
   auto hasGaps = [](Type type) {
     auto buffer = dyn_cast<MemRefType>(type);
     return !buffer || !buffer.areTrailingDimsContiguous(buffer.getRank());
@@ -106,8 +103,14 @@ static WalkResult verifyHostOp(Operation *op) {
   if ((load && isOnDevice(load.getMemRef())) ||
       (store && isOnDevice(store.getMemRef())))
     return emitError(op->getLoc())
-           << "on the GPU, only moe ops can touch a tensor's elements";
+           << "on the GPU, only ops on whole tensors can touch their elements; "
+              "do this in the body of a linalg.generic";
   return WalkResult::advance();
+}
+
+static bool isKernelOp(Operation *op) {
+  return isa_and_present<MoeGPUDialect>(op->getDialect()) &&
+         isa<DestinationStyleOpInterface, TogetherOp>(op);
 }
 
 static LogicalResult verifyReady(DestinationStyleOpInterface op) {
@@ -139,42 +142,23 @@ static void relaxDivisions(Operation *kernel) {
   });
 }
 
-/// Gives no kernels for an op that stays on the host.
-static FailureOr<Kernels> createAnyKernels(KernelBuilder &b, Operation *op) {
-  return TypeSwitch<Operation *, FailureOr<Kernels>>(op)
+static Kernels createAnyKernels(KernelBuilder &b, Operation *op) {
+  return TypeSwitch<Operation *, Kernels>(op)
       .Case<CombineOp, CopyOp, EncodeOp, MapOp, MatmulOp, OrderOp,
-            RouteAndOrderOp, RouteOp, ScatterOp>(
-          [&](auto op) -> FailureOr<Kernels> {
-            if (failed(verifyReady(cast<DestinationStyleOpInterface>(*op))))
-              return failure();
-            relaxDivisions(op);
-            return createKernels(b, op);
-          })
-      .Case([&](TogetherOp together) -> FailureOr<Kernels> {
-        auto ops = together.getKernelOps();
+            RouteAndOrderOp, RouteOp, RowwiseOp, ScatterOp>(
+          [&](auto op) { return createKernels(b, op); })
+      .Case([&](TogetherOp together) {
         for (Operation &inner :
              llvm::make_early_inc_range(together.getBody().front()))
-          if (!isa<DestinationStyleOpInterface>(inner))
+          if (!isKernelOp(&inner))
             inner.moveBefore(together);
-        FailureOr<Kernels> host = createAnyKernels(b, ops[0]),
-                           guest = createAnyKernels(b, ops[1]);
-        if (failed(host) || failed(guest))
-          return failure();
-        host->front() = join(b, host->front(), guest->front());
-        return host;
+        Kernels kernels = createKernels(b, together);
+        for (EncodeOp encode : together.getOps<EncodeOp>())
+          kernels.front() =
+              join(b, kernels.front(), createKernels(b, encode).front());
+        return kernels;
       })
-      .Case<linalg::AddOp, linalg::FillOp>([&](auto op) {
-        return worksOnCounts(op) ? Kernels{createCountsKernel(b, op)}
-                                 : Kernels();
-      })
-      .Case([&](linalg::GenericOp op) {
-        return isTable(op) ? Kernels{createTableKernel(b, op)} : Kernels();
-      })
-      .Default([](Operation *op) {
-        assert(!isa<MoeGPUDialect>(op->getDialect()) &&
-               "a kernel op has no generator");
-        return Kernels();
-      });
+      .DefaultUnreachable("a kernel op has no generator");
 }
 
 namespace {
@@ -183,18 +167,20 @@ struct BuildKernelsPass : moe::impl::BuildKernelsPassBase<BuildKernelsPass> {
     TargetAttr target = TargetAttr::require(getOperation());
     if (!target)
       return signalPassFailure();
-    getOperation().walk([&](Operation *op) {
-      if (!isa<DestinationStyleOpInterface, TogetherOp>(op) ||
-          isa<TogetherOp>(op->getParentOp()))
-        return;
+    auto verify = [](DestinationStyleOpInterface op) {
+      return WalkResult(isKernelOp(op) ? verifyReady(op) : success());
+    };
+    if (getOperation().walk(verify).wasInterrupted())
+      return signalPassFailure();
+    getOperation().walk<WalkOrder::PreOrder>([&](Operation *op) {
+      if (!isKernelOp(op))
+        return WalkResult::advance();
+      relaxDivisions(op);
       KernelBuilder b(op->getLoc(), op);
-      FailureOr<Kernels> kernels = createAnyKernels(b, op);
-      if (failed(kernels))
-        return signalPassFailure();
-      for (const Kernel &kernel : *kernels)
+      for (const Kernel &kernel : createAnyKernels(b, op))
         launch(b, kernel, target);
-      if (!kernels->empty())
-        op->erase();
+      op->erase();
+      return WalkResult::skip();
     });
     if (getOperation().walk<WalkOrder::PreOrder>(verifyHostOp).wasInterrupted())
       signalPassFailure();

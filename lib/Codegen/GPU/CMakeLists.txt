@@ -1,6 +1,5 @@
 moe_add_library(MoeCodegenGPU
   BuildKernels.cpp
-  Counts.cpp
   Order.cpp
   OutlineKernels.cpp
   Route.cpp

@@ -3,7 +3,6 @@
 #ifndef MOE_LIB_CODEGEN_GPU_KERNELS_H
 #define MOE_LIB_CODEGEN_GPU_KERNELS_H
 
-#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "moe/Codegen/Common/KernelBuilder.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 
@@ -35,15 +34,13 @@ Kernels createKernels(KernelBuilder &b, OrderOp op);
 Kernels createKernels(KernelBuilder &b, EncodeOp op);
 Kernels createKernels(KernelBuilder &b, RouteAndOrderOp op);
 Kernels createKernels(KernelBuilder &b, RouteOp op);
+Kernels createKernels(KernelBuilder &b, RowwiseOp op);
 Kernels createKernels(KernelBuilder &b, ScatterOp op);
+/// Leaves out any encoding.
+Kernels createKernels(KernelBuilder &b, TogetherOp op);
 
-/// Returns true if `op` makes a matrix or a vector from its indices alone.
-bool isTable(linalg::GenericOp op);
-Kernel createTableKernel(KernelBuilder &b, linalg::GenericOp op);
-
-/// Returns true if `op` fills or adds vectors of `i32`.
-bool worksOnCounts(linalg::LinalgOp op);
-Kernel createCountsKernel(KernelBuilder &b, linalg::LinalgOp op);
+/// Makes the calling threads work on one row, if `op` has that many.
+void emitRow(KernelBuilder &b, RowwiseOp op, Int row, Int thread);
 
 struct Routing {
   template <typename OpT>

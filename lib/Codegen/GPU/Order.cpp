@@ -14,6 +14,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
@@ -23,22 +24,22 @@ namespace {
 class OrderKernels {
 public:
   template <typename OpT>
-  OrderKernels(KernelBuilder &b, OpT op, std::optional<Routing> routing)
-      : b(b), routing(routing), ids(op.getIds()), expertMap(op.getExpertMap()),
-        padding(op.getPadding()), positions(op.getPositions()),
-        sources(op.getSources()), tiles(op.getTiles()), counts(op.getCounts()),
-        scratch(op.getScratch()), tileRows(b(op.getTileRows()[0])),
-        tileStep(b(op.getTileRows()[1])), tileMultiple(b(op.getTileRows()[2])),
-        topK(moe::getWidth(ids)), experts(moe::getWidth(counts)),
-        buckets(experts + 1), hasShared(op.getShared()),
-        // Routing many experts needs more registers than 1024 threads have.
-        threads((routing ? moe::getWidth(routing->logits) : experts) <= 512
-                    ? 1024
-                    : 256) {}
+  OrderKernels(KernelBuilder &b, OpT op,
+               ArrayRef<DestinationStyleOpInterface> tokenOps)
+      : b(b), tokenOps(tokenOps), ids(op.getIds()),
+        expertMap(op.getExpertMap()), padding(op.getPadding()),
+        positions(op.getPositions()), sources(op.getSources()),
+        tiles(op.getTiles()), counts(op.getCounts()), scratch(op.getScratch()),
+        tileRows(b(op.getTileRows()[0])), tileStep(b(op.getTileRows()[1])),
+        tileMultiple(b(op.getTileRows()[2])), topK(moe::getWidth(ids)),
+        experts(moe::getWidth(counts)), buckets(experts + 1),
+        hasShared(op.getShared()), threads(countThreads()) {}
 
   Kernels create();
 
 private:
+  int countThreads() const;
+  void prepareToken(Int token);
   Int countSharedRows();
   void setUpBlock();
   std::pair<Int, Int> getTokens();
@@ -60,7 +61,8 @@ private:
   void emitPlace();
 
   KernelBuilder &b;
-  std::optional<Routing> routing;
+  /// What a warp does for each token before its slots are counted.
+  SmallVector<DestinationStyleOpInterface> tokenOps;
   Value ids, expertMap, padding, positions, sources, tiles, counts, scratch;
   Int tileRows, tileStep, tileMultiple;
   int64_t topK, experts, buckets;
@@ -80,24 +82,23 @@ constexpr int kWarpSums = 2 * kWarpSize;
 // Tools
 //===----------------------------------------------------------------------===//
 
+/// Routing many experts needs more registers than 1024 threads have.
+int OrderKernels::countThreads() const {
+  int64_t most = experts;
+  for (Operation *op : tokenOps)
+    if (isa<RouteAndOrderOp, RouteOp>(op))
+      most = std::max(most, moe::getWidth(op->getOperand(0)));
+  return most <= 512 ? 1024 : 256;
+}
+
 Int OrderKernels::countSharedRows() {
   return hasShared ? b.rowCount(ids).toI32() : b.i32(0);
 }
 
 void OrderKernels::setUpBlock() {
-  auto space = b.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup);
-  auto typeOf = [&](int64_t length, Type element) {
-    return MemRefType::get(length, element, AffineMap(), space);
-  };
-  Value shared = gpu::DynamicSharedMemoryOp::create(
-      b, typeOf(ShapedType::kDynamic, b.getI8Type()));
-  auto view = [&](int64_t first, int64_t length) -> Value {
-    return memref::ViewOp::create(b, typeOf(length, b.getI32Type()), shared,
-                                  b.index(first * kCounterBytes), ValueRange());
-  };
-  sizes = view(0, buckets);
-  cursors = view(buckets, buckets);
-  warpSums = view(2 * buckets, kWarpSums);
+  sizes = b.viewSharedWords(0, buckets);
+  cursors = b.viewSharedWords(buckets * kCounterBytes, buckets);
+  warpSums = b.viewSharedWords(2 * buckets * kCounterBytes, kWarpSums);
 
   b.forEach(b.threadId(), buckets, threads, [&](Int bucket) {
     b.store(b.i32(0), sizes, bucket);
@@ -177,11 +178,25 @@ SmallVector<Int> OrderKernels::sumEarlierThreads(ArrayRef<Int> values) {
 // Counting
 //===----------------------------------------------------------------------===//
 
+void OrderKernels::prepareToken(Int token) {
+  for (Operation *op : tokenOps) {
+    if (op != tokenOps.front())
+      SyncWarpOp::create(b);
+    TypeSwitch<Operation *>(op)
+        .Case<RouteAndOrderOp, RouteOp>([&](auto route) {
+          b.when(token < b.rowCount(route.getLogits()).toI32(),
+                 [&] { emitRouteToken(b, Routing(route), token); });
+        })
+        .Case(
+            [&](RowwiseOp rowwise) { emitRow(b, rowwise, token, b.laneId()); });
+  }
+}
+
 void OrderKernels::countSlots() {
-  if (routing) {
+  if (!tokenOps.empty()) {
     auto [first, end] = getTokens();
     b.forEach(first + b.warpId(), end, threads / kWarpSize,
-              [&](Int token) { emitRouteToken(b, *routing, token); });
+              [&](Int token) { prepareToken(token); });
   }
   gpu::BarrierOp::create(b);
   forEachSlot(
@@ -315,8 +330,9 @@ void OrderKernels::emitPlace() {
 Kernels OrderKernels::create() {
   // A warp routes a token in about the time that a thread counts a slot. Even
   // without tokens, one block has counts to write.
+  bool routes = !tokenOps.empty();
   int64_t tokensPerBlock =
-      routing ? threads / kWarpSize : llvm::divideCeilSigned(threads, topK);
+      routes ? threads / kWarpSize : llvm::divideCeilSigned(threads, topK);
   // Once it takes two launches anyway, thinly filled blocks are sooner done.
   Int tokens = b.rowCount(ids);
   Int blocks =
@@ -325,16 +341,25 @@ Kernels OrderKernels::create() {
           .min(kMaxOrderBlocks);
   int sharedBytes = (2 * buckets + kWarpSums) * kCounterBytes;
 
-  return {{routing ? "route_and_count" : "count", blocks, threads, sharedBytes,
+  return {{routes ? "route_and_count" : "count", blocks, threads, sharedBytes,
            [self = *this]() mutable { self.emitCount(); }},
           {"place", (blocks > 1).select(blocks, 0), threads, sharedBytes,
            [self = *this]() mutable { self.emitPlace(); }}};
 }
 
 Kernels moegpu::createKernels(KernelBuilder &b, OrderOp op) {
-  return OrderKernels(b, op, std::nullopt).create();
+  return OrderKernels(b, op, {}).create();
 }
 
 Kernels moegpu::createKernels(KernelBuilder &b, RouteAndOrderOp op) {
-  return OrderKernels(b, op, Routing(op)).create();
+  return OrderKernels(b, op, cast<DestinationStyleOpInterface>(*op)).create();
+}
+
+Kernels moegpu::createKernels(KernelBuilder &b, TogetherOp op) {
+  SmallVector<DestinationStyleOpInterface> tokenOps = op.getKernelOps();
+  llvm::erase_if(tokenOps, llvm::IsaPred<EncodeOp, OrderOp>);
+  return TypeSwitch<Operation *, Kernels>(op.getOrdering())
+      .Case<OrderOp, RouteAndOrderOp>([&](auto ordering) {
+        return OrderKernels(b, ordering, tokenOps).create();
+      });
 }

@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/GPU/Utils/GPUUtils.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "moe/Codegen/Passes.h"
 
 namespace mlir::moe {
@@ -67,6 +68,11 @@ struct OutlineKernelsPass
     for (gpu::LaunchOp launch : launches)
       if (failed(outline(launch, kernels)))
         return signalPassFailure();
+    // Constant tensors live on the device.
+    container.walk([&](memref::GetGlobalOp use) {
+      if (Operation *global = module.lookupSymbol(use.getName()))
+        global->moveBefore(&container.getBody()->front());
+    });
   }
 };
 } // namespace

@@ -39,12 +39,8 @@ static int64_t getPieceLength(Value buffer) {
 static Kernel forEachPiece(KernelBuilder &b, StringRef name, Value output,
                            int64_t length,
                            const std::function<void(const Piece &)> &body) {
-  // A vector is one row if its size is static, and otherwise one column.
-  bool isVector = cast<MemRefType>(output.getType()).getRank() == 1;
-  bool isColumn = isVector && moe::hasDynamicRows(output);
-  int64_t piecesPerRow = isColumn ? 1 : getWidth(output) / length;
-  Int pieces =
-      (isVector && !isColumn ? b.index(1) : b.rowCount(output)) * piecesPerRow;
+  int64_t piecesPerRow = getWidth(output) / length;
+  Int pieces = b.rowCount(output) * piecesPerRow;
   auto emitBody = [=, &b] {
     Int index = b.blockId().toIndex() * kThreads + b.threadId().toIndex();
     b.when(index < pieces, [&] {
@@ -206,36 +202,37 @@ Kernels moegpu::createKernels(KernelBuilder &b, MapOp op) {
 }
 
 //===----------------------------------------------------------------------===//
-// Table
+// Any function of a row
 //===----------------------------------------------------------------------===//
 
-bool moegpu::isTable(linalg::GenericOp op) {
-  return op.hasPureBufferSemantics() && op->getNumOperands() == 1 &&
-         op.getNumReductionLoops() == 0 &&
-         llvm::is_contained({1U, 2U}, op.getNumLoops()) &&
-         op.getIndexingMapsArray().front().isIdentity() &&
-         (op.getNumLoops() == 1 || moe::getWidth(op->getOperand(0)) > 0) &&
-         op.getBody()->getArgument(0).use_empty();
+static Int countRows(KernelBuilder &b, RowwiseOp op) {
+  Value output = op.getOutputs().front();
+  return RowwiseOp::hasRowDimension(output) ? b.rowCount(output) : b.index(1);
 }
 
-Kernel moegpu::createTableKernel(KernelBuilder &b, linalg::GenericOp op) {
-  Value output = op->getOperand(0);
-  auto body = [=, &b](const Piece &piece) mutable {
-    AwaitInputsOp::create(b);
-    SmallVector<Int> indices = {piece.row, piece.column};
-    if (op.getNumLoops() == 1)
-      indices = {moe::hasDynamicRows(output) ? piece.row : piece.column};
-    op.walk([&](linalg::IndexOp index) {
-      index.replaceAllUsesWith(Value(indices[index.getDim()]));
-      index.erase();
-    });
-    IRMapping mapping;
-    for (Operation &step : op.getBody()->without_terminator())
+void moegpu::emitRow(KernelBuilder &b, RowwiseOp op, Int row, Int thread) {
+  SmallVector<Value> arguments = {row.toIndex(), thread};
+  llvm::append_range(arguments, op.getOutputs());
+  llvm::append_range(arguments, op.getInputs());
+  IRMapping mapping;
+  mapping.map(op.getBody().getArguments(), arguments);
+  b.when(row.toIndex() < countRows(b, op), [&] {
+    for (Operation &step : op.getBody().front())
       b.clone(step, mapping);
-    Value element = op.getBody()->getTerminator()->getOperand(0);
-    b.store(mapping.lookupOrDefault(element), output, indices);
+  });
+}
+
+Kernels moegpu::createKernels(KernelBuilder &b, RowwiseOp op) {
+  // A warp that has a row to itself needs no block for it.
+  int own = static_cast<int>(op.getThreads());
+  int threads = op.isWarpwise() ? kThreads : own, rowsPerBlock = threads / own;
+  auto body = [=, &b] {
+    AwaitInputsOp::create(b);
+    emitRow(b, op, b.blockId() * rowsPerBlock + b.broadcast(b.threadId() / own),
+            b.threadId() % own);
   };
-  return forEachPiece(b, "table", output, /*length=*/1, body);
+  return {{"rowwise", countRows(b, op).ceilDiv(rowsPerBlock), threads,
+           static_cast<int>(op.getSharedBytes()), body}};
 }
 
 //===----------------------------------------------------------------------===//

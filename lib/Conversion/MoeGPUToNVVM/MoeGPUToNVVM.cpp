@@ -171,6 +171,12 @@ static LogicalResult lowerStartNext(StartNextOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+static LogicalResult lowerSyncWarp(SyncWarpOp op, PatternRewriter &rewriter) {
+  KernelBuilder b(op.getLoc(), rewriter);
+  rewriter.replaceOpWithNewOp<NVVM::SyncWarpOp>(op, b.i32(-1));
+  return success();
+}
+
 namespace {
 struct ConvertMoeGPUToNVVMPass
     : moe::impl::ConvertMoeGPUToNVVMPassBase<ConvertMoeGPUToNVVMPass> {
@@ -179,6 +185,7 @@ struct ConvertMoeGPUToNVVMPass
     patterns.add(lowerAwaitInputs);
     patterns.add(lowerStartNext);
     patterns.add(lowerStoreEncoded);
+    patterns.add(lowerSyncWarp);
     walkAndApplyPatterns(getOperation(), std::move(patterns));
   }
 };

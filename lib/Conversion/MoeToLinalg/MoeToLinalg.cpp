@@ -164,6 +164,11 @@ static Replacements convert(ImplicitLocOpBuilder &b, CombineOp op,
 // Matrix products
 //===----------------------------------------------------------------------===//
 
+static Replacements convert(ImplicitLocOpBuilder &b, ExpertLookupOp op,
+                            const Plan &plan) {
+  return {{createExpertLookup(b, op.getTable(), plan)}};
+}
+
 static Replacements convert(ImplicitLocOpBuilder &b, MatmulOp op) {
   return {{createProduct(b, op, /*plan=*/nullptr)}};
 }
@@ -240,7 +245,8 @@ struct Convert : OpConversionPattern<OpT> {
                   ConversionPatternRewriter &rewriter) const override {
     ImplicitLocOpBuilder b(op.getLoc(), rewriter);
     if constexpr (llvm::is_one_of<OpT, CombineOp, ExpertCountsOp,
-                                  ExpertMatmulOp, ReorderOp>::value)
+                                  ExpertLookupOp, ExpertMatmulOp,
+                                  ReorderOp>::value)
       rewriter.replaceOpWithMultiple(
           op, convert(b, op, Plan::fromValues(adaptor.getPlan())));
     else
@@ -271,9 +277,10 @@ struct ConvertMoeToLinalg
     RewritePatternSet patterns(&getContext());
     patterns.add<Convert<ActivationOp>, Convert<CombineOp>, Convert<DispatchOp>,
                  Convert<ElementwiseOp>, Convert<ExpertCountsOp>,
-                 Convert<ExpertMatmulOp>, Convert<LookupOp>, Convert<MapIdsOp>,
-                 Convert<MatmulOp>, Convert<PaddingOp>, Convert<ReorderOp>,
-                 Convert<RouteOp>>(types, &getContext());
+                 Convert<ExpertLookupOp>, Convert<ExpertMatmulOp>,
+                 Convert<LookupOp>, Convert<MapIdsOp>, Convert<MatmulOp>,
+                 Convert<PaddingOp>, Convert<ReorderOp>, Convert<RouteOp>>(
+        types, &getContext());
     // A plan may pass through loops, branches and calls.
     cf::populateCFStructuralTypeConversions(types, patterns);
     scf::populateSCFStructuralTypeConversions(types, patterns);

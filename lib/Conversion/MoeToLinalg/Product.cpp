@@ -45,6 +45,26 @@ static Value updateRuns(ImplicitLocOpBuilder &b, const Plan *plan, Value sums,
       [&](Value rows, ValueRange) { return update(run, rows); });
 }
 
+/// Sets each run's `rows` to its vector of `table`.
+static Value broadcastRuns(ImplicitLocOpBuilder &b, const Plan *plan,
+                           Value table, Value rows) {
+  return updateRuns(b, plan, rows, [&](const Run &run, Value own) {
+    return createMap(
+        b, Indexed(run.getWeights(b, table), {1}), own,
+        [&](ValueRange in) { return convertFloat(b, in[0], in[1].getType()); });
+  });
+}
+
+Value moe::createExpertLookup(ImplicitLocOpBuilder &b, Value table,
+                              const Plan &plan) {
+  Value count = arith::MulIOp::create(b, createRowCount(b, plan.rowOfSlot),
+                                      createIndex(b, getWidth(plan.rowOfSlot)));
+  Value rows =
+      tensor::EmptyOp::create(b, {ShapedType::kDynamic, getWidth(table)},
+                              getElementTypeOrSelf(table), count);
+  return broadcastRuns(b, &plan, table, createZeroed(b, rows));
+}
+
 static Value addPlainProduct(ImplicitLocOpBuilder &b, MatmulOpInterface op,
                              const Run &run, Value sums) {
   Value inputs[] = {run.getRows(b, op.getInput()),
@@ -100,12 +120,7 @@ Value moe::createProduct(ImplicitLocOpBuilder &b, MatmulOpInterface op,
       b, createEmptyRows(b, op.getInput(), getWidth(result), b.getF32Type()));
   // In a loop of its own, so that the product's loop can be split by columns.
   if (op.getBias())
-    sums = updateRuns(b, plan, sums, [&](const Run &run, Value rows) {
-      Indexed bias(run.getWeights(b, op.getBias()), {1});
-      return createMap(b, bias, rows, [&](ValueRange in) {
-        return convertFloat(b, in[0], b.getF32Type());
-      });
-    });
+    sums = broadcastRuns(b, plan, op.getBias(), sums);
   sums = updateRuns(b, plan, sums, [&](const Run &run, Value rows) {
     return op.getFormatAttr() ? addDecodedProduct(b, op, inputs, run, rows)
                               : addPlainProduct(b, op, run, rows);

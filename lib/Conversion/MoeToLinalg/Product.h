@@ -13,6 +13,9 @@ namespace mlir::moe {
 Value createProduct(ImplicitLocOpBuilder &b, MatmulOpInterface op,
                     const Plan *plan);
 
+Value createExpertLookup(ImplicitLocOpBuilder &b, Value table,
+                         const Plan &plan);
+
 } // namespace mlir::moe
 
 #endif // MOE_LIB_CONVERSION_MOETOLINALG_PRODUCT_H

@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/DialectConversion.h"
@@ -206,6 +207,49 @@ void Conversion<moe::ExpertCountsOp>::convert(
   rewriter.replaceOp(op, adaptor.getPlan()[kCounts]);
 }
 
+/// Returns the expert of the last tile that starts at or before `row`, by a
+/// binary search. Without any tile, that is the zero in the first entry.
+static Int findExpert(KernelBuilder &b, Value tiles, Int row) {
+  auto read = [&](Int entry, moegpu::TileField field) {
+    return b(tensor::ExtractOp::create(b, tiles,
+                                       ValueRange{entry, b.index(field)}))
+        .toIndex();
+  };
+  auto search = scf::WhileOp::create(
+      b, TypeRange{b.getIndexType(), b.getIndexType()},
+      ValueRange{b.index(0), read(b.index(0), moegpu::kTileExpert)},
+      [&](OpBuilder &, Location, ValueRange ends) {
+        scf::ConditionOp::create(b, b(ends[0]) < b(ends[1]), ends);
+      },
+      [&](OpBuilder &, Location, ValueRange ends) {
+        Int middle = (b(ends[0]) + b(ends[1]) + 1) / 2;
+        Int isReached = read(middle, moegpu::kTileRow) <= row;
+        scf::YieldOp::create(
+            b, ValueRange{isReached.select(middle, b(ends[0])),
+                          isReached.select(b(ends[1]), middle - 1)});
+      });
+  return read(b(search.getResult(0)), moegpu::kTileExpert);
+}
+
+template <>
+void Conversion<moe::ExpertLookupOp>::convert(
+    moe::ExpertLookupOp op, Adaptor adaptor, KernelBuilder &b,
+    ConversionPatternRewriter &rewriter) {
+  ValueRange plan = adaptor.getPlan();
+  // The tiles have a dynamic size, but are no rows, and are read at any entry.
+  Value experts =
+      moe::tabulate(b, plan[kSources].getType(), plan[kSources],
+                    [&](Value row, Value) -> Value {
+                      return findExpert(b, plan[kTiles], b(row)).toI32();
+                    });
+  rewriter.replaceOp(
+      op, moe::tabulate(b, op.getType(), experts, [&](Value row, Value column) {
+        Int expert = b(tensor::ExtractOp::create(b, experts, row)).toIndex();
+        return tensor::ExtractOp::create(b, adaptor.getTable().front(),
+                                         ValueRange{expert, column});
+      }));
+}
+
 template <>
 void Conversion<moe::CombineOp>::convert(moe::CombineOp op, Adaptor adaptor,
                                          KernelBuilder &b,
@@ -313,37 +357,9 @@ void Conversion<moe::ElementwiseOp>::convert(
   replaceWithMap(op, adaptor.getOperands(), /*gating=*/nullptr, b, rewriter);
 }
 
-/// Returns true if `op` takes or puts a part of each of several rows.
-static bool slicesColumns(Operation *op) {
-  if (auto concat = dyn_cast<tensor::ConcatOp>(op))
-    return concat.getDim() != 0;
-  if (!isa<tensor::ExtractSliceOp, tensor::InsertSliceOp>(op))
-    return false;
-  auto slice = cast<OffsetSizeAndStrideOpInterface>(op);
-  auto whole = cast<ShapedType>(
-      op->getOperand(isa<tensor::InsertSliceOp>(op)).getType());
-  bool hasSeveral = false;
-  for (auto [size, stride, extent] :
-       llvm::zip_equal(slice.getStaticSizes(), slice.getStaticStrides(),
-                       whole.getShape())) {
-    if ((hasSeveral && size != extent) || (size != 1 && stride != 1))
-      return true;
-    hasSeveral |= size != 1;
-  }
-  return false;
-}
-
 /// Explains what the GPU cannot do, ahead of a conversion that could only say
 /// that it failed.
 static LogicalResult verifySupported(Operation *op) {
-  if (slicesColumns(op))
-    return op->emitOpError()
-           << "moves parts of rows, but on the GPU only whole "
-              "rows can be sliced or joined";
-  if (isa<linalg::SoftmaxOp, tensor::GenerateOp, tensor::PadOp,
-          tensor::SplatOp>(op))
-    return op->emitOpError()
-           << "has no kernel on the GPU; use moe ops to compute on tensors";
   if (isa<moe::MatmulOp, moe::ExpertMatmulOp>(op) &&
       getElementTypeOrSelf(op->getOperand(0)).isF32())
     return op->emitOpError()
@@ -414,11 +430,11 @@ struct ConvertMoeToMoeGPUPass
     patterns
         .add<Conversion<moe::ActivationOp>, Conversion<moe::CombineOp>,
              Conversion<moe::DispatchOp>, Conversion<moe::ElementwiseOp>,
-             Conversion<moe::ExpertCountsOp>, Conversion<moe::ExpertMatmulOp>,
-             Conversion<moe::LookupOp>, Conversion<moe::MapIdsOp>,
-             Conversion<moe::MatmulOp>, Conversion<moe::PaddingOp>,
-             Conversion<moe::ReorderOp>, Conversion<moe::RouteOp>>(
-            converter, &getContext());
+             Conversion<moe::ExpertCountsOp>, Conversion<moe::ExpertLookupOp>,
+             Conversion<moe::ExpertMatmulOp>, Conversion<moe::LookupOp>,
+             Conversion<moe::MapIdsOp>, Conversion<moe::MatmulOp>,
+             Conversion<moe::PaddingOp>, Conversion<moe::ReorderOp>,
+             Conversion<moe::RouteOp>>(converter, &getContext());
     if (failed(applyPartialConversion(getOperation(), target,
                                       std::move(patterns))))
       signalPassFailure();

@@ -176,7 +176,7 @@ func.func @plan_top_k(%x: tensor<?x4xf32>, %ids: tensor<?x2xi32>) {
 
 func.func @plan_experts(%x: tensor<?x4xf32>) {
   %ids, %weights = moe.route softmax %x top 2 : tensor<?x4xf32> -> tensor<?x2xi32>, tensor<?x2xf32>
-  // expected-error @+1 {{the routed expert count is 4, but the plan's expert count is 8}}
+  // expected-error @+1 {{has 8 experts, but the route reaches only 4}}
   %rows, %plan = moe.dispatch %x, %ids : tensor<?x4xf32>, tensor<?x2xi32> -> tensor<?x4xf32>, !moe.plan<2 of 8>
   return
 }

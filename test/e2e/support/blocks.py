@@ -6,10 +6,11 @@ import numpy as np
 
 from harness.build import Recipe
 from harness.compare import TOLERANCE
-from support import reference
+from support import per_token, reference
 from support.activations import ACTIVATIONS, split
 from support.formats import Format, Product, Tensor
 from support.layers import Layer
+from support.memory import DTYPES
 
 # An e4m3 has steps of up to 1/8, and the last bit of a sum decides which way it is rounded. So a
 # few right rows are as far from the reference as quantisation itself takes them.
@@ -91,6 +92,18 @@ class Block:
     weights_on_input: bool = False
     scale: float = 1.0
     shared_gate: bool = False
+    # These are written in linalg. The router takes the tokens before their norm.
+    norm: bool = False
+    expert_norm: bool = False
+    residual: bool = False
+    # A slot of less weight is dropped.
+    threshold: float = 0.0
+    # Further ids of the router, which pass their token through.
+    zero_experts: int = 0
+
+    @property
+    def ids(self):
+        return self.experts + self.zero_experts
 
     @property
     def has_e4m3(self):
@@ -122,9 +135,7 @@ class Block:
         if self.shared_gate:
             products.append(Product("shared_gate", 1, self.hidden, self.dtype))
         if self.routing in ("gate", "table"):
-            products.append(
-                Product("router", self.experts, self.hidden, self.dtype, bias=self.bias)
-            )
+            products.append(Product("router", self.ids, self.hidden, self.dtype, bias=self.bias))
         if self.latent:
             products.append(Product("to_latent", self.latent, self.hidden, self.dtype))
             products.append(Product("from_latent", self.hidden, self.latent, self.dtype))
@@ -136,15 +147,21 @@ class Block:
             arguments["topk_ids"] = Tensor("i32", (-1, self.top_k))
             arguments["topk_weights"] = Tensor("f32", (-1, self.top_k))
         if self.routing == "logits":
-            arguments["router_logits"] = Tensor("f32", (-1, self.experts))
+            arguments["router_logits"] = Tensor("f32", (-1, self.ids))
         if self.router.bias:
-            arguments["gate_bias"] = Tensor("f32", (self.experts,))
+            arguments["gate_bias"] = Tensor("f32", (self.ids,))
         if self.routing == "table":
             arguments["input_ids"] = Tensor("i32", (-1,))
             arguments["table"] = Tensor("i32", (VOCABULARY, self.top_k))
         for product in self._products().values():
             arguments |= product.tensors()
-        return arguments
+        return arguments | self._gains()
+
+    def _gains(self):
+        gains = {"norm": Tensor(self.dtype, (self.hidden,))} if self.norm else {}
+        if self.expert_norm:
+            gains["expert_norm"] = Tensor(self.dtype, (self.experts, self.latent or self.hidden))
+        return gains
 
     def _routing_ops(self, product):
         if self.routing == "ids":
@@ -158,8 +175,8 @@ class Block:
             types = f"{self._arguments()['table']}, tensor<?xi32> -> {ids}"
             ops.append(f"%given = moe.lookup %table[%input_ids] : {types}")
             route += f" given(%given : {ids})"
-        route += f" {self.router.options(self.experts)}"
-        types = f"tensor<?x{self.experts}xf32> -> {ids}, {weights}"
+        route += f" {self.router.options(self.ids)}"
+        types = f"tensor<?x{self.ids}xf32> -> {ids}, {weights}"
         return [*ops, f"%topk_ids, %topk_weights = moe.route {route} : {types}"]
 
     def _mlir(self):
@@ -184,16 +201,29 @@ class Block:
         sums = Tensor("f32", tokens.shape)
         slots = f"tensor<?x{self.top_k}xf32>"
         ops = self._routing_ops(product)
+        x, ids, gains = "%hidden_states", "%topk_ids", self._gains()
+        if self.norm:
+            x = "%normed"
+            ops += per_token.rms_norm(x, "%hidden_states", tokens, "%norm", gains["norm"])
+        if self.threshold:
+            ids = "%kept"
+            slot = "%topk_ids", "%topk_weights"
+            ops.append(per_token.drop_light_slots(ids, *slot, self.top_k, self.threshold))
         if self.latent:
-            ops.append(f"%latent = {product('to_latent', '%hidden_states')}")
-        dispatch = f"{'%latent' if self.latent else '%hidden_states'}, %topk_ids"
+            ops.append(f"%latent = {product('to_latent', x)}")
+        dispatch = f"{'%latent' if self.latent else x}, {ids}"
         by_plan = f"by %plan scale {self.scale:e}"
-        combine = f"%out, %topk_weights {by_plan} : {rows}, {slots}, {plan}"
+        out = "%normed_out" if self.expert_norm else "%out"
+        combine = f"{out}, %topk_weights {by_plan} : {rows}, {slots}, {plan}"
         if self.weights_on_input:
             dispatch += f" weights(%topk_weights : {slots})"
-            combine = f"%out {by_plan} : {rows}, {plan}"
+            combine = f"{out} {by_plan} : {rows}, {plan}"
         types = f"{rows}, tensor<?x{self.top_k}xi32> -> {rows}, {plan}"
         ops += [f"%rows, %plan = moe.dispatch {dispatch} : {types}", *expert("", "%rows")]
+        if self.expert_norm:
+            types = f"{gains['expert_norm']}, {plan} -> {rows}"
+            ops.append(f"%gains = moe.expert_lookup %expert_norm by %plan : {types}")
+            ops += per_token.rms_norm(out, "%out", rows, "%gains", rows)
         routed, result = ("%routed", sums) if self.shared_width else ("%output", tokens)
         if self.latent:
             ops.append(f"%combined = moe.combine {combine} -> {rows}")
@@ -201,32 +231,46 @@ class Block:
         else:
             ops.append(f"{routed} = moe.combine {combine} -> {result}")
         if self.shared_width:
-            ops += expert("shared_", "%hidden_states")
+            ops += expert("shared_", x)
             shared = "%shared_out"
             if self.shared_gate:
-                ops.append(f"%shared_logit = {product('shared_gate', '%hidden_states', 'f32')}")
+                ops.append(f"%shared_logit = {product('shared_gate', x, 'f32')}")
                 gate = f"{shared}, %shared_logit : {tokens}, tensor<?x1xf32> -> {tokens}"
                 shared = "%gated"
                 ops.append(f"{shared} = moe.elementwise {gate} {{\n{SIGMOID_GATE}\n}}")
             types = f"{sums}, {tokens} -> {tokens}"
             ops.append(f"%output = moe.elementwise %routed, {shared} : {types} {{\n{SUM}\n}}")
+        output = "%output"
+        if self.zero_experts:
+            choice = ids, "%topk_weights", self.top_k, self.experts
+            ops += per_token.add_passed_tokens("%passed", output, x, tokens, *choice)
+            output = "%passed"
+        if self.residual:
+            ops.append(f"%residual = arith.addf {output}, %hidden_states : {tokens}")
+            output = "%residual"
 
         arguments = [f'%{n}: {t} {{moe.name = "{n}"}}' for n, t in self._arguments().items()]
         header = "func.func @layer(\n    " + ",\n    ".join(arguments) + f") -> {tokens} {{"
-        return "\n  ".join([header, *ops, f"return %output : {tokens}"]) + "\n}\n"
+        return "\n  ".join([header, *ops, f"return {output} : {tokens}"]) + "\n}\n"
 
     def _draw(self, random):
         arrays = {}
         for product in self._products().values():
             arrays |= product.draw(random)
+        for name, (dtype, shape) in self._gains().items():
+            arrays[name] = random.uniform(0.5, 1.5, shape).astype(DTYPES[dtype])
         if self.router.bias:
-            arrays["gate_bias"] = random.normal(0, 0.1, self.experts).astype(np.float32)
+            arrays["gate_bias"] = random.normal(0, 0.1, self.ids).astype(np.float32)
         if self.routing == "table":
             shape = VOCABULARY, self.top_k
             arrays["table"] = random.integers(self.experts, size=shape, dtype=np.int32)
         return arrays
 
     def _route(self, tensors):
+        routing = self._choose(tensors)
+        return reference.drop_light_slots(routing, self.threshold) if self.threshold else routing
+
+    def _choose(self, tensors):
         if self.routing == "ids":
             return reference.given_routing(tensors)
         logits = tensors.get("router_logits")
@@ -242,14 +286,24 @@ class Block:
             activated = self._activation.apply(*split(up, self.gating))
             return products[f"{prefix}down"].apply(tensors, activated, index)
 
+        def routed_expert(index, rows):
+            out = expert("", rows, index)
+            if self.expert_norm:
+                return reference.rms_norm(out, tensors["expert_norm"][index], per_token.EPSILON)
+            return out
+
         x = tensors["hidden_states"]
+        if self.norm:
+            x = reference.rms_norm(x, tensors["norm"], per_token.EPSILON)
         rows = products["to_latent"].apply(tensors, x) if self.latent else x
         routed = self.scale * reference.mix(
-            rows, routing, self.experts, lambda e, rows: expert("", rows, e), self.weights_on_input
+            rows, routing, self.experts, routed_expert, self.weights_on_input
         )
         if self.latent:
             routed = products["from_latent"].apply(tensors, routed)
         shared = expert("shared_", x) if self.shared_width else 0
         if self.shared_gate:
             shared *= reference.sigmoid(products["shared_gate"].apply(tensors, x))
-        return {"output": routed + shared}
+        if self.zero_experts:
+            routed += reference.pass_tokens(x, routing, self.experts)
+        return {"output": routed + shared + self.residual * tensors["hidden_states"]}

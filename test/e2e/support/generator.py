@@ -57,6 +57,7 @@ def generate(seed, target):
     dice = _Dice(seed)
     block = _draw_block(dice, target)
     layout = _draw_layout(dice, block, target)
+    block = _add_per_token_ops(_Dice(f"{seed} per token"), block, layout)
     per_token = block.top_k * block.hidden * block.width
     most = max(2 * CASES[target], min(MOST_TOKENS[target], int(MOST_PRODUCTS[target] / per_token)))
     largest = dice.randint(most // 2, most)
@@ -126,6 +127,21 @@ def _draw_block(dice, target):
         weights_on_input=dice.chance(0.1),
         scale=dice.pick(1.0, 1.0, 2.5, 0.75),
         shared_gate=dice.chance(0.3) and shared_width > 0,
+    )
+
+
+def _add_per_token_ops(dice, block, layout):
+    if DIVIDED in layout.flags or dice.chance(0.5):
+        return block
+    has_more_ids = block.routing in ("gate", "logits") and not block.router.groups
+    return dataclasses.replace(
+        block,
+        norm=dice.chance(0.5),
+        # The norm of a narrow row magnifies its rounding.
+        expert_norm=dice.chance(0.4) and layout.tp == 1 and (block.latent or block.hidden) >= 32,
+        residual=dice.chance(0.5),
+        threshold=dice.pick(0.0, 0.15),
+        zero_experts=dice.pick(0, 1, block.experts) * has_more_ids,
     )
 
 

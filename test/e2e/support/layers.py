@@ -53,7 +53,7 @@ class Layer:
 def _draw_input(random, spec, weights, count):
     shape = spec.shape_for(count)
     if spec.name == "topk_ids":
-        values = random.integers(len(weights["down"]), size=shape)
+        values = random.integers(weights["down"].shape[-3], size=shape)
     elif spec.name == "input_ids":
         values = random.integers(len(weights["table"]), size=shape)
     elif spec.name == "topk_weights":

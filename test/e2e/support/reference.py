@@ -34,6 +34,10 @@ def swiglu(gate_up):
     return gate * sigmoid(gate) * up
 
 
+def rms_norm(x, gain, epsilon):
+    return x / np.sqrt(np.mean(x**2, axis=1, keepdims=True) + epsilon) * gain
+
+
 def _best(keys, count):
     """Returns the best `count` columns, lowest index first among equals, and the near ties."""
     order = np.argsort(-keys, axis=1, kind="stable")
@@ -76,6 +80,17 @@ def route(logits, top_k, *, score=softmax, bias=0, groups=None, **renormalizatio
         keys = np.where(is_kept, keys, -np.inf)
     ids, is_near_tie = _best(keys, top_k)
     return weigh(scores, ids, **renormalization)._replace(is_fragile=is_fragile | is_near_tie)
+
+
+def drop_light_slots(routing, threshold):
+    is_near = (np.abs(routing.weights - threshold) < NEAR_TIE * threshold).any(axis=1)
+    ids = np.where(routing.weights >= threshold, routing.ids, -1)
+    return Routing(ids, routing.weights, routing.is_fragile | is_near)
+
+
+def pass_tokens(x, routing, num_experts):
+    """What the ids past the experts add, which compute nothing."""
+    return x * np.sum(routing.weights * (routing.ids >= num_experts), axis=1, keepdims=True)
 
 
 def mix(x, routing, num_experts, expert, weights_on_input=False):

@@ -109,6 +109,9 @@ public:
   /// Returns a buffer's first dimension, as an index.
   Int rowCount(Value buffer);
 
+  /// Returns `count` words of the block's shared memory, from a byte on.
+  Value viewSharedWords(int64_t byte, int64_t count);
+
   Value load(Value buffer, ArrayRef<Int> indices);
   void store(Value value, Value buffer, ArrayRef<Int> indices);
 

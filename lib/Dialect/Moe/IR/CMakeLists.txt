@@ -9,6 +9,7 @@ moe_add_library(MoeDialect
   MoeDialect.cpp
   MoeOps.cpp
   RoutingOps.cpp
+  RowAccess.cpp
   Rows.cpp
   ShardingOps.cpp
   Version.cpp

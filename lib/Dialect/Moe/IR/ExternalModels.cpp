@@ -10,16 +10,6 @@
 using namespace mlir;
 using namespace mlir::moe;
 
-/// Returns true if a reshape from `source` to `result` stays within each row.
-static bool keepsRows(Value source, Value result) {
-  auto getRowSize = [](Value rows) {
-    return ShapedType::getNumElements(
-        cast<ShapedType>(rows.getType()).getShape().drop_front());
-  };
-  return hasRows(source) && hasRows(result) &&
-         getRowSize(source) == getRowSize(result);
-}
-
 namespace {
 /// One model serves many ops. None of them is sharded by columns.
 template <typename ModelT>
@@ -46,15 +36,7 @@ struct LinalgModel : Model<LinalgModel> {
   }
 
   bool keepsTokensApart(Operation *op) const {
-    auto map = cast<linalg::LinalgOp>(op);
-    if (map.hasIndexSemantics() || map.getNumReductionLoops() > 0 ||
-        !llvm::all_of(op->getResults(), hasRows))
-      return false;
-    return llvm::all_of(op->getOpOperands(), [&](OpOperand &use) {
-      AffineMap indices = map.getMatchingIndexingMap(&use);
-      return hasRows(use.get()) ? indices.isIdentity()
-                                : !indices.isFunctionOfDim(0);
-    });
+    return getRowAccess(op) == RowAccess::Own;
   }
 
   LogicalResult inferDistribution(Operation *op,
@@ -84,7 +66,7 @@ struct TensorModel : Model<TensorModel> {
         .Case<InsertOp, InsertSliceOp>([](auto op) { return op.getDest(); })
         .Case([&](CastOp op) { return takeIf(true, op.getSource()); })
         .Case<CollapseShapeOp, ExpandShapeOp>([&](auto op) {
-          return takeIf(keepsRows(op.getSrc(), result), op.getSrc());
+          return takeIf(getRowAccess(op) == RowAccess::Own, op.getSrc());
         })
         .Case([&](PadOp op) {
           return takeIf(isZeroInteger(op.getMixedLowPad().front()) &&
@@ -102,8 +84,7 @@ struct TensorModel : Model<TensorModel> {
   }
 
   bool keepsTokensApart(Operation *op) const {
-    return isa<tensor::CastOp>(op) && hasRows(op->getOperand(0)) &&
-           hasRows(op->getResult(0));
+    return getRowAccess(op) == RowAccess::Own;
   }
 
   LogicalResult inferDistribution(Operation *op,
@@ -133,7 +114,7 @@ void MoeDialect::attachRowsModels() {
   LinalgModel::attach<
 #define GET_OP_LIST
 #include "mlir/Dialect/Linalg/IR/LinalgStructuredOps.cpp.inc"
-      >(*getContext());
+      , linalg::SoftmaxOp>(*getContext());
   TensorModel::attach<CastOp, CollapseShapeOp, ConcatOp, DimOp, EmptyOp,
                       ExpandShapeOp, ExtractSliceOp, GenerateOp, InsertOp,
                       InsertSliceOp, PadOp, SplatOp>(*getContext());

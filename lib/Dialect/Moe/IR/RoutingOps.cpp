@@ -107,18 +107,16 @@ static LogicalResult verifyFlags(Operation *op, Value flags) {
   return success();
 }
 
-/// The ids of surplus experts would silently contribute nothing.
-static LogicalResult verifyRoutedExperts(Operation *op, Value ids,
-                                         StringRef name, int64_t experts) {
+/// Returns the experts among which `ids` were chosen, if that is evident.
+static std::optional<int64_t> countRoutedExperts(Value ids) {
   if (auto map = ids.getDefiningOp<MapIdsOp>();
       map && map->getNumOperands() == 2 && hasRows(map->getOperand(1)))
     ids = map->getOperand(0);
   auto route = ids.getDefiningOp<RouteOp>();
   if (!route || route->getNumOperands() == 0 ||
       !isRowsType(route->getOperand(0).getType()))
-    return success();
-  return verifyEqual(op, "the routed expert count",
-                     getWidth(route->getOperand(0)), name, experts);
+    return std::nullopt;
+  return getWidth(route->getOperand(0));
 }
 
 LogicalResult PaddingOp::verify() {
@@ -138,10 +136,11 @@ LogicalResult MapIdsOp::verify() {
       failed(verifyFlags(*this, getPadding())) ||
       failed(verifyRowSpace(*this, "'ids'", getIds(), RowSpace::tokens())))
     return failure();
-  if (!getExpertMap())
+  std::optional<int64_t> routed = countRoutedExperts(getIds());
+  if (!getExpertMap() || !routed)
     return success();
-  return verifyRoutedExperts(*this, getIds(), "the map's size",
-                             getWidth(getExpertMap()));
+  return verifyEqual(*this, "the routed expert count", *routed,
+                     "the map's size", getWidth(getExpertMap()));
 }
 
 //===----------------------------------------------------------------------===//
@@ -155,10 +154,12 @@ LogicalResult DispatchOp::verify() {
       failed(verifyEqual(*this, "the ids' width", getWidth(getIds()),
                          "the plan's top-k", plan.getTopK())) ||
       failed(verifySlots(*this, "weights", getWeights(), "the plan's top-k",
-                         plan.getTopK())) ||
-      failed(verifyRoutedExperts(*this, getIds(), "the plan's expert count",
-                                 plan.getNumExperts())))
+                         plan.getTopK())))
     return failure();
+  if (std::optional<int64_t> routed = countRoutedExperts(getIds());
+      routed && *routed < plan.getNumExperts())
+    return emitOpError() << "has " << plan.getNumExperts()
+                         << " experts, but the route reaches only " << *routed;
   return success(
       succeeded(
           verifyRowSpace(*this, "'input'", getInput(), RowSpace::tokens())) &&
@@ -205,6 +206,27 @@ ExpertCountsOp::inferDistribution(DistributionAnalysis &analysis) {
 
 void ExpertCountsOp::getAsmResultNames(OpAsmSetValueNameFn setName) {
   setName(getCounts(), "counts");
+}
+
+LogicalResult ExpertLookupOp::verify() {
+  RankedTensorType rows = getType();
+  return verifyEqual<Type>(
+      *this, "the table's type", getTable().getType(),
+      "a row of the result for each expert",
+      rows.clone({getPlan().getType().getNumExperts(), rows.getDimSize(1)}));
+}
+
+LogicalResult
+ExpertLookupOp::inferDistribution(DistributionAnalysis &analysis) {
+  Distribution plan = analysis.get(getPlan()), rows = analysis.get(getTable());
+  if (Axes experts = analysis.getSplitAxes(getTable(), 2);
+      experts != plan.experts)
+    return emitOpError() << "the table's experts are split over "
+                         << Distribution::describe(experts)
+                         << ", but the plan's over "
+                         << Distribution::describe(plan.experts);
+  rows.gathered = plan.gathered;
+  return analysis.set(getResult(), rows);
 }
 
 LogicalResult CombineOp::verify() {

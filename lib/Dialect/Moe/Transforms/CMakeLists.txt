@@ -1,4 +1,6 @@
 moe_add_library(MoeTransforms
+  Linalg/ExpandTensorMath.cpp
+  Linalg/RaiseElementwise.cpp
   Sharding/Bufferization.cpp
   Sharding/DivideScale.cpp
   Sharding/ExpandSharding.cpp

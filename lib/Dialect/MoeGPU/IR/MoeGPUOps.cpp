@@ -37,11 +37,43 @@ unsigned moegpu::countArguments(ValueRange inputs,
   return count;
 }
 
+static bool isOrdering(Operation *op) {
+  return isa<OrderOp, RouteAndOrderOp>(op);
+}
+
+Operation *TogetherOp::getOrdering() {
+  return *llvm::find_if(getKernelOps(), isOrdering);
+}
+
 LogicalResult TogetherOp::verifyRegions() {
   SmallVector<DestinationStyleOpInterface> ops = getKernelOps();
-  if (ops.size() != 2 || !isa<OrderOp, RouteAndOrderOp>(ops[0]) ||
-      !isa<EncodeOp>(ops[1]))
-    return emitOpError() << "must hold an ordering and then an encoding";
+  if (!ops.empty() && isa<EncodeOp>(ops.back()))
+    ops.pop_back();
+  auto isForWarp = [](Operation *op) {
+    auto rowwise = dyn_cast<RowwiseOp>(op);
+    return isOrdering(op) || isa<RouteOp>(op) ||
+           (rowwise && rowwise.isWarpwise());
+  };
+  if (llvm::count_if(ops, isOrdering) != 1 || !llvm::all_of(ops, isForWarp))
+    return emitOpError() << "must hold one ordering, ops with a warp for each "
+                            "token, and at most a last encoding";
+  return success();
+}
+
+LogicalResult RowwiseOp::verify() {
+  Builder b(getContext());
+  SmallVector<Type> types = {b.getIndexType(), b.getI32Type()};
+  for (ValueRange operands : {getOutputs(), getInputs()})
+    for (Type type : operands.getTypes()) {
+      auto shaped = dyn_cast<ShapedType>(type);
+      types.push_back(
+          shaped && shaped.hasRank()
+              ? MemRefType::get(shaped.getShape(), shaped.getElementType())
+              : type);
+    }
+  if (getOutputs().empty() || getBody().getArgumentTypes() != types)
+    return emitOpError() << "needs an output, and a body that takes "
+                         << ArrayRef(types);
   return success();
 }
 
@@ -121,7 +153,7 @@ static LogicalResult verifyPrefetch(MatmulOp op) {
     if (!prefetch.getRouting())
       return type.getShape().back() == prefetch.getTopK() &&
              type.getElementType().isSignlessInteger();
-    return type.getShape().back() == op.getNumExperts() &&
+    return type.getShape().back() >= op.getNumExperts() &&
            type.getElementType().isFloat();
   };
   bool hasBias = prefetch.getRouting() && hints.size() == 2 && isHint(1, 1);

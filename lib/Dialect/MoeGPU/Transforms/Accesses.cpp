@@ -4,13 +4,14 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
 
 static std::optional<Access> trace(Value view, bool writes) {
-  Access access = {view, {}, writes};
+  Access access = {view, {}, writes, view};
   while (auto op = access.buffer.getDefiningOp<ViewLikeOpInterface>()) {
     if (auto slice = dyn_cast<memref::SubViewOp>(*op))
       access.slices.push_back(slice);
@@ -25,7 +26,7 @@ static std::optional<Access> trace(Value view, bool writes) {
 
 std::optional<Accesses> moegpu::getAccesses(Operation *op) {
   Accesses accesses;
-  WalkResult result = op->walk([&](Operation *inner) {
+  WalkResult result = op->walk<WalkOrder::PreOrder>([&](Operation *inner) {
     if (isMemoryEffectFree(inner))
       return WalkResult::advance();
     auto effects = dyn_cast<MemoryEffectOpInterface>(inner);
@@ -39,7 +40,9 @@ std::optional<Accesses> moegpu::getAccesses(Operation *op) {
         return WalkResult::interrupt();
       accesses.push_back(*access);
     }
-    return WalkResult::advance();
+    // A kernel's body knows its operands by other names.
+    return isa<DestinationStyleOpInterface>(inner) ? WalkResult::skip()
+                                                   : WalkResult::advance();
   });
   return result.wasInterrupted() ? std::nullopt : std::optional(accesses);
 }
@@ -85,4 +88,20 @@ bool moegpu::conflict(const Accesses &lhs, const Accesses &rhs) {
       if ((left.writes || right.writes) && mayOverlap(left, right))
         return true;
   return false;
+}
+
+static Operation *findEffect(Operation *op, bool isBefore) {
+  do
+    op = isBefore ? op->getPrevNode() : op->getNextNode();
+  while (op && (isMemoryEffectFree(op) ||
+                isa<memref::AllocOp, memref::DeallocOp>(op)));
+  return op;
+}
+
+Operation *moegpu::getPreviousEffect(Operation *op) {
+  return findEffect(op, /*isBefore=*/true);
+}
+
+Operation *moegpu::getNextEffect(Operation *op) {
+  return findEffect(op, /*isBefore=*/false);
 }

@@ -16,6 +16,8 @@ struct Access {
   /// The slices that lead from it to the rows.
   SmallVector<memref::SubViewOp, 2> slices;
   bool writes;
+  /// The operand itself.
+  Value view;
 };
 
 using Accesses = SmallVector<Access, 0>;
@@ -25,6 +27,11 @@ std::optional<Accesses> getAccesses(Operation *op);
 
 /// Returns true if one side may write what the other uses.
 bool conflict(const Accesses &lhs, const Accesses &rhs);
+
+/// Returns the op that runs just before `op`, unless it lies in another block.
+/// A change of stream or a wait for an event counts as one.
+Operation *getPreviousEffect(Operation *op);
+Operation *getNextEffect(Operation *op);
 
 } // namespace mlir::moegpu
 

@@ -47,6 +47,6 @@ void moegpu::registerBufferizableOpInterfaceExternalModels(
     DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, MoeGPUDialect *) {
     attachModels<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, EncodeOp,
-                 RouteAndOrderOp, RouteOp, ScatterOp>(*context);
+                 RouteAndOrderOp, RouteOp, RowwiseOp, ScatterOp>(*context);
   });
 }

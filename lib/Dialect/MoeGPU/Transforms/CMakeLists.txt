@@ -4,6 +4,7 @@ moe_add_library(MoeGPUTransforms
   BufferizableOpInterfaceImpl.cpp
   Fuse.cpp
   FuseMaps.cpp
+  JoinLaunches.cpp
   MergeSharedExpert.cpp
   OverlapLaunches.cpp
   ScheduleFile.cpp

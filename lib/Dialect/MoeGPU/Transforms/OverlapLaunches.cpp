@@ -1,7 +1,7 @@
 //===- OverlapLaunches.cpp - Loading before the last kernel ends ----------===//
 
+#include "Accesses.h"
 #include "mlir/Analysis/AliasAnalysis.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
 
@@ -12,16 +12,6 @@ namespace mlir::moegpu {
 
 using namespace mlir;
 using namespace mlir::moegpu;
-
-/// Returns the op that runs just before `op`, unless it lies in another block.
-/// A change of stream or a wait for an event counts as one.
-static Operation *getPreviousEffect(Operation *op) {
-  do
-    op = op->getPrevNode();
-  while (op && (isMemoryEffectFree(op) ||
-                isa<memref::AllocOp, memref::DeallocOp>(op)));
-  return op;
-}
 
 /// Scores rise with their logits, so unless they are added to something, a
 /// prefetch can do without them.
@@ -53,8 +43,10 @@ static void addPrefetch(MatmulOp op) {
   };
 
   Operation *previous = getPreviousEffect(op);
-  if (auto together = dyn_cast_if_present<TogetherOp>(previous))
+  if (auto together = dyn_cast_if_present<TogetherOp>(previous)) {
+    // Only the first op's inputs are final before the launch.
     previous = together.getKernelOps().front();
+  }
   if (auto plan = dyn_cast_if_present<OrderOp>(previous))
     return prefetch(plan, {plan.getIds()});
   auto plan = dyn_cast_if_present<RouteAndOrderOp>(previous);
@@ -62,7 +54,7 @@ static void addPrefetch(MatmulOp op) {
     return;
   if (plan.getGiven())
     prefetch(plan, {plan.getGiven()});
-  else if (op.getNumExperts() <= kMaxRoutedExperts)
+  else if (moe::getWidth(plan.getLogits()) <= kMaxRoutedExperts)
     prefetch(plan, {plan.getLogits(), plan.getBias()}, simplifyRouting(plan));
 }
 
@@ -72,7 +64,7 @@ struct OverlapLaunchesPass
   bool writesNone(Operation *op, ArrayRef<Value> buffers) {
     for (Value output : cast<DestinationStyleOpInterface>(op).getDpsInits())
       for (Value buffer : buffers)
-        if (buffer && isa<MemRefType>(buffer.getType()) &&
+        if (buffer &&
             !getAnalysis<AliasAnalysis>().alias(output, buffer).isNo())
           return false;
     return true;
@@ -86,32 +78,12 @@ struct OverlapLaunchesPass
            writesNone(previous, buffers);
   }
 
-  /// Encodes the tokens while their plan is made, in the same launch.
-  void joinPlan(EncodeOp op) {
-    Operation *plan = getPreviousEffect(op);
-    if (!isa_and_present<OrderOp, RouteAndOrderOp>(plan) ||
-        isa<TogetherOp>(op->getParentOp()) ||
-        !writesNone(plan, {op.getInput(), op.getScale(), op.getOutput()}) ||
-        !writesNone(op, llvm::to_vector(plan->getOperands())))
-      return;
-    OpBuilder b(op);
-    auto together = TogetherOp::create(b, plan->getLoc());
-    for (Operation &between : llvm::make_early_inc_range(
-             llvm::make_range(plan->getIterator(), together->getIterator())))
-      if (isa<memref::DeallocOp>(between))
-        between.moveAfter(together);
-    Block &body = together.getBody().emplaceBlock();
-    plan->moveBefore(&body, body.end());
-    op->moveBefore(&body, body.end());
-  }
-
   void runOnOperation() override {
     TargetAttr target = TargetAttr::require(getOperation());
     if (!target)
       return signalPassFailure();
     if (!target.getDependentLaunch())
       return;
-    getOperation().walk([&](EncodeOp op) { joinPlan(op); });
     getOperation().walk([&](MatmulOp op) {
       op.setPrologue(
           areReady(op, {op.getTiles(), op.getWeights(), op.getScales(),

@@ -59,6 +59,8 @@ MatmulProblem::MatmulProblem(MatmulOp op)
     TypeSwitch<Operation *>(user).Case<OrderOp, RouteAndOrderOp>(
         [&](auto plan) {
           topK = moe::getWidth(plan.getPositions());
+          if constexpr (std::is_same_v<decltype(plan), RouteAndOrderOp>)
+            allExperts = moe::getWidth(plan.getLogits());
           if (Value map = plan.getExpertMap())
             allExperts = moe::getWidth(map);
         });

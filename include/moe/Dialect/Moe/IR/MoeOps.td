@@ -164,7 +164,8 @@ def Moe_DispatchOp : Moe_Op<"dispatch", [
     then those of expert 1, and so on; the order within an expert is
     unspecified. A repeated id gets a row each time. A slot whose id is outside
     `[0, experts)` belongs to no expert: its row comes after all others, holds
-    unspecified values from here on, and is never combined.
+    unspecified values from here on, and is never combined. So a route may have
+    more ids than the plan has experts, for experts that compute nothing.
 
     With `weights`, a row is its token times its slot's weight. This is for a
     model that weights an expert's input rather than its output.
@@ -197,6 +198,27 @@ def Moe_ExpertCountsOp : Moe_Op<"expert_counts", [
   let results = (outs 1DTensorOf<[I32]>:$counts);
   let assemblyFormat =
       "$plan attr-dict `:` qualified(type($plan)) `->` type($counts)";
+}
+
+def Moe_ExpertLookupOp : Moe_Op<"expert_lookup", [
+    Moe_RowsOp<["inferDistribution"]>]> {
+  let summary = "Gives each expert row its expert's row of a table";
+  let description = [{
+    `result[r] = table[e]`, where `e` is the expert that holds row `r`. Ops on
+    expert rows thus get a weight for each expert, as a norm after each expert
+    needs. Over `ep`, the table is shared out with the experts.
+
+    ```mlir
+    %gains = moe.expert_lookup %table by %plan
+        : tensor<128x2048xbf16>, !moe.plan<8 of 128> -> tensor<?x2048xbf16>
+    ```
+  }];
+  let arguments = (ins Moe_WeightsOf<2>:$table, Moe_PlanType:$plan);
+  let results = (outs Moe_Rows:$result);
+  let assemblyFormat = [{
+    $table `by` $plan attr-dict `:` type($table) `,` qualified(type($plan))
+    `->` type($result)
+  }];
 }
 
 def Moe_CombineOp : Moe_Op<"combine", [

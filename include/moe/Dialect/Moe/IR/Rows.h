@@ -70,6 +70,19 @@ struct Linearity {
   bool isUsed = false;
 };
 
+/// What a row of an op's results depends on.
+enum class RowAccess : uint8_t {
+  /// The same row of its operands, and weights.
+  Own,
+  /// Those, and its own place in the batch.
+  Positioned,
+  /// Other rows too, as far as can be told.
+  Mixed
+};
+
+/// Tells that of an op of `linalg` or `tensor`.
+RowAccess getRowAccess(Operation *op);
+
 /// Returns true if `op` computes each column of its one result by itself.
 bool isColumnwise(Operation *op);
 

@@ -5,6 +5,24 @@
 
 include "mlir/Pass/PassBase.td"
 
+def ExpandTensorMathPass : Pass<"moe-expand-tensor-math"> {
+  let summary = "Turns softmax and arithmetic on tensors into linalg.generic";
+  let dependentDialects = ["::mlir::moe::MoeDialect"];
+}
+
+def RaiseElementwisePass : Pass<"moe-raise-elementwise"> {
+  let summary = "Turns linalg maps of rows into moe.elementwise and moe.activation";
+  let description = [{
+    Chains of maps are fused first, also into the reduction that they feed. A
+    map of both halves of one tensor, or of its even and odd columns, becomes a
+    gated activation. Sharding and the GPU's fusion then treat these as if they
+    had been written so.
+  }];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect", "::mlir::moe::MoeDialect"
+  ];
+}
+
 def DivideScalePass : Pass<"moe-divide-scale", "::mlir::ModuleOp"> {
   let summary = "Returns routed + shared / s in place of s * routed + shared";
   let description = [{

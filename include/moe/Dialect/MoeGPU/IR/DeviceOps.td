@@ -34,6 +34,11 @@ def MoeGPU_StartNextOp : Op<MoeGPU_Dialect, "start_next"> {
   let assemblyFormat = "attr-dict";
 }
 
+def MoeGPU_SyncWarpOp : Op<MoeGPU_Dialect, "sync_warp"> {
+  let summary = "A barrier among a warp's lanes, which orders their accesses";
+  let assemblyFormat = "attr-dict";
+}
+
 def MoeGPU_StoreEncodedOp : Op<MoeGPU_Dialect, "store_encoded"> {
   let summary = "Encodes 8 values of a row, and stores them if `inside`";
   let description = [{

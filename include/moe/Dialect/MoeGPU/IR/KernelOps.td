@@ -141,6 +141,34 @@ def MoeGPU_EncodeOp : MoeGPU_KernelOp<"encode", "1"> {
   }];
 }
 
+def MoeGPU_RowwiseOp : MoeGPU_KernelOp<"rowwise", "getOutputs().size()", [
+    AttrSizedOperandSegments, IsolatedFromAbove, NoTerminator]> {
+  let summary = "Any function of each row, as the code of one thread";
+  let description = [{
+    `threads` threads work on each row of the outputs, and have `shared_bytes`
+    of shared memory. The body takes the row's index, the thread's number, and
+    then the outputs and the inputs, with buffers for tensors. Outputs of rank 0,
+    and vectors of a static size, are one row.
+  }];
+  let arguments = (ins
+    Variadic<AnyType>:$inputs, Variadic<MoeGPU_Data>:$outputs,
+    ConfinedAttr<I32Attr, [IntMinValue<32>, IntMaxValue<1024>]>:$threads,
+    DefaultValuedAttr<I32Attr, "0">:$shared_bytes);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $inputs `into` $outputs attr-dict `:` functional-type(operands, results) $body
+  }];
+  let extraKernelDeclaration = [{
+    /// Whether the first dimension of `output` counts rows.
+    static bool hasRowDimension(Value output) {
+      return moe::hasDynamicRows(output) ||
+             cast<ShapedType>(output.getType()).getRank() > 1;
+    }
+    /// Whether a warp has a row to itself, as it has in routing.
+    bool isWarpwise() { return getThreads() == kWarpSize; }
+  }];
+}
+
 class MoeGPU_BodyKernelOp<string mnemonic, list<Trait> traits = []>
     : MoeGPU_KernelOp<mnemonic, "1", traits # [
         IsolatedFromAbove, Moe_HasScalarBody]> {

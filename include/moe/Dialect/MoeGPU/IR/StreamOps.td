@@ -22,10 +22,12 @@ def MoeGPU_UseStreamOp : Op<MoeGPU_Dialect, "use_stream"> {
 
 def MoeGPU_TogetherOp : Op<MoeGPU_Dialect, "together", [
     NoRegionArguments, NoTerminator, RecursiveMemoryEffects, SingleBlock]> {
-  let summary = "Gives an ordering and an encoding one launch";
+  let summary = "Runs the kernel ops around an ordering in its launch";
   let description = [{
-    The two kernel ops in the body are independent. The second runs in further
-    blocks of the first's launch, which is called horizontal fusion.
+    A warp takes a token through the routing and any `moe_gpu.rowwise` ops, in
+    their order, before the slots are counted. An encoding comes last. It is
+    independent of the others, and runs in further blocks of the launch, which
+    is called horizontal fusion.
   }];
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "$body attr-dict";
@@ -34,6 +36,8 @@ def MoeGPU_TogetherOp : Op<MoeGPU_Dialect, "together", [
     SmallVector<DestinationStyleOpInterface> getKernelOps() {
       return llvm::to_vector(getBody().getOps<DestinationStyleOpInterface>());
     }
+    /// Returns the `moe_gpu.order` or `moe_gpu.route_and_order`.
+    Operation *getOrdering();
   }];
 }
 

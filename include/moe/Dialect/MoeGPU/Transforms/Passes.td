@@ -43,13 +43,20 @@ def AssignStreamsPass : Pass<"moe-gpu-assign-streams", "func::FuncOp"> {
   ];
 }
 
+def JoinLaunchesPass : Pass<"moe-gpu-join-launches", "func::FuncOp"> {
+  let summary = "Gives an ordering and its small neighbours one launch";
+  let description = [{
+    Those are the routing, narrow functions of its logits, ids and weights, and
+    the encoding of the tokens. They go into a `moe_gpu.together`.
+  }];
+}
+
 def OverlapLaunchesPass : Pass<"moe-gpu-overlap-launches", "func::FuncOp"> {
   let summary = "Finds the kernels that can start loading early";
   let description = [{
     Gives a matmul or a combine a `prologue` where the kernel just before it
     writes neither its plan nor its weights. Gives a speculative `prefetch` to a
-    matmul whose plan has only just been made, and puts an encoding between the
-    two into the plan's launch. All this needs a target with `dependent_launch`.
+    matmul whose plan has only just been made. All this needs a target with `dependent_launch`.
   }];
 }
 

@@ -26,6 +26,7 @@ struct RoutedExperts {
 
   DispatchOp dispatch;
   SmallVector<ExpertMatmulOp> matmuls;
+  SmallVector<ExpertLookupOp> lookups;
   SmallVector<CombineOp> combines;
   SmallVector<ExpertCountsOp> counts;
 };
@@ -145,7 +146,7 @@ FailureOr<RoutedExperts> RoutedExperts::find(DispatchOp dispatch) {
   RoutedExperts experts;
   experts.dispatch = dispatch;
   for (Operation *user : dispatch.getPlan().getUsers()) {
-    if (!isa<ExpertMatmulOp, CombineOp, ExpertCountsOp>(user) ||
+    if (!isa<CombineOp, ExpertCountsOp, ExpertLookupOp, ExpertMatmulOp>(user) ||
         user->getBlock() != dispatch->getBlock())
       return user->emitOpError() << "cannot be sharded: only the moe ops of "
                                     "its own block may use a plan";
@@ -155,6 +156,8 @@ FailureOr<RoutedExperts> RoutedExperts::find(DispatchOp dispatch) {
       continue;
     if (auto matmul = dyn_cast<ExpertMatmulOp>(op))
       experts.matmuls.push_back(matmul);
+    else if (auto lookup = dyn_cast<ExpertLookupOp>(op))
+      experts.lookups.push_back(lookup);
     else if (auto combine = dyn_cast<CombineOp>(op))
       experts.combines.push_back(combine);
     else
@@ -182,13 +185,18 @@ LogicalResult Sharder::splitByExperts(RoutedExperts &experts) {
            << "has " << count << " experts, but the layer's one placement has "
            << getWidth(placement);
 
-  for (ExpertMatmulOp matmul : experts.matmuls) {
-    if (!ownsWeights(matmul))
-      return matmul.emitOpError() << "cannot be split over 'ep': its weights "
-                                     "must be arguments of the function";
-    auto split = b.getAttr<SplitAttr>(/*dim=*/0, count, Axis::EP, /*parts=*/1,
-                                      /*once=*/false);
-    for (Value weight : getWeightTensors(matmul))
+  SmallVector<std::pair<Operation *, SmallVector<Value>>> owners;
+  for (ExpertMatmulOp matmul : experts.matmuls)
+    owners.emplace_back(matmul, getWeightTensors(matmul));
+  for (ExpertLookupOp lookup : experts.lookups)
+    owners.push_back({lookup, {lookup.getTable()}});
+  auto split = b.getAttr<SplitAttr>(/*dim=*/0, count, Axis::EP, /*parts=*/1,
+                                    /*once=*/false);
+  for (auto &[op, weights] : owners) {
+    if (!llvm::all_of(weights, isOwnWeight))
+      return op->emitOpError() << "cannot be split over 'ep': its weights "
+                                  "must be arguments of the function";
+    for (Value weight : weights)
       splitWeight(weight, split, mesh.getShare(count, Axis::EP));
   }
   return success();
@@ -207,6 +215,10 @@ LogicalResult Sharder::splitByColumns(RoutedExperts &experts) {
       if (auto elementwise = dyn_cast<ElementwiseOp>(op))
         countBiasesOnce(elementwise, Axis::TP);
     }
+    if (op && !isa<MoeDialect>(op->getDialect()))
+      return op->emitOpError()
+             << "cannot be split over 'tp': it takes an expert's whole result, "
+                "of which each rank would have a term; split over 'ep' instead";
     auto down = dyn_cast_if_present<MatmulOpInterface>(op);
     if (!down || cutProducts.contains(op))
       continue;

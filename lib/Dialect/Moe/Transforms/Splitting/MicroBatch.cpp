@@ -111,7 +111,11 @@ static LogicalResult splitLayer(ModuleOp module, int64_t count) {
   if (failed(LayerSignature::get(module)))
     return failure();
   func::FuncOp layer = *getLayerFunction(module);
-  auto loops = layer.getOps<scf::ForOp>();
+  // A loop of a fixed length is over layers, and not over chunks.
+  auto loops =
+      llvm::make_filter_range(layer.getOps<scf::ForOp>(), [](scf::ForOp loop) {
+        return !loop.getStaticTripCount();
+      });
   FailureOr<TokenWork> work = llvm::hasSingleElement(loops)
                                   ? TokenWork::find(*loops.begin())
                                   : TokenWork::find(layer);

@@ -9,6 +9,7 @@
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::moe;
@@ -107,6 +108,23 @@ static bool isInCutLayer(Operation *op) {
          layer->hasAttr(MoeDialect::kMicroBatchesAttr);
 }
 
+/// Returns the operand that says how many rows an op makes or takes, or null.
+static OpOperand *getRowCountOperand(Operation *op) {
+  using namespace tensor;
+  if (op->getNumResults() != 1 || !hasRows(op->getResult(0)))
+    return nullptr;
+  MutableOperandRange sizes =
+      TypeSwitch<Operation *, MutableOperandRange>(op)
+          .Case<EmptyOp, SplatOp>(
+              [](auto op) { return op.getDynamicSizesMutable(); })
+          .Case([](GenerateOp op) { return op.getDynamicExtentsMutable(); })
+          .Case([](ExpandShapeOp op) { return op.getOutputShapeMutable(); })
+          .Case<ExtractSliceOp, InsertSliceOp>(
+              [](auto op) { return op.getSizesMutable(); })
+          .Default(MutableOperandRange(op, 0, 0));
+  return sizes.empty() ? nullptr : &sizes[0];
+}
+
 /// A part has another row count than the whole, so no element may depend on it.
 /// Returns true if `count` only gives sizes to rows and to collectives.
 static bool onlyGivesSizes(Value count) {
@@ -116,8 +134,7 @@ static bool onlyGivesSizes(Value count) {
     for (OpOperand &use : sizes[next].getUses()) {
       Operation *user = use.getOwner();
       if (isa<AllGatherOp, AllToAllOp, CommunicateOp, ReduceScatterOp>(user) ||
-          isSliceOfPart(user) ||
-          (isa<tensor::EmptyOp>(user) && hasRows(user->getResult(0))))
+          isSliceOfPart(user) || getRowCountOperand(user) == &use)
         continue;
       if (!isInCutLayer(user))
         return false;
@@ -135,13 +152,18 @@ static bool onlyGivesSizes(Value count) {
 
 static bool keepsTokensApart(Operation *op) {
   if (!touchesTokens(op) || op->hasTrait<OpTrait::Elementwise>() ||
-      isa<scf::IfOp, scf::YieldOp>(op) || isSliceOfPart(op))
+      isa<scf::ForOp, scf::IfOp, scf::YieldOp>(op) || isSliceOfPart(op))
     return true;
   // These see the token count, which is another in a part.
   if (auto dim = dyn_cast<tensor::DimOp>(op))
     return dim.getConstantIndex() == 0 && onlyGivesSizes(dim);
-  if (isa<tensor::EmptyOp>(op))
-    return op->getOperand(0).getDefiningOp<tensor::DimOp>() || isInCutLayer(op);
+  if (OpOperand *rows = getRowCountOperand(op);
+      rows && !rows->get().getDefiningOp<tensor::DimOp>() && !isInCutLayer(op))
+    return false;
+  // The op around an element's use answers for it.
+  if (isa<tensor::EmptyOp>(op) ||
+      (isa<tensor::ExtractOp>(op) && op->getParentOfType<RowsOpInterface>()))
+    return true;
   auto rows = dyn_cast<RowsOpInterface>(op);
   return rows && rows.keepsTokensApart();
 }

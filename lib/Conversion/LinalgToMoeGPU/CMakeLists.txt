@@ -1,0 +1,5 @@
+moe_add_library(MoeLinalgToMoeGPU
+  Elements.cpp
+  LinalgToMoeGPU.cpp
+  RowKernel.cpp
+  LINK MoeAnalysis MoeGPUDialect MoeGPUUtils)
