@@ -87,9 +87,9 @@ static Value buildMish(ImplicitLocOpBuilder &b, Value x) {
   return arith::MulFOp::create(b, x, buildTanh(b, softplus));
 }
 
-static Value buildFunction(ImplicitLocOpBuilder &b, Nonlinearity function,
+static Value buildFunction(ImplicitLocOpBuilder &b, const ActivationSpec &spec,
                            Value x) {
-  switch (function) {
+  switch (spec.function) {
   case Nonlinearity::Gelu:
     return buildGelu(b, x);
   case Nonlinearity::GeluTanh:
@@ -112,6 +112,10 @@ static Value buildFunction(ImplicitLocOpBuilder &b, Nonlinearity function,
     return createSigmoid(b, x);
   case Nonlinearity::Silu:
     return buildSilu(b, x);
+  case Nonlinearity::Situ: {
+    Value capped = buildSoftCap(b, x, spec.gateCap);
+    return arith::MulFOp::create(b, capped, createSigmoid(b, x));
+  }
   case Nonlinearity::SquaredRelu:
     return buildSquaredRelu(b, x);
   case Nonlinearity::Tanh:
@@ -133,7 +137,7 @@ Value moe::buildActivationBody(ImplicitLocOpBuilder &b,
                                const ActivationSpec &spec,
                                ValueRange arguments) {
   if (!spec.gating)
-    return buildFunction(b, spec.function, arguments[0]);
+    return buildFunction(b, spec, arguments[0]);
   Value gate = arguments[0];
   Value up = arguments[1];
   if (spec.limit) {
@@ -141,9 +145,11 @@ Value moe::buildActivationBody(ImplicitLocOpBuilder &b,
       gate = apply<arith::MinimumFOp>(b, gate, *spec.limit);
     up = buildClamp(b, up, *spec.limit);
   }
+  if (spec.upCap > 0)
+    up = buildSoftCap(b, up, spec.upCap);
   if (spec.upOffset != 0)
     up = add(b, up, spec.upOffset);
-  gate = buildFunction(b, spec.function, gate);
+  gate = buildFunction(b, spec, gate);
   if (spec.limit && spec.limitsActivated)
     gate = apply<arith::MinimumFOp>(b, gate, *spec.limit);
   return arith::MulFOp::create(b, gate, up);

@@ -70,32 +70,90 @@ static SmallVector<int64_t> getShape(const Projection &projection,
   return withExperts(projection, std::move(sizes), projection.numExperts);
 }
 
-static NamedAttrList markTransposed(Builder &b, bool isTransposed) {
-  NamedAttrList attrs;
+static NamedAttrList describeSource(Builder &b, bool isTransposed,
+                                    const WeightConversion &conversion) {
+  NamedAttrList attrs, steps;
   if (isTransposed)
     attrs.set(WeightSource::kTransposedAttr, b.getUnitAttr());
+  for (const auto &[step, text] : conversion.steps)
+    steps.set(step, b.getStringAttr(text));
+  if (!steps.empty())
+    attrs.set(WeightSource::kConversionAttr,
+              steps.getDictionary(b.getContext()));
   return attrs;
 }
 
-/// GPTQ quantises modules, so it has a tensor for each expert.
-static Projection asModules(Projection projection) {
-  auto *layout =
-      llvm::find_if(projection.weights, [](ArrayRef<std::string> names) {
-        return StringRef(names.front()).contains(kExpertField);
-      });
-  projection.weights =
-      Layouts{layout == projection.weights.end() ? projection.weights.front()
-                                                 : *layout};
+Value Arguments::addTransposed(StringRef name, ArrayRef<int64_t> shape,
+                               Type element, const Layouts &layouts) {
+  return addWeight(name, shape, element, layouts,
+                   describeSource(b, /*isTransposed=*/true, {}));
+}
+
+static bool isGptq(const Scheme &scheme) {
+  return scheme.quantizer == Quantizer::Gptq ||
+         scheme.quantizer == Quantizer::GptqV2;
+}
+
+/// Leaves out the layouts in which no quantiser writes the projection's scheme.
+static Projection keepLayouts(Projection projection) {
+  const std::optional<Scheme> &scheme = projection.scheme;
+  if (!scheme || projection.weights.empty())
+    return projection;
+  // A block of rows that alternate would have the scales of two tensors.
+  if (projection.isInterleaved && scheme->blockRows != 1)
+    llvm::erase_if(projection.weights,
+                   [](auto &names) { return names.size() > 1; });
+  // These work on modules, so they have a tensor for each expert.
+  if (scheme->quantizer != Quantizer::Plain || scheme->isReordered ||
+      describe(scheme->encoding).extra != Extra::None) {
+    auto *layout =
+        llvm::find_if(projection.weights, [](ArrayRef<std::string> names) {
+          return StringRef(names.front()).contains(kExpertField);
+        });
+    if (layout == projection.weights.end())
+      layout = projection.weights.begin();
+    projection.isTransposed &= layout == projection.weights.begin();
+    projection.weights = Layouts{*layout};
+  }
   return projection;
 }
 
-ProductOperands Arguments::addProjection(const Projection &projection,
-                                         Type dtype) {
+/// Names the tensor that gives the group of each column.
+static StringRef getGroupIndex(const Scheme &scheme) {
+  return isGptq(scheme) ? "g_idx" : "weight_g_idx";
+}
+
+static std::string nameGroupIndex(const Projection &projection) {
+  std::string suffix = ("." + getGroupIndex(*projection.scheme)).str();
+  return keepLayouts(projection).getNames({suffix, suffix}).front().front();
+}
+
+Value Arguments::addOrder(const Projection &projection) {
+  WeightConversion conversion;
+  conversion.set(WeightConversion::kValue, "order");
+  return addWeight(projection.name + "_order",
+                   getShape(projection, {projection.depth}), b.getI32Type(),
+                   {{nameGroupIndex(projection)}},
+                   describeSource(b, /*isTransposed=*/false, conversion));
+}
+
+ProductOperands Arguments::addProjection(const Projection &given, Type dtype,
+                                         const Projection *next) {
+  Projection projection = keepLayouts(given);
+  // What happens to each tensor that has the projection's rows.
+  WeightConversion rows;
+  if (next && next->scheme && next->scheme->isReordered)
+    rows.set(WeightConversion::kRowsBy, nameGroupIndex(*next));
+  if (projection.isInterleaved &&
+      llvm::any_of(projection.weights,
+                   [](auto &names) { return names.size() > 1; }))
+    rows.set(WeightConversion::kParts, "interleaved");
+  if (projection.isFlat)
+    rows.set(WeightConversion::kParts, "flat");
+
   ProductOperands operands;
-  if (projection.scheme && projection.scheme->isGptq) {
-    addQuantized(asModules(projection), *projection.scheme, dtype, operands);
-  } else if (projection.scheme) {
-    addQuantized(projection, *projection.scheme, dtype, operands);
+  if (projection.scheme) {
+    addQuantized(projection, rows, dtype, operands);
   } else {
     // A checkpoint's matrices are transposed by their loader.
     operands.isTransposed =
@@ -103,23 +161,22 @@ ProductOperands Arguments::addProjection(const Projection &projection,
     SmallVector<int64_t> matrix = {projection.width, projection.depth};
     if (operands.isTransposed)
       std::swap(matrix[0], matrix[1]);
-    operands.weights = addWeight(projection.name, getShape(projection, matrix),
-                                 dtype, projection.weights,
-                                 markTransposed(b, projection.isTransposed));
+    operands.weights = addWeight(
+        projection.name, getShape(projection, matrix), dtype,
+        projection.weights, describeSource(b, projection.isTransposed, rows));
   }
   if (projection.hasBias)
     operands.bias = addWeight(projection.name + "_bias",
                               getShape(projection, {projection.width}), dtype,
-                              projection.getNames({".bias", "_bias"}));
+                              projection.getNames({".bias", "_bias"}),
+                              describeSource(b, /*isTransposed=*/false, rows));
   return operands;
 }
 
 namespace {
-/// How checkpoints hold the tensors of an encoding.
+/// How checkpoints name the tensors of a scheme.
 struct Storage {
-  Type element;
   Suffix weights;
-  Type scaleElement;
   Suffix scales;
 };
 
@@ -130,31 +187,30 @@ struct BlockSize {
 };
 } // namespace
 
-static Storage getStorage(Builder &b, Encoding encoding, Type dtype) {
+static Storage getStorage(const Scheme &scheme) {
   constexpr StringLiteral kScales = ".{weight_scale_inv|weight_scale|scale}";
-  switch (encoding) {
-  case Encoding::E4M3:
-    return {b.getType<Float8E4M3FNType>(),
-            {".weight", ""},
-            b.getF32Type(),
-            {kScales, "_{scale_inv|scale}"}};
-  case Encoding::E2M1:
-    return {b.getI8Type(),
-            {".{weight|weight_packed}", "{_blocks|}"},
-            b.getType<Float8E8M0FNUType>(),
+  if (isGptq(scheme) || scheme.quantizer == Quantizer::Awq)
+    return {{".qweight", "_qweight"}, {".scales", "_scales"}};
+  switch (describe(scheme.encoding).code) {
+  case Code::E4M3:
+    return {{".weight", ""}, {kScales, "_{scale_inv|scale}"}};
+  case Code::E2M1:
+    return {{".{weight|weight_packed}", "{_blocks|}"},
             {kScales, "_{scales|scale_inv}"}};
-  case Encoding::Int4:
-    return {b.getI8Type(),
-            {".weight_packed", "_packed"},
-            dtype,
+  case Code::Integer:
+    return {scheme.quantizer == Quantizer::Unpacked
+                ? Suffix{".weight", ""}
+                : Suffix{".weight_packed", "_packed"},
             {".weight_scale", "_scale"}};
   }
-  llvm_unreachable("unknown encoding");
+  llvm_unreachable("unknown code");
 }
 
 /// No block may straddle two parts.
 static BlockSize fitRows(const Projection &projection, int64_t rows) {
   int64_t partRows = projection.width / projection.parts;
+  if (!describe(projection.scheme->encoding).isNative())
+    return {1, rows == Scheme::kWhole ? partRows : rows};
   if (rows == Scheme::kWhole)
     return {partRows};
   int64_t size = projection.parts > 1 ? std::gcd(rows, partRows) : rows;
@@ -169,39 +225,90 @@ static BlockSize fitColumns(const Projection &projection, int64_t columns) {
   return {size, columns / size};
 }
 
-void Arguments::addQuantized(const Projection &projection, const Scheme &scheme,
-                             Type dtype, ProductOperands &operands) {
+Value Arguments::addCodes(const Projection &projection, FormatAttr format,
+                          WeightConversion conversion) {
+  const Scheme &scheme = *projection.scheme;
+  if (scheme.quantizer == Quantizer::Awq)
+    conversion.set(WeightConversion::kPacking, "awq");
+  else if (scheme.quantizer == Quantizer::Unpacked)
+    conversion.set(WeightConversion::kPacking, "signed");
+  if (scheme.isReordered)
+    conversion.set(WeightConversion::kColumnsBy, getGroupIndex(scheme));
+  bool isTransposed = isGptq(scheme) || (projection.isTransposed &&
+                                         format.getTraits().code == Code::E4M3);
+  return addWeight(
+      projection.name,
+      getShape(projection,
+               {projection.width, projection.depth / format.getPacking()}),
+      format.getStorageType(), projection.getNames(getStorage(scheme).weights),
+      describeSource(b, isTransposed, conversion));
+}
+
+Value Arguments::addScales(const Projection &projection, FormatAttr format,
+                           WeightConversion conversion, Type dtype) {
+  const Scheme &scheme = *projection.scheme;
   BlockSize rows = fitRows(projection, scheme.blockRows);
   BlockSize columns = fitColumns(projection, scheme.blockColumns);
-  operands.format = b.getAttr<FormatAttr>(scheme.encoding, rows.size,
-                                          columns.size, scheme.powerOfTwo);
-  int64_t packing = operands.format.getPacking();
-  Storage storage = getStorage(b, scheme.encoding, dtype);
-  if (scheme.isGptq) {
-    storage.weights = {".qweight", "_qweight"};
-    storage.scales = {".scales", "_scales"};
+  SmallVector<int64_t> shape = {
+      llvm::divideCeilSigned(projection.width, rows.size),
+      llvm::divideCeilSigned(projection.depth, columns.size)};
+  SmallVector<int64_t> repeat = {rows.repeat, columns.repeat};
+  bool isInWords = isGptq(scheme) || scheme.quantizer == Quantizer::Awq;
+  if (format.hasZeroPoints()) {
+    shape.push_back(2);
+    repeat.push_back(1);
+    conversion.set(WeightConversion::kZeroPoints,
+                   isInWords ? "qzeros" : "weight_zero_point");
+    if (isInWords && scheme.quantizer != Quantizer::GptqV2)
+      conversion.set(WeightConversion::kPacking,
+                     isGptq(scheme) ? "gptq" : "awq");
   }
-  NamedAttrList attrs = markTransposed(
-      b, scheme.isGptq || (projection.isTransposed && packing == 1));
-  operands.weights = addWeight(
-      projection.name,
-      getShape(projection, {projection.width, projection.depth / packing}),
-      storage.element, projection.getNames(storage.weights), attrs);
-
+  NamedAttrList attrs =
+      describeSource(b,
+                     isInWords || (projection.isTransposed &&
+                                   format.getTraits().code == Code::E4M3),
+                     conversion);
   if (rows.repeat > 1 || columns.repeat > 1)
     attrs.set(MoeDialect::kRepeatAttr,
-              b.getDenseI64ArrayAttr(
-                  withExperts(projection, {rows.repeat, columns.repeat}, 1)));
-  operands.scales = addWeight(
-      projection.name + "_scales",
-      getShape(projection,
-               {llvm::divideCeilSigned(projection.width, rows.size),
-                llvm::divideCeilSigned(projection.depth, columns.size)}),
-      storage.scaleElement, projection.getNames(storage.scales), attrs);
+              b.getDenseI64ArrayAttr(withExperts(projection, repeat, 1)));
+  return addWeight(projection.name + "_scales", getShape(projection, shape),
+                   format.getScaleType(dtype),
+                   projection.getNames(getStorage(scheme).scales), attrs);
+}
+
+/// Checkpoints have one for each of their tensors.
+Value Arguments::addChannelScales(const Projection &projection,
+                                  WeightConversion conversion) {
+  bool divides = projection.scheme->quantizer == Quantizer::Dividing;
+  if (divides)
+    conversion.set(WeightConversion::kValue, "reciprocal");
+  NamedAttrList attrs = describeSource(b, /*isTransposed=*/false, conversion);
+  attrs.set(MoeDialect::kRepeatAttr, b.getDenseI64ArrayAttr(withExperts(
+                                         projection, {projection.width}, 1)));
+  return addWeight(projection.name + "_channel_scales",
+                   getShape(projection, {projection.width}), b.getF32Type(),
+                   projection.getNames(
+                       divides ? Suffix{".weight_global_scale", "_global_scale"}
+                               : Suffix{".weight_scale_2", "_weight_scale_2"}),
+                   attrs);
+}
+
+void Arguments::addQuantized(const Projection &projection,
+                             const WeightConversion &rows, Type dtype,
+                             ProductOperands &operands) {
+  const Scheme &scheme = *projection.scheme;
+  auto format = b.getAttr<FormatAttr>(
+      scheme.encoding, fitRows(projection, scheme.blockRows).size,
+      fitColumns(projection, scheme.blockColumns).size, scheme.powerOfTwo);
+  operands.format = format;
+  operands.weights = addCodes(projection, format, rows);
+  operands.scales.push_back(addScales(projection, format, rows, dtype));
+  if (format.hasChannelScales())
+    operands.scales.push_back(addChannelScales(projection, rows));
   if (!scheme.hasInputScale)
     return;
 
-  attrs.clear();
+  NamedAttrList attrs;
   attrs.set(WeightSource::kLargestAttr,
             b.getI64IntegerAttr(std::max<int64_t>(projection.numExperts, 1)));
   operands.inputScale =

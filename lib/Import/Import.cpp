@@ -4,6 +4,7 @@
 
 #include "Activations.h"
 #include "Arguments.h"
+#include "PerToken.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Diagnostics.h"
@@ -35,8 +36,6 @@ static RankedTensorType getRowsType(int64_t width, Type element) {
   return RankedTensorType::get({ShapedType::kDynamic, width}, element);
 }
 
-using BodyFn = function_ref<Value(ImplicitLocOpBuilder &, ValueRange)>;
-
 namespace {
 /// A token's experts, and the weights of their results.
 struct Choice {
@@ -50,7 +49,7 @@ class LayerBuilder {
 public:
   /// `activation` is the spec's own body, or null.
   LayerBuilder(func::FuncOp function, const LayerSpec &spec, Region *activation)
-      : b(OpBuilder::atBlockBegin(function.addEntryBlock())),
+      : b(function.getLoc(), OpBuilder::atBlockBegin(function.addEntryBlock())),
         arguments(function), spec(spec), activation(activation),
         dtype(getFloatType(b, spec.dtype)), f32(b.getF32Type()) {}
 
@@ -66,14 +65,20 @@ private:
   Value buildExpert(const ProjectionPair &expert, Value rows, Value plan);
   Value buildSum(Value tokens, Value routed, Value shared);
   Value buildProjection(const Projection &projection, Value input, Type element,
-                        Value plan = nullptr);
+                        Value plan = nullptr, const Projection *next = nullptr);
+  /// Gives `input` the order of the projection's columns.
+  Value buildReordered(const Projection &projection, Value input,
+                       Value plan = nullptr);
   /// Returns `input` within the bound of the projection's scheme, if it has
   /// one.
   Value buildBounded(const Projection &projection, Value input);
   Value buildActivation(bool isShared, Value gateUp);
-  Value buildElementwise(const Twine &name, Type type, ValueRange inputs,
-                         BodyFn build);
-  void buildBody(Operation *op, unsigned numArguments, BodyFn build);
+  /// Returns `rows` if the layer has no such norm. `plan` is that of expert
+  /// rows.
+  Value normalize(NormPlace place, Value rows, Type element,
+                  Value plan = nullptr);
+  Value addPassedTokens(Value routed, Value tokens, Choice choice,
+                        Type element);
 
   /// Returns null if the layer lacks the tensor.
   Value addWeight(StringRef name, ArrayRef<int64_t> shape, Type element,
@@ -90,11 +95,19 @@ private:
     return scheme && scheme->inputBound ? b.getF32FloatAttr(*scheme->inputBound)
                                         : nullptr;
   }
+  int64_t countIds() const {
+    return spec.numExperts + spec.router.numZeroExperts;
+  }
+  /// Returns the builder, which gives this name to what it builds.
+  ImplicitLocOpBuilder &at(const Twine &name) {
+    b.setLoc(getLoc(name));
+    return b;
+  }
   Location getLoc(const Twine &name) {
     return NameLoc::get(b.getStringAttr(name));
   }
 
-  OpBuilder b;
+  ImplicitLocOpBuilder b;
   Arguments arguments;
   const LayerSpec &spec;
   Region *activation;
@@ -105,52 +118,78 @@ private:
 };
 } // namespace
 
+static Value addTwo(ImplicitLocOpBuilder &b, ValueRange terms) {
+  return arith::AddFOp::create(b, terms[0], terms[1]);
+}
+
+static Value buildScaled(ImplicitLocOpBuilder &b, Value x, float factor) {
+  return arith::MulFOp::create(
+      b, x, arith::ConstantOp::create(b, b.getF32FloatAttr(factor)));
+}
+
 Value LayerBuilder::build() {
   Value tokens = arguments.addInput("hidden_states", spec.hiddenSize, dtype);
   Choice choice = buildChoice(tokens);
   choice.ids = buildLocalIds(tokens, choice.ids);
-  // The routed sum is rounded once: with the shared expert, if there is one.
-  Type routedElement = spec.shared ? f32 : dtype;
-  Value output;
-  if (spec.latent) {
-    Value latent = buildProjection(spec.latent->in, tokens, dtype);
-    latent = buildRoutedExperts(latent, choice, dtype);
-    output = buildProjection(spec.latent->out, latent, routedElement);
-  } else {
-    output = buildRoutedExperts(tokens, choice, routedElement);
-  }
-  if (spec.shared)
+  // The routed sum is rounded once: with what is added to it, if anything is.
+  bool hasBias = !spec.outputBias.empty();
+  Type routedElement = spec.shared || hasBias ? f32 : dtype;
+  Value output = tokens;
+  if (spec.latent)
+    output = buildProjection(spec.latent->in,
+                             buildReordered(spec.latent->in, output), dtype);
+  output =
+      buildRoutedExperts(output, choice, spec.latent ? dtype : routedElement);
+  if (spec.latent)
+    output = buildProjection(spec.latent->out,
+                             buildReordered(spec.latent->out, output),
+                             routedElement);
+  if (spec.shared) {
+    Value shared = normalize(NormPlace::SharedInput, tokens, dtype);
+    shared = buildExpert(*spec.shared, shared, /*plan=*/nullptr);
     output = buildSum(tokens, output,
-                      buildExpert(*spec.shared, tokens, /*plan=*/nullptr));
+                      normalize(NormPlace::SharedOutput, shared, dtype));
+  }
+  if (hasBias)
+    output = buildElementwise(at("biased"), dtype,
+                              {output, addWeight("output_bias", spec.hiddenSize,
+                                                 dtype, spec.outputBias)},
+                              addTwo);
+  output = normalize(NormPlace::Output, output, dtype);
   func::ReturnOp::create(b, getLoc("layer"), output);
   return output;
 }
 
 Value LayerBuilder::buildLogits(Value tokens) {
   if (spec.routing == Routing::Logits)
-    return arguments.addInput("router_logits", spec.numExperts,
+    return arguments.addInput("router_logits", countIds(),
                               getFloatType(b, spec.router.inputType));
-  Value gate = addWeight("gate", {spec.numExperts, spec.hiddenSize}, dtype,
-                         spec.router.gate);
+  const RouterSpec &router = spec.router;
+  tokens = normalize(NormPlace::RouterInput, tokens, dtype);
+  int64_t shape[] = {countIds(), spec.hiddenSize};
+  Value gate =
+      router.transposedGate.empty()
+          ? addWeight("gate", shape, dtype, router.gate)
+          : arguments.addTransposed("gate", shape, dtype,
+                                    {{router.transposedGate}, {router.gate}});
   Value bias =
-      addWeight("router_bias", spec.numExperts,
-                spec.router.hasF32Gate ? f32 : dtype, spec.router.routerBias);
-  Type type = getRowsType(spec.numExperts, f32);
-  Value logits = MatmulOp::create(b, getLoc("logits"), type, tokens, gate,
-                                  /*scales=*/nullptr, /*input_scale=*/nullptr,
-                                  bias, /*format=*/nullptr);
+      addWeight("router_bias", countIds(), spec.router.hasF32Gate ? f32 : dtype,
+                spec.router.routerBias);
+  Type type = getRowsType(countIds(), f32);
+  Value logits =
+      MatmulOp::create(b, getLoc("logits"), type, tokens, gate,
+                       /*scale_levels=*/ValueRange(), /*input_scale=*/nullptr,
+                       bias, /*format=*/nullptr);
   if (!spec.router.hasF32Gate || dtype == f32)
     return logits;
 
   // Products take 16-bit weights, so a second one adds what rounding took.
-  Value rest = MatmulOp::create(b, getLoc("logits_remainder"), type, tokens,
-                                arguments.addRemainder("gate", gate.getType()),
-                                /*scales=*/nullptr, /*input_scale=*/nullptr,
-                                /*bias=*/nullptr, /*format=*/nullptr);
-  return buildElementwise("precise_logits", type, {logits, rest},
-                          [](ImplicitLocOpBuilder &body, ValueRange in) {
-                            return arith::AddFOp::create(body, in[0], in[1]);
-                          });
+  Value rest =
+      MatmulOp::create(b, getLoc("logits_remainder"), type, tokens,
+                       arguments.addRemainder("gate", gate.getType()),
+                       /*scale_levels=*/ValueRange(), /*input_scale=*/nullptr,
+                       /*bias=*/nullptr, /*format=*/nullptr);
+  return buildElementwise(at("precise_logits"), f32, {logits, rest}, addTwo);
 }
 
 Choice LayerBuilder::buildChoice(Value tokens) {
@@ -163,13 +202,19 @@ Choice LayerBuilder::buildChoice(Value tokens) {
                                getFloatType(b, router.inputType))};
 
   Value logits = buildLogits(tokens);
-  if (router.logitCap > 0)
+  if (router.logitScale != 1)
     logits =
-        buildElementwise("capped_logits", logits.getType(), logits,
+        buildElementwise(at("scaled_logits"), f32, logits,
                          [&](ImplicitLocOpBuilder &body, ValueRange in) {
-                           return buildSoftCap(body, in[0], router.logitCap);
+                           return buildScaled(body, in[0], router.logitScale);
                          });
-  Value bias = addWeight("gate_bias", spec.numExperts, f32, router.gateBias);
+  if (router.logitCap > 0)
+    logits = buildElementwise(
+        at("capped_logits"), getElementTypeOrSelf(logits), logits,
+        [&](ImplicitLocOpBuilder &body, ValueRange in) {
+          return buildSoftCap(body, in[0], router.logitCap);
+        });
+  Value bias = addWeight("gate_bias", countIds(), f32, router.gateBias);
   Value given;
   if (!router.idTable.empty()) {
     Value words = arguments.addInput("input_ids", {}, i32);
@@ -189,7 +234,15 @@ Choice LayerBuilder::buildChoice(Value tokens) {
       b, getLoc("route"), getRowsType(router.topK, i32),
       getRowsType(router.topK, f32), logits, bias, given, router.score,
       router.topK, groups, epsilon, router.clampsSum, router.choosesByLogits);
-  return {route.getIds(), route.getWeights()};
+  Choice choice = {route.getIds(), route.getWeights()};
+  if (router.nearness)
+    choice.weights = buildNearSoftmax(at("near_weights"), logits, choice.ids,
+                                      *router.nearness);
+  if (Value scales =
+          addWeight("expert_scales", spec.numExperts, f32, router.expertScales))
+    choice.weights = buildScaledWeights(at("scaled_weights"), choice.ids,
+                                        choice.weights, scales);
+  return choice;
 }
 
 Value LayerBuilder::buildLocalIds(Value tokens, Value ids) {
@@ -213,6 +266,7 @@ Value LayerBuilder::buildLocalIds(Value tokens, Value ids) {
 Value LayerBuilder::buildRoutedExperts(Value tokens, Choice choice,
                                        Type resultElement) {
   const RouterSpec &router = spec.router;
+  tokens = normalize(NormPlace::RoutedInput, tokens, dtype);
   // Where rows are mere copies, bounding the tokens leaves the gather to fuse.
   Value sent =
       router.weightsInput ? tokens : buildBounded(spec.experts.in, tokens);
@@ -225,15 +279,22 @@ Value LayerBuilder::buildRoutedExperts(Value tokens, Choice choice,
         dispatch.getRows();
   Value down =
       buildExpert(spec.experts, dispatch.getRows(), dispatch.getPlan());
-  return CombineOp::create(
-      b, getLoc("routed"), getRowsType(getWidth(tokens), resultElement), down,
+  down = normalize(NormPlace::ExpertOutput, down, dtype, dispatch.getPlan());
+  bool passesTokens = router.numZeroExperts > 0;
+  Value routed = CombineOp::create(
+      b, getLoc("routed"),
+      getRowsType(getWidth(tokens), passesTokens ? f32 : resultElement), down,
       router.weightsInput ? Value() : choice.weights, dispatch.getPlan(),
       b.getF32FloatAttr(spec.averagesShared ? router.scale / 2 : router.scale));
+  if (passesTokens)
+    routed = addPassedTokens(routed, tokens, choice, resultElement);
+  return normalize(NormPlace::RoutedOutput, routed, resultElement);
 }
 
 Value LayerBuilder::buildExpert(const ProjectionPair &expert, Value rows,
                                 Value plan) {
-  Value gateUp = buildProjection(expert.in, rows, f32, plan);
+  Value gateUp = buildProjection(
+      expert.in, buildReordered(expert.in, rows, plan), f32, plan, &expert.out);
   Value hidden = buildActivation(/*isShared=*/!plan, gateUp);
   return buildProjection(expert.out, hidden, dtype, plan);
 }
@@ -243,28 +304,27 @@ Value LayerBuilder::buildSum(Value tokens, Value routed, Value shared) {
   Value gate =
       addWeight("shared_gate", {1, spec.hiddenSize}, dtype, spec.sharedGate);
   if (gate)
-    inputs.push_back(
-        MatmulOp::create(b, getLoc("shared_logit"), getRowsType(1, f32), tokens,
-                         gate, /*scales=*/nullptr, /*input_scale=*/nullptr,
-                         /*bias=*/nullptr, /*format=*/nullptr));
+    inputs.push_back(MatmulOp::create(
+        b, getLoc("shared_logit"), getRowsType(1, f32), tokens, gate,
+        /*scale_levels=*/ValueRange(), /*input_scale=*/nullptr,
+        /*bias=*/nullptr, /*format=*/nullptr));
   auto add = [&](ImplicitLocOpBuilder &body, ValueRange in) {
     Value term = in[1];
     if (spec.averagesShared)
-      term = arith::MulFOp::create(
-          body, term,
-          arith::ConstantOp::create(body, body.getF32FloatAttr(0.5)));
+      term = buildScaled(body, term, 0.5);
     if (gate)
       term = arith::MulFOp::create(body, createSigmoid(body, in[2]), term);
     return arith::AddFOp::create(body, in[0], term);
   };
-  return buildElementwise("output", tokens.getType(), inputs, add);
+  return buildElementwise(at("output"), dtype, inputs, add);
 }
 
 Value LayerBuilder::buildProjection(const Projection &projection, Value input,
-                                    Type element, Value plan) {
+                                    Type element, Value plan,
+                                    const Projection *next) {
   input = buildBounded(projection, input);
   auto [weights, scales, inputScale, bias, format, isTransposed] =
-      arguments.addProjection(projection, dtype);
+      arguments.addProjection(projection, dtype, next);
   Location loc = getLoc(projection.name);
   Type type = getRowsType(projection.width, element);
   if (plan)
@@ -272,6 +332,18 @@ Value LayerBuilder::buildProjection(const Projection &projection, Value input,
                                   inputScale, bias, format, isTransposed);
   return MatmulOp::create(b, loc, type, input, weights, scales, inputScale,
                           bias, format);
+}
+
+Value LayerBuilder::buildReordered(const Projection &projection, Value input,
+                                   Value plan) {
+  if (!projection.scheme || !projection.scheme->isReordered)
+    return input;
+  Value order = arguments.addOrder(projection);
+  if (plan)
+    order = ExpertLookupOp::create(
+        at(projection.name + "_order"),
+        getRowsType(projection.depth, b.getI32Type()), order, plan);
+  return buildReordering(at(projection.name + "_input"), input, order);
 }
 
 Value LayerBuilder::buildBounded(const Projection &projection, Value input) {
@@ -284,8 +356,8 @@ Value LayerBuilder::buildBounded(const Projection &projection, Value input) {
   };
   Value &result = bounded[{input, bound}];
   if (!result)
-    result = buildElementwise(projection.name + "_input", input.getType(),
-                              input, clamp);
+    result =
+        buildElementwise(at(projection.name + "_input"), dtype, input, clamp);
   return result;
 }
 
@@ -310,20 +382,55 @@ Value LayerBuilder::buildActivation(bool isShared, Value gateUp) {
   return op;
 }
 
-Value LayerBuilder::buildElementwise(const Twine &name, Type type,
-                                     ValueRange inputs, BodyFn build) {
-  auto op = ElementwiseOp::create(b, getLoc(name), type, inputs);
-  buildBody(op, inputs.size(), build);
-  return op;
+static StringRef getName(NormPlace place) {
+  switch (place) {
+  case NormPlace::RouterInput:
+    return "router_norm";
+  case NormPlace::RoutedInput:
+    return "routed_input_norm";
+  case NormPlace::ExpertOutput:
+    return "expert_norm";
+  case NormPlace::RoutedOutput:
+    return "routed_output_norm";
+  case NormPlace::SharedInput:
+    return "shared_input_norm";
+  case NormPlace::SharedOutput:
+    return "shared_output_norm";
+  case NormPlace::Output:
+    return "output_norm";
+  }
+  llvm_unreachable("unknown place");
 }
 
-void LayerBuilder::buildBody(Operation *op, unsigned numArguments,
-                             BodyFn build) {
-  ImplicitLocOpBuilder body(op->getLoc(), b.getContext());
-  Block *block = body.createBlock(
-      &op->getRegion(0), {}, SmallVector<Type>(numArguments, f32),
-      SmallVector<Location>(numArguments, b.getUnknownLoc()));
-  YieldOp::create(body, build(body, block->getArguments()));
+Value LayerBuilder::normalize(NormPlace place, Value rows, Type element,
+                              Value plan) {
+  const NormSpec *norm = llvm::find_if(
+      spec.norms, [&](const NormSpec &own) { return own.place == place; });
+  if (norm == spec.norms.end())
+    return rows;
+  StringRef name = getName(place);
+  int64_t width = getWidth(rows);
+  Value gain =
+      norm->gain == Gain::ByExpert
+          ? ExpertLookupOp::create(
+                at(name + "_gain"), getRowsType(width, f32),
+                addWeight(name, {spec.numExperts, width}, f32, norm->tensor),
+                plan)
+          : addWeight(name, width, f32, norm->tensor);
+  return buildNorm(at(name), *norm, rows, gain, element);
+}
+
+Value LayerBuilder::addPassedTokens(Value routed, Value tokens, Choice choice,
+                                    Type element) {
+  Value weight = buildWeightOfIds(at("passed_weight"), choice.ids,
+                                  choice.weights, spec.numExperts, countIds());
+  return buildElementwise(
+      at("with_passed"), element, {routed, weight, tokens},
+      [&](ImplicitLocOpBuilder &body, ValueRange in) {
+        Value passed = arith::MulFOp::create(
+            body, buildScaled(body, in[1], spec.router.scale), in[2]);
+        return arith::AddFOp::create(body, in[0], passed);
+      });
 }
 
 /// Records what a loader needs to find and check the layer's checkpoint.

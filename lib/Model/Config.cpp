@@ -32,19 +32,31 @@ llvm::Expected<Config> Config::open(StringRef model) {
   return config;
 }
 
+/// A string that stands in place of an object is taken for what that would
+/// hold.
+static const json::Value *find(const json::Object &object, StringRef key) {
+  if (const json::Value *value = key.empty() ? nullptr : object.get(key))
+    return value;
+  auto [outer, inner] = key.split('.');
+  const json::Value *holder = inner.empty() ? nullptr : object.get(outer);
+  if (!holder || holder->getAsString())
+    return holder;
+  return holder->getAsObject() ? find(*holder->getAsObject(), inner) : nullptr;
+}
+
 StringRef Config::getKey(ArrayRef<StringRef> keys) const {
   // An alias that has a value comes before one that is null.
   for (StringRef key : keys)
     if (lookup(key))
       return key;
   for (StringRef key : keys)
-    if (object->get(key))
+    if (find(*object, key))
       return key;
   return keys.empty() ? StringRef() : keys.front();
 }
 
 const json::Value *Config::lookup(StringRef key) const {
-  const json::Value *value = key.empty() ? nullptr : object->get(key);
+  const json::Value *value = find(*object, key);
   return value && !value->getAsNull() ? value : nullptr;
 }
 
@@ -53,7 +65,7 @@ T Config::get(const Setting<T> &setting, StringRef expected,
               ConvertFn convert) {
   markRead(setting.keys);
   StringRef key = getKey(setting);
-  const json::Value *value = key.empty() ? nullptr : object->get(key);
+  const json::Value *value = find(*object, key);
   if (!value)
     return setting.fallback;
   auto pick = [&](const json::Value *given) {

@@ -23,7 +23,8 @@ struct Setting {
   /// A value that no key can change.
   static Setting fixed(T value) { return {{}, value}; }
 
-  /// The key and its aliases. Those that are present must agree.
+  /// The key and its aliases. Those that are present must agree. A dot leads
+  /// into an object.
   SmallVector<StringRef, 3> keys;
   /// The value when no key is present. If it is not allowed, one must be.
   T fallback = {};

@@ -15,8 +15,6 @@ using namespace mlir::moe;
 /// Its value is the version of the keys' meaning.
 static constexpr StringLiteral kDescriptionKey = "moe_description";
 
-static constexpr int64_t kMxfp4Columns = 32;
-
 bool moe::isDescription(const Config &config) {
   return config.lookup(kDescriptionKey) != nullptr;
 }
@@ -141,12 +139,10 @@ static void readRouter(Config &config, LayerSpec &spec) {
 
 static Scheme readScheme(Config format, const Projection &projection) {
   Scheme scheme;
-  using Named = std::pair<StringRef, Encoding>;
-  static constexpr Named kEncodings[] = {{"e4m3", Encoding::E4M3},
-                                         {"mxfp4", Encoding::E2M1},
-                                         {"int4", Encoding::Int4}};
-  scheme.encoding =
-      format.getEntry<Named>({{"encoding"}}, kEncodings, &Named::first).second;
+  scheme.encoding = format
+                        .getEntry<EncodingName>({{"encoding"}}, kEncodingNames,
+                                                &EncodingName::name)
+                        .encoding;
   EncodingTraits traits = describe(scheme.encoding);
   const llvm::json::Value *block = format.lookup("block");
   if (block && block->getAsString())
@@ -154,8 +150,8 @@ static Scheme readScheme(Config format, const Projection &projection) {
         format, "block", {{"channel", 1}, {"tensor", Scheme::kWhole}});
   else if (block)
     readBlock(format, "block", scheme);
-  else if (traits.scaleType == ScaleType::E8M0)
-    scheme.blockColumns = kMxfp4Columns;
+  else if (traits.code == Code::E2M1)
+    scheme.blockColumns = traits.getMinBlockColumns();
 
   if (traits.input != InputQuantization::None) {
     size_t inputScale = format.getChoice({{"input_scale"}, "dynamic"},
@@ -165,13 +161,15 @@ static Scheme readScheme(Config format, const Projection &projection) {
     if (format.lookup("input_bound"))
       scheme.inputBound = format.getPositive({{"input_bound"}});
   } else {
-    format.require("input_scale", "dynamic", "a 4-bit encoding");
-    refuseUnless(format, false, "'encoding' to be e4m3", {"input_bound"});
+    format.require("input_scale", "dynamic", "an encoding with 16-bit inputs");
+    refuseUnless(format, false, "'encoding' to be e4m3 or int4_a8",
+                 {"input_bound"});
   }
-  if (!traits.hasBlocksOfRows && scheme.blockRows != 1)
-    format.fail("'block' is {0}, but a block of {1}-bit weights has one row",
-                abbreviate(block ? *block : nullptr), traits.bits);
-  if (traits.bits < 8 && projection.depth % kMinBlockColumns != 0)
+  if (!traits.isNative() && scheme.blockRows != 1)
+    format.fail(
+        "'block' is {0}, but a block of these {1}-bit weights has one row",
+        abbreviate(block ? *block : nullptr), traits.bits);
+  if (!traits.isNative() && projection.depth % kMinBlockColumns != 0)
     format.fail("'{0}' has {1} columns, but {2}-bit weights need a multiple of "
                 "{3}",
                 projection.name, projection.depth, traits.bits,

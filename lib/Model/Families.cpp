@@ -2,6 +2,8 @@
 
 #include "Families.h"
 
+#include "llvm/Support/MathExtras.h"
+
 #include <utility>
 
 using namespace mlir;
@@ -139,7 +141,8 @@ static Family describeGptOss() {
   Family family = derive(describePlain(), "gpt_oss", {36, 2880, 2880, 128, 4});
   family.tensors.gate = "router.weight";
   family.tensors.routerBias = "router.bias";
-  family.tensors.experts = {{"experts.", {"gate_up_proj"}, "down_proj"}};
+  family.tensors.experts = {{"experts.", {"gate_up_proj"}, "down_proj"},
+                            {"experts.{|experts.}{expert}."}};
   family.tensors.isTransposed = true;
   family.gating = Gating::Interleaved;
   family.activation = Text::fixed("quick_gelu");
@@ -577,6 +580,14 @@ static Family describeKimiLinear() {
       deriveUngrouped("kimi_linear", {27, 2304, 1024, 256, 8}, 2.446F, 1));
   family.tensors.block = "{block_sparse_moe|mlp}.";
   family.tensors.experts.front() = nameByNumber();
+  family.tensors.latentIn = "routed_expert_down_proj.weight";
+  family.tensors.latentOut = "routed_expert_up_proj.weight";
+  family.latentSize = {{"routed_expert_hidden_size"}, 0, /*ifNull=*/0};
+  family.norms = {{NormPlace::RoutedOutput,
+                   "{block_sparse_moe|mlp}.routed_expert_norm.weight",
+                   Gain::Plain,
+                   {{"rms_norm_eps"}, 1e-5F},
+                   {{"latent_moe_use_norm"}, false, /*ifNull=*/false}}};
   return family;
 }
 
@@ -741,26 +752,183 @@ static Family describeStep() {
   return family;
 }
 
+//===----------------------------------------------------------------------===//
+// Blocks with norms, or with a routing of their own
+//===----------------------------------------------------------------------===//
+
+static Family describeAxk1() {
+  Family family = withLayerTypes(
+      derive(describeDeepseekV3(), "axk1", {61, 7168, 2048, 192, 8}), 1);
+  family.norms = {{NormPlace::Output, "{|mlp.}post_mlp_layernorm.weight"}};
+  return family;
+}
+
+static Family describeDbrx() {
+  Family family = derive(describePlain(), "dbrx", {24, 2048, 3584, 4, 1});
+  family.tensors.root = "transformer.blocks.{layer}.";
+  family.tensors.block = "ffn.";
+  family.tensors.gate = "router.layer.weight";
+  family.tensors.experts = {{"experts.mlp.", {"w1", "v1"}, "w2"}};
+  family.tensors.isFlat = true;
+  family.layers.count->keys = {"n_layers"};
+  family.hiddenSize.keys = {"d_model"};
+  family.intermediateSize.keys = {"ffn_config.ffn_hidden_size"};
+  family.numExperts.keys = {"ffn_config.moe_num_experts"};
+  family.activation.keys = {"ffn_config.ffn_act_fn.name"};
+  family.topK.keys = {"ffn_config.moe_top_k"};
+  family.renormalize = Setting<bool>::fixed(false);
+  family.normOrder = {
+      {"ffn_config.moe_normalize_expert_weights"}, 1, /*ifNull=*/0};
+  return family;
+}
+
+static Family describeErgo() {
+  Family family = deriveUngrouped("ergo", {64, 8192, 4096, 256, 8},
+                                  2 * llvm::numbers::sqrt2f, 1);
+  family.tensors.root = "{|model.}layers.{layer}.";
+  family.tensors.block = "";
+  family.tensors.gate = "mlp.gate.linear.weight";
+  family.tensors.transposedGate = "feed_forward.gate_kernel";
+  family.tensors.gateBias =
+      "{feed_forward.router_bias|mlp.gate.e_score_correction_bias}";
+  family.tensors.experts = {
+      {"{feed_forward|mlp.experts}.", {"up_proj"}, "down_proj"}};
+  family.tensors.isTransposed = true;
+  family.tensors.shared.gateUp = {"up_proj.weight"};
+  family.tensors.transposedShared = {
+      "feed_forward.shared_", {"up_proj"}, "down_proj"};
+  Setting<float> epsilon = {{"rms_norm_eps"}, 1e-12F};
+  family.norms = {{NormPlace::ExpertOutput,
+                   "{feed_forward.expert_output_norm.scale|mlp.experts.post_"
+                   "expert_norm.weight}",
+                   Gain::ByExpert, epsilon},
+                  {NormPlace::SharedOutput,
+                   "{feed_forward.shared_expert_output_norm.scale|mlp.shared_"
+                   "experts.norm.weight}",
+                   Gain::Plain, epsilon}};
+  family.layers.firstSparse.keys = {"num_dense_blocks"};
+  family.numExperts.keys = {"num_experts"};
+  family.gating = std::nullopt;
+  family.activation = Text::fixed("relu2");
+  family.hasF32Gate = true;
+  fixRouting(family, 1e-20F);
+  family.routedScale.keys = {"moe_routed_scaling_factor"};
+  addSharedExpert(family, "mlp.shared_experts.", "shared_intermediate_size",
+                  8192);
+  return family;
+}
+
+/// The block is all that lies between the residual and what is added to it.
+static Family describeGemma4(StringRef modelType) {
+  Family family = derive(describePlain(), modelType, {30, 2304, 0, 0, 0});
+  family.tensors.block = "";
+  family.tensors.gate = "router.proj.weight";
+  family.tensors.expertScales = "router.per_expert_scale";
+  family.norms = {
+      {NormPlace::RouterInput, "router.scale", Gain::OverRoot},
+      {NormPlace::RoutedInput, "pre_feedforward_layernorm_2.weight"},
+      {NormPlace::RoutedOutput, "post_feedforward_layernorm_2.weight"},
+      {NormPlace::SharedInput, "pre_feedforward_layernorm.weight"},
+      {NormPlace::SharedOutput, "post_feedforward_layernorm_1.weight"},
+      {NormPlace::Output, "post_feedforward_layernorm.weight"}};
+  family.fixedKeys = {{"enable_moe_block", true},
+                      {"use_double_wide_mlp", false}};
+  family.intermediateSize.keys = {"moe_intermediate_size"};
+  family.activation = {{"hidden_activation"}, "gelu_pytorch_tanh"};
+  family.topK.keys = {"top_k_experts"};
+  family.renormalize = Setting<bool>::fixed(true);
+  addSharedExpert(family, "mlp.", "intermediate_size", 9216);
+  return family;
+}
+
+static Family describeJetMoe() {
+  Family family =
+      derive(describeGraniteMoe(), "jetmoe", {12, 2048, 5632, 8, 2});
+  family.tensors.block = "mlp.";
+  family.tensors.gate = "router.layer.weight";
+  family.tensors.experts = {
+      {"", {"input_linear.weight"}, "output_linear.weight"}};
+  family.tensors.outputBias = "bias";
+  family.intermediateSize.keys.push_back("ffn_hidden_size");
+  family.numExperts.keys.push_back("moe_num_experts");
+  family.activation.keys = {"activation_function"};
+  family.topK.keys.push_back("moe_top_k");
+  return family;
+}
+
+static Family describeLongcat() {
+  Family family =
+      derive(describePlain(), "longcat_flash", {28, 6144, 2048, 512, 12});
+  family.architecture = "LongcatFlash";
+  family.tensors.gate = "router.classifier.weight";
+  family.tensors.gateBias = "router.e_score_correction_bias";
+  family.layers.count->keys = {"num_layers"};
+  family.fixedKeys = {{"router_bias", false}, {"zero_expert_type", "identity"}};
+  family.intermediateSize.keys = {"expert_ffn_hidden_size"};
+  family.numExperts.keys = {"n_routed_experts"};
+  family.topK.keys = {"moe_topk"};
+  family.numZeroExperts = {{"zero_expert_num"}, 256, /*ifNull=*/0};
+  family.renormalize = Setting<bool>::fixed(false);
+  family.routedScale = {{"routed_scaling_factor"}, 6};
+  return family;
+}
+
+static Family describeMuseSpark() {
+  Family family =
+      deriveUngrouped("muse_spark_text", {62, 8192, 4096, 256, 8}, 1, 0);
+  family.tensors.latentIn = "pre_expert_proj.weight";
+  family.tensors.latentOut = "post_expert_proj.weight";
+  family.norms = {{NormPlace::RoutedInput,
+                   "mlp.pre_expert_norm.weight",
+                   Gain::Centered,
+                   {{"rms_norm_eps"}, 1e-5F}},
+                  {NormPlace::ExpertOutput,
+                   "mlp.experts.post_expert_norm.weight",
+                   Gain::CenteredBefore,
+                   {{"post_norm_eps"}, 1e-8F}}};
+  family.latentSize = {{"moe_hidden_size"}, 4096};
+  family.hasF32Gate = true;
+  family.logitScale = {{"output_multiplier"}, llvm::numbers::sqrt2f / 8};
+  fixRouting(family, 1e-15F);
+  family.numSharedExperts = Integer::fixed(0);
+  return family;
+}
+
+static Family describePhimoe() {
+  Family family = derive(describeMixtral(), "phimoe", {32, 4096, 6400, 16, 2});
+  family.tensors.gate = "{gate|router}.weight";
+  family.fixedKeys = {{"num_experts_per_tok", 2}};
+  family.choosesByLogits = true;
+  family.jitter = {{"router_jitter_noise"}, 0.01F};
+  family.renormalize = Setting<bool>::fixed(false);
+  return family;
+}
+
 ArrayRef<Family> moe::getFamilies() {
   static const Family families[] = {
       describeAfmoe(),
       describeAria(),
+      describeAxk1(),
       describeAxk2(),
       describeBailing(),
       describeBailingHybrid(),
       describeBeam(),
       describeCohere2(),
+      describeDbrx(),
       describeOcr("deepseek_ocr2_text", {32, 4096, 1407, 64, 0}, 0),
       describeDeepseekV2(),
       describeDeepseekV3(),
       describeDeepseekV32(),
       describeDeepseekV4(),
+      describeGemma4("diffusion_gemma_text"),
       describeDots1(),
       describeDots3(),
+      describeErgo(),
       describeErnie(),
       describeExaone(),
       derive(describeOlmoe(), "flex_olmo", {32, 4096, 11008, 7, 5}),
       describeFlint(),
+      describeGemma4("gemma4_text"),
       describeGlm4Moe(),
       deriveUngrouped("glm4_moe_lite", {47, 2048, 1536, 64, 4}, 1.8F, 1),
       rename(describeGlm4Moe(), "glm4v_moe_text"),
@@ -776,6 +944,7 @@ ArrayRef<Family> moe::getFamilies() {
       describeHyV4("hy_v4", {34, 2816, 768, 256, 8}),
       describeHyV4("hy_v4_vl_text", {78, 6144, 2048, 256, 8}),
       describeJamba(),
+      describeJetMoe(),
       rename(describeDeepseekV3(), "kimi_k2"),
       describeKimiLinear(),
       describeKolibri("kolibri1", 0),
@@ -784,6 +953,7 @@ ArrayRef<Family> moe::getFamilies() {
       describeLaraMini(),
       describeLfm2(),
       describeLlama4(),
+      describeLongcat(),
       describeMellum(),
       describeMimo(),
       deriveUngrouped("minicpm5_moe", {28, 2048, 512, 160, 16}, 3.66F, 1),
@@ -793,8 +963,10 @@ ArrayRef<Family> moe::getFamilies() {
       describeMistral4(),
       describeMistralLarge4(),
       describeMixtral(),
+      describeMuseSpark(),
       describeNemotronH(),
       describeOlmoe(),
+      describePhimoe(),
       describePrivacyFilter(),
       describeQwen2Moe(),
       describeQwen35(),
@@ -815,19 +987,24 @@ ArrayRef<Wrapper> moe::getWrappers() {
   static constexpr Wrapper kWrappers[] = {
       {"aria", "aria_text"},
       {"deepseek_ocr2", "deepseek_ocr2_text"},
+      {"diffusion_gemma", "diffusion_gemma_text",
+       "model.{decoder|encoder.language_model}.layers.{layer}."},
       {"dots3_note", "dots3_note_text"},
+      {"gemma4", "gemma4_text"},
       {"glm4v_moe", "glm4v_moe_text"},
       {"glm5_next", "glm5_next_text"},
       {"hy_v4_vl", "hy_v4_vl_text"},
       // transformers 5.17 saves "blocks" where the publisher has "layers".
       {"kimi_k25", "deepseek_v3",
        "{language_model.model|model.language_model}.{layers|blocks}.{layer}."},
+      {"kimi_k3", "kimi_linear"},
       {"llama4", "llama4_text", "language_model.model.layers.{layer}."},
       {"minimax_m3", "minimax_m3_vl_text"},
       {"minimax_m3_vl", "minimax_m3_vl_text"},
       {"mistral3", "mistral4"},
       {"mistral_large4", "mistral_large4_text",
        "{|model.language_model.}layers.{layer}."},
+      {"muse_spark", "muse_spark_text"},
       {"qwen3_5_moe", "qwen3_5_moe_text"},
       {"qwen3_omni_moe", "qwen3_omni_moe_text",
        "thinker.model.{|language_model.}layers.{layer}.", "thinker_config"},

@@ -4,7 +4,7 @@
 #define MOE_LIB_MODEL_FAMILIES_H
 
 #include "Config.h"
-#include "moe/Dialect/Moe/IR/Enums.h"
+#include "moe/Model/LayerSpec.h"
 
 #include <optional>
 
@@ -27,12 +27,16 @@ struct TensorNames {
   StringRef block = "mlp.";
 
   StringRef gate = "gate.weight";
+  /// The gate as [hidden, experts], in checkpoints that lack the other.
+  StringRef transposedGate;
   /// Added to the logits.
   StringRef routerBias;
   /// Added to the scores, for the choice alone.
   StringRef gateBias;
   /// The experts of each word.
   StringRef idTable;
+  /// A factor for each expert's routing weights.
+  StringRef expertScales;
 
   /// Each layout in which checkpoints hold the routed experts.
   SmallVector<ExpertNames, 2> experts = {
@@ -40,8 +44,12 @@ struct TensorNames {
   /// Whether the first layout holds [K, N] matrices, unless they are packed. If
   /// another has its names, the tensors' shapes decide.
   bool isTransposed = false;
+  /// Whether each is one matrix of [experts * intermediate, hidden].
+  bool isFlat = false;
 
   ExpertNames shared;
+  /// Its matrices as [K, N], in checkpoints that lack those.
+  std::optional<ExpertNames> transposedShared;
   /// One tensor that may hold its gate and up projections instead.
   StringRef sharedGateUp;
   /// The projection whose sigmoid scales the shared expert.
@@ -49,6 +57,17 @@ struct TensorNames {
   /// The projections into and out of the routed experts' latent space.
   StringRef latentIn;
   StringRef latentOut;
+  /// Added to the block's result.
+  StringRef outputBias;
+};
+
+struct Norm {
+  NormPlace place;
+  /// Its gain's name, which begins at the root.
+  StringRef tensor;
+  Gain gain = Gain::Plain;
+  Setting<float> epsilon = {{"rms_norm_eps"}, 1e-6F};
+  Setting<bool> isPresent = Setting<bool>::fixed(true);
 };
 
 /// A key that gives each layer's kind, as a list of words, of zeros and ones,
@@ -97,7 +116,10 @@ struct Family {
   StringRef modelType;
   /// The family that this is under another name, if any.
   StringRef sameAs;
+  /// Begins its `architectures`, if its publisher leaves `model_type` out.
+  StringRef architecture;
   TensorNames tensors;
+  SmallVector<Norm, 0> norms;
   LayerRules layers;
   /// Keys that its MoE block reads neither in transformers nor in vLLM.
   SmallVector<StringRef, 3> unusedKeys;
@@ -132,6 +154,7 @@ struct Family {
 
   /// Whether the publisher stores the router in f32 in a 16-bit model.
   bool hasF32Gate = false;
+  Setting<float> logitScale = Setting<float>::fixed(1);
   /// If positive, a tanh keeps the logits' magnitudes below this.
   Setting<float> logitCap = Setting<float>::fixed(0);
   /// Whether it has the selection bias that its tensors name.
@@ -142,7 +165,12 @@ struct Family {
   SmallVector<StringRef, 3> scores = {"softmax", "sigmoid"};
   /// Whether only the best logits are scored.
   bool choosesByLogits = false;
+  /// Half the share of its own within which other logits count in a slot's
+  /// weight, if that is how weights are found.
+  std::optional<Setting<float>> jitter;
   Integer topK;
+  /// Further ids, which pass their token through.
+  Integer numZeroExperts = Integer::fixed(0);
   Integer numGroups = Integer::fixed(1);
   Integer keptGroups = Integer::fixed(1);
   /// How many of a group's best keys add up to its score.
@@ -150,6 +178,8 @@ struct Family {
   /// What DeepSeek calls this way of choosing. "greedy" has no groups.
   Setting<StringRef> topKMethod = Setting<StringRef>::fixed("greedy");
   Setting<bool> renormalize = {{"norm_topk_prob"}, false, /*ifNull=*/false};
+  /// Takes its place: the order of a norm that divides the weights, or 0.
+  std::optional<Setting<float>> normOrder;
   Setting<float> epsilon = Setting<float>::fixed(0);
   /// Whether the epsilon bounds the sum from below instead of being added.
   bool clampsSum = false;

@@ -3,6 +3,7 @@
 #include "Identity.h"
 
 #include "Families.h"
+#include "Quantization.h"
 #include "moe/Support/Choices.h"
 #include "llvm/ADT/SetOperations.h"
 #include "llvm/ADT/StringExtras.h"
@@ -48,15 +49,13 @@ Identity moe::identifyFamily(const Family &family, StringRef block) {
 }
 
 static StringRef getName(Encoding encoding) {
-  switch (encoding) {
-  case Encoding::E4M3:
+  if (encoding == Encoding::E4M3)
     return "fp8";
-  case Encoding::E2M1:
-    return "mxfp4";
-  case Encoding::Int4:
-    return "int4";
-  }
-  llvm_unreachable("unknown encoding");
+  return llvm::find_if(kEncodingNames,
+                       [&](const EncodingName &entry) {
+                         return entry.encoding == encoding;
+                       })
+      ->name;
 }
 
 std::string moe::describeStorage(const Projection &projection) {
@@ -73,6 +72,11 @@ std::string moe::describeStorage(const Projection &projection) {
       text += ", ue8m0 input scales";
     if (scheme->hasInputScale)
       text += ", a static input scale";
+    if (scheme->isReordered)
+      text += ", reordered";
+    if (scheme->quantizer == Quantizer::GptqV2 &&
+        scheme->encoding == Encoding::UInt4)
+      text += ", zero points as they are";
     if (scheme->inputBound)
       text += llvm::formatv(", inputs up to {0}",
                             llvm::json::Value(*scheme->inputBound));

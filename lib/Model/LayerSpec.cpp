@@ -44,7 +44,7 @@ class SpecReader {
 public:
   SpecReader(Config &config, const Family &family, StringRef root,
              LayerSpec &spec)
-      : config(config), family(family), names(family.tensors),
+      : config(config), family(family), names(family.tensors), root(root),
         prefix((root + names.block).str()), spec(spec) {}
 
   void read(std::optional<int64_t> requestedLayer);
@@ -57,6 +57,7 @@ private:
   void readActivation();
   std::optional<float> readLimit(StringRef name, const Setting<float> &setting);
   void readExperts();
+  void readNorms();
   int64_t readSharedSize(int64_t intermediateSize);
   ProjectionPair describeExpert(ArrayRef<ExpertNames> layouts, int64_t width,
                                 int64_t intermediateSize) const;
@@ -78,6 +79,7 @@ private:
   Config &config;
   const Family &family;
   const TensorNames &names;
+  StringRef root;
   std::string prefix;
   LayerSpec &spec;
 };
@@ -99,6 +101,20 @@ void SpecReader::read(std::optional<int64_t> requestedLayer) {
     spec.router.scale = 1;
   }
   readExperts();
+  readNorms();
+}
+
+void SpecReader::readNorms() {
+  for (const Norm &norm : family.norms) {
+    bool isPresent = config.getBool(norm.isPresent);
+    if (!norm.isPresent.keys.empty())
+      note(norm.isPresent.keys.front(), norm.isPresent, isPresent);
+    if (!isPresent)
+      continue;
+    spec.norms.push_back({norm.place, norm.gain, (root + norm.tensor).str(),
+                          config.getPositive(norm.epsilon)});
+    note(norm.epsilon.keys.front(), norm.epsilon, spec.norms.back().epsilon);
+  }
 }
 
 /// Returns nothing where every expert is a candidate.
@@ -144,7 +160,18 @@ std::optional<GroupSpec> SpecReader::readGroups() {
 void SpecReader::readRouter(bool hasIdTable) {
   RouterSpec &router = spec.router;
   router.gate = qualify(names.gate);
+  router.transposedGate = qualify(names.transposedGate);
   router.routerBias = qualify(names.routerBias);
+  router.expertScales = qualify(names.expertScales);
+  router.numZeroExperts = config.getInteger(family.numZeroExperts, 0,
+                                            kMaxExperts - spec.numExperts);
+  router.logitScale = config.getFloat(family.logitScale);
+  if (!family.logitScale.keys.empty())
+    note("logit_scale", family.logitScale, router.logitScale);
+  if (family.jitter) {
+    router.nearness = 2 * config.getFloat(*family.jitter);
+    note("nearness", *family.jitter, *router.nearness);
+  }
   if (hasIdTable) {
     router.idTable = qualify(names.idTable);
     router.vocabularySize =
@@ -190,7 +217,10 @@ void SpecReader::readNormalization() {
   if (epsilon < 0)
     config.fail("'{0}' must be at least 0, but is {1}",
                 config.getKey(family.epsilon), json::Value(epsilon));
-  if (config.getBool(family.renormalize))
+  float order = family.normOrder ? config.getFloat(*family.normOrder) : 0;
+  if (family.normOrder && order != 0)
+    config.require(config.getKey(*family.normOrder), 1, family.modelType);
+  if (order != 0 || config.getBool(family.renormalize))
     router.renormalize = epsilon;
   router.clampsSum = family.clampsSum;
   router.scale = config.getFloat(family.routedScale);
@@ -232,6 +262,7 @@ static constexpr ActivationName kActivations[] = {
     {"relu6", Nonlinearity::Relu6},
     {"sigmoid", Nonlinearity::Sigmoid},
     {"silu", Nonlinearity::Silu},
+    {"situ", Nonlinearity::Situ},
     {"swish", Nonlinearity::Silu},
     {"tanh", Nonlinearity::Tanh},
 };
@@ -249,6 +280,12 @@ void SpecReader::readActivation() {
   };
   note("activation", family.activation,
        llvm::find_if(kActivations, isSame)->name);
+  if (activation.function == Nonlinearity::Situ) {
+    Setting<float> gateCap = {{"activation_situ_beta"}, 1, /*ifNull=*/1};
+    Setting<float> upCap = {{"activation_situ_linear_beta"}, 0, /*ifNull=*/0};
+    note("gate_cap", gateCap, activation.gateCap = config.getPositive(gateCap));
+    note("up_cap", upCap, activation.upCap = config.getFloat(upCap));
+  }
   activation.upOffset = family.upOffset;
   activation.limitsActivated = family.limitsActivated;
   if (family.limit)
@@ -274,6 +311,7 @@ ProjectionPair SpecReader::describeExpert(ArrayRef<ExpertNames> layouts,
   ProjectionPair expert;
   expert.in.width = (family.gating ? 2 : 1) * intermediateSize;
   expert.in.parts = family.gating == Gating::Stacked ? 2 : 1;
+  expert.in.isInterleaved = family.gating == Gating::Interleaved;
   expert.in.depth = expert.out.width = width;
   expert.out.depth = intermediateSize;
   for (const ExpertNames &layout : layouts) {
@@ -313,8 +351,11 @@ void SpecReader::readExperts() {
   for (Projection *projection : {&spec.experts.in, &spec.experts.out}) {
     projection->numExperts = spec.numExperts;
     projection->isTransposed = names.isTransposed;
+    projection->isFlat = names.isFlat;
     projection->hasBias = family.hasExpertBias;
   }
+  spec.experts.out.isTransposed |= names.isFlat;
+  spec.outputBias = qualify(names.outputBias);
 
   if (latent > 0) {
     spec.latent = {
@@ -327,7 +368,11 @@ void SpecReader::readExperts() {
     SmallVector<ExpertNames, 2> layouts = {names.shared};
     if (!names.sharedGateUp.empty())
       layouts.push_back({names.shared.prefix, {names.sharedGateUp}});
+    if (names.transposedShared)
+      layouts.insert(layouts.begin(), *names.transposedShared);
     spec.shared = describeExpert(layouts, hidden, sharedSize);
+    spec.shared->in.isTransposed = spec.shared->out.isTransposed =
+        names.transposedShared.has_value();
     spec.shared->in.name = "shared_gate_up";
     spec.shared->out.name = "shared_down";
     spec.shared->in.hasBias = spec.shared->out.hasBias = hasDenseBias;
@@ -443,6 +488,12 @@ static StringRef readModelType(Config &config, StringRef otherwise) {
   StringRef type = config.getString({{"model_type"}, "", /*ifNull=*/""});
   if (isKnown(type))
     return type;
+  if (type.empty())
+    for (StringRef name : config.getStrings("architectures"))
+      for (const Family &family : getFamilies())
+        if (!family.architecture.empty() &&
+            name.starts_with(family.architecture))
+          return family.modelType;
   if (otherwise.empty())
     config.fail(
         "'model_type' is {0}, which is no known family; if its MoE block is "
@@ -477,6 +528,11 @@ static void keepOnlyExperts(LayerSpec &spec) {
   spec.shared.reset();
   spec.sharedGate.clear();
   spec.averagesShared = false;
+  spec.outputBias.clear();
+  spec.router.numZeroExperts = 0;
+  llvm::erase_if(spec.norms, [](const NormSpec &norm) {
+    return norm.place != NormPlace::ExpertOutput;
+  });
   spec.identity.foreignTensors.clear();
 }
 
@@ -528,6 +584,10 @@ static llvm::Expected<LayerSpec> readSpec(Config config,
   if (quantization)
     if (llvm::Error error = quantization->takeError())
       return error;
+  if (options.expertsOnly && spec.router.numZeroExperts > 0 &&
+      spec.routing != Routing::Ids)
+    return llvm::createStringError("with experts that compute nothing, "
+                                   "--experts-only needs --routing=ids");
   if (options.expertsOnly)
     keepOnlyExperts(spec);
   return spec;

@@ -19,12 +19,15 @@ namespace json = llvm::json;
 
 static constexpr int64_t kMaxBlockSize = 1 << 20;
 static constexpr Scheme kMxfp4 = {Encoding::E2M1, 1, 32};
+static constexpr Scheme kNvfp4 = {Encoding::NVFP4, 1, 16};
 
-static void checkBlockColumns(Config &config, StringRef key, int64_t columns) {
-  if (columns % kMinBlockColumns != 0)
+static void checkBlockColumns(Config &config, StringRef key,
+                              const Scheme &scheme) {
+  if (int64_t unit = describe(scheme.encoding).getMinBlockColumns();
+      scheme.blockColumns % unit != 0)
     config.fail("'{0}' gives a scale to {1} columns, which is no multiple of "
                 "{2}",
-                key, columns, kMinBlockColumns);
+                key, scheme.blockColumns, unit);
 }
 
 void moe::readBlock(Config &config, StringRef key, Scheme &scheme) {
@@ -37,7 +40,7 @@ void moe::readBlock(Config &config, StringRef key, Scheme &scheme) {
   }
   scheme.blockRows = block[0];
   scheme.blockColumns = block[1];
-  checkBlockColumns(config, key, block[1]);
+  checkBlockColumns(config, key, scheme);
 }
 
 static Scheme readFbgemm(Config &config) {
@@ -76,19 +79,79 @@ void Quantization::readFp8(Config &model) {
 
 static constexpr StringLiteral kModelOpt = "modelopt";
 
-void Quantization::readModelOpt() {
-  config.getChoice({{"quant_algo"}}, StringRef("FP8"));
+static constexpr StringLiteral kMixed = "MIXED_PRECISION";
+
+/// Reads one of ModelOpt's algorithms. NVFP4's inputs stay as they are.
+static Scheme readAlgorithm(Config &config, StringRef key) {
+  static constexpr StringRef kNames[] = {"FP8", "FP8_PER_CHANNEL_PER_TOKEN",
+                                         "NVFP4", "W4A16_NVFP4"};
+  StringRef name = kNames[config.getChoice({{key}}, kNames)];
+  if (name.ends_with("NVFP4")) {
+    config.require("group_size", kNvfp4.blockColumns, name);
+    return kNvfp4;
+  }
   Scheme scheme;
-  scheme.blockRows = Scheme::kWhole;
-  scheme.hasInputScale = true;
-  dense = routed = scheme;
+  if (name == "FP8") {
+    scheme.blockRows = Scheme::kWhole;
+    scheme.hasInputScale = true;
+  }
+  return scheme;
+}
+
+/// With `followsFp8`, it has quantised parts of an fp8 model once more.
+void Quantization::readModelOpt(bool followsFp8) {
+  bool isMixed = config.getString({{"quant_algo"}, "", ""}) == kMixed;
+  if (!isMixed) {
+    config.require("quantized_layers", nullptr, "");
+    if (followsFp8)
+      config.require("quant_algo", "FP8", "fp8");
+    else
+      dense = routed = readAlgorithm(config, "quant_algo");
+  }
+  Config layers = config.getSection("quantized_layers");
+  if (!config.getString({{"moe_quant_algo"}, "", ""}).empty() &&
+      layers.getKeys().empty())
+    routed = readAlgorithm(config, "moe_quant_algo");
+  else if (isMixed && layers.getKeys().empty())
+    config.fail("'quant_algo' is {0}, but 'quantized_layers' lists nothing",
+                kMixed);
+
+  // The first module of an algorithm stands for all.
+  llvm::StringMap<size_t> places;
+  for (StringRef name : layers.getKeys()) {
+    auto [place, isNew] = places.try_emplace(
+        layers.getSection(name).getString({{"quant_algo"}}), targets.size());
+    if (isNew)
+      targets.push_back({name, {}});
+    targets[place->second].modules.add("quantized_layers", name,
+                                       ModuleSet::Syntax::Partial);
+  }
+}
+
+/// Reads a `group_size`, of which -1 means a whole row.
+static Scheme readGroupSize(Config &config, Encoding encoding,
+                            Quantizer quantizer) {
+  Scheme scheme;
+  scheme.encoding = encoding;
+  scheme.quantizer = quantizer;
+  scheme.blockColumns = std::max(
+      Scheme::kWhole, config.getInteger({{"group_size", "q_group_size"}, 128},
+                                        -1, kMaxBlockSize));
+  checkBlockColumns(config, "group_size", scheme);
+  return scheme;
+}
+
+void Quantization::readAwq() {
+  for (StringRef key : {"bits", "w_bit"})
+    config.require(key, 4, "awq");
+  config.require("zero_point", true, "awq");
+  for (StringRef key : {"version", "format", "checkpoint_format"})
+    config.getChoice({{key}, "gemm", /*ifNull=*/"gemm"}, {"gemm", "GEMM"});
+  dense = routed = readGroupSize(config, Encoding::UInt4, Quantizer::Awq);
 }
 
 void Quantization::readGptq() {
   const std::pair<StringRef, json::Value> options[] = {
-      {"bits", 4},
-      {"sym", true},
-      {"desc_act", false},
       {"pack_dtype", "int32"},
       {"is_marlin_format", false},
       {"modules_in_block_to_quantize", nullptr},
@@ -96,18 +159,22 @@ void Quantization::readGptq() {
       {"rotation", nullptr}};
   for (const auto &[key, value] : options)
     config.require(key, value, "gptq");
-  // These two differ in their zero points alone.
-  config.getChoice({{"checkpoint_format", "format"}, "gptq", /*ifNull=*/"gptq"},
-                   {"gptq", "gptq_v2"});
-  Scheme scheme;
-  scheme.encoding = Encoding::Int4;
-  scheme.isGptq = true;
-  if (int64_t size =
-          config.getInteger({{"group_size"}, 128}, -1, kMaxBlockSize);
-      size > 0) {
-    scheme.blockColumns = size;
-    checkBlockColumns(config, "group_size", size);
-  }
+  bool isV2 = config.getChoice(
+                  {{"checkpoint_format", "format"}, "gptq", /*ifNull=*/"gptq"},
+                  {"gptq", "gptq_v2"}) == 1;
+  Encoding encoding =
+      config.getBool({{"sym"}, true}) ? Encoding::Int4 : Encoding::UInt4;
+  if (config.getInteger({{"bits"}, 4}, 1, 64) == 8 &&
+      encoding == Encoding::Int4)
+    encoding = Encoding::Int8;
+  else
+    config.require("bits", 4, "gptq, beside symmetric 8-bit weights,");
+  Scheme scheme = readGroupSize(config, encoding,
+                                isV2 ? Quantizer::GptqV2 : Quantizer::Gptq);
+  scheme.isReordered =
+      config.getBool({{"desc_act"}, false}) &&
+      scheme.blockColumns != Scheme::kWhole &&
+      !config.getBool({{"static_groups"}, false, /*ifNull=*/false});
   dense = routed = scheme;
   for (StringRef rule : config.getSection("dynamic").getKeys()) {
     if (!rule.consume_front("-:"))
@@ -126,11 +193,12 @@ static constexpr StringLiteral kCompressedTensors = "compressed-tensors";
 
 /// Reads which of the `weights` share a scale.
 static void readStrategy(Config &weights, Scheme &scheme) {
-  SmallVector<StringRef> strategies = {"group"};
   EncodingTraits traits = describe(scheme.encoding);
-  if (traits.scaleType != ScaleType::E8M0)
+  SmallVector<StringRef> strategies = {
+      traits.extra == Extra::ChannelScales ? "tensor_group" : "group"};
+  if (traits.code != Code::E2M1)
     strategies.push_back("channel");
-  if (traits.hasBlocksOfRows)
+  if (traits.code != Code::E2M1 && traits.extra == Extra::None)
     strategies.append({"tensor", "block"});
   StringRef strategy =
       strategies[weights.getChoice({{"strategy"}}, strategies)];
@@ -138,61 +206,86 @@ static void readStrategy(Config &weights, Scheme &scheme) {
     scheme.blockRows = Scheme::kWhole;
   } else if (strategy == "block") {
     readBlock(weights, "block_structure", scheme);
-  } else if (strategy == "group") {
+  } else if (strategy.ends_with("group")) {
     scheme.blockColumns =
         weights.getInteger({{"group_size"}}, 1, kMaxBlockSize);
-    checkBlockColumns(weights, "group_size", scheme.blockColumns);
+    checkBlockColumns(weights, "group_size", scheme);
   }
 }
 
-static void requireType(Config &values, StringRef type, int64_t bits,
-                        StringRef format) {
-  values.getChoice({{"type"}, "int"}, type);
-  if (int64_t given = values.getInteger({{"num_bits"}, 8}, 1, 64);
-      given != bits)
-    values.fail("'num_bits' is {0}, but {1} supports only {2}", given, format,
-                bits);
-  values.require("symmetric", true, format);
+namespace {
+/// The numbers that a group's `weights` or `input_activations` are made of.
+struct Numbers {
+  explicit Numbers(Config &values)
+      : isFloat(values.getChoice({{"type"}, "int"}, {"int", "float"}) == 1),
+        bits(values.getInteger({{"num_bits"}, 8}, 1, 64)) {}
+
+  bool isE4M3() const { return isFloat && bits == 8; }
+
+  bool isFloat;
+  int64_t bits;
+};
+} // namespace
+
+/// Inputs that no tensor core here takes, such as fp4, stay as they are.
+static Encoding chooseEncoding(Config &weights, StringRef format,
+                               bool hasE4M3Inputs) {
+  Numbers numbers(weights);
+  bool isFp4 = format.contains("fp4");
+  if (format != "naive-quantized")
+    weights.getChoice(
+        {{"type"}, "int"},
+        StringRef(isFp4 || format == "float-quantized" ? "float" : "int"));
+  if (int64_t usual = isFp4 ? 4 : 8;
+      numbers.isFloat ? numbers.bits != usual
+                      : numbers.bits != 4 && numbers.bits != 8)
+    weights.fail("'num_bits' is {0}, but {1} supports only {2}", numbers.bits,
+                 format, numbers.isFloat ? std::to_string(usual) : "4 and 8");
+  if (format == "pack-quantized" && numbers.bits == 4 &&
+      !weights.getBool({{"symmetric"}, true}))
+    return Encoding::UInt4;
+  weights.require("symmetric", true, "this type");
+  if (isFp4)
+    return format.starts_with("nv") ? Encoding::NVFP4 : Encoding::E2M1;
+  if (numbers.isFloat)
+    return hasE4M3Inputs ? Encoding::E4M3 : Encoding::E4M3A16;
+  if (numbers.bits == 8)
+    return Encoding::Int8;
+  return hasE4M3Inputs ? Encoding::Int4A8 : Encoding::Int4;
 }
 
 /// Reads a group of `config_groups`, whose format is by default the model's.
 static Scheme readGroupScheme(Config &group, Config &model) {
-  struct Format {
-    StringRef name;
-    Encoding encoding;
-    StringRef type;
-    int64_t bits;
-  };
-  static constexpr Format kFormats[] = {
-      {"float-quantized", Encoding::E4M3, "float", 8},
-      {"naive-quantized", Encoding::E4M3, "float", 8},
-      {"mxfp4-pack-quantized", Encoding::E2M1, "float", 4},
-      {"pack-quantized", Encoding::Int4, "int", 4}};
-  const auto &format =
-      (group.lookup("format") ? group : model)
-          .getEntry<Format>({{"format"}}, kFormats, &Format::name);
-  Scheme scheme;
-  scheme.encoding = format.encoding;
-
+  static constexpr StringRef kFormats[] = {
+      "float-quantized",      "int-quantized",        "naive-quantized",
+      "mxfp4-pack-quantized", "nvfp4-pack-quantized", "pack-quantized"};
+  StringRef format = kFormats[(group.lookup("format") ? group : model)
+                                  .getChoice({{"format"}}, kFormats)];
   Config weights = group.getSection("weights");
-  requireType(weights, format.type, format.bits, format.name);
-  weights.require("dynamic", false, format.name);
-  // These two orders are undone before the weights are stored.
+  Config inputs = group.getSection("input_activations");
+  Scheme scheme;
+  scheme.encoding = chooseEncoding(weights, format, Numbers(inputs).isE4M3());
+  EncodingTraits traits = describe(scheme.encoding);
+  if (traits.code == Code::Integer && format != "pack-quantized")
+    scheme.quantizer = Quantizer::Unpacked;
+  else if (traits.extra == Extra::ChannelScales)
+    scheme.quantizer = Quantizer::Dividing;
+
+  weights.require("dynamic", false, format);
   if (const json::Value *order = weights.lookup("actorder");
-      order && *order != "weight" && *order != "static" && *order != false)
-    weights.require("actorder", nullptr, format.name);
+      order && *order != false) {
+    // The last two are undone before the weights are stored.
+    scheme.isReordered =
+        *order == true ||
+        weights.getChoice({{"actorder"}},
+                          {"group", "dynamic", "weight", "static"}) < 2;
+  }
   readStrategy(weights, scheme);
 
-  group.require("output_activations", nullptr, format.name);
-  if (describe(format.encoding).input == InputQuantization::None) {
-    group.require("input_activations", nullptr, format.name);
+  group.require("output_activations", nullptr, format);
+  if (traits.input == InputQuantization::None)
     return scheme;
-  }
-  if (!group.lookup("input_activations"))
-    group.fail("'input_activations' is missing, but fp8 weights are supported "
-               "only with fp8 inputs");
-  Config inputs = group.getSection("input_activations");
-  requireType(inputs, format.type, format.bits, format.name);
+  inputs.require("symmetric", true, format);
   scheme.hasInputScale = !inputs.getBool({{"dynamic"}, false});
   if (scheme.hasInputScale)
     inputs.require("strategy", "tensor", "a static scale");
@@ -233,8 +326,12 @@ void Quantization::readCompressedTensors() {
 Scheme Quantization::getGroupScheme(StringRef group) {
   auto [found, isNew] = groupSchemes.try_emplace(group);
   if (isNew) {
-    Config section = config.getSection("config_groups").getSection(group);
-    found->second = readGroupScheme(section, config);
+    Config section = config
+                         .getSection(isCompressedTensors ? "config_groups"
+                                                         : "quantized_layers")
+                         .getSection(group);
+    found->second = isCompressedTensors ? readGroupScheme(section, config)
+                                        : readAlgorithm(section, "quant_algo");
   }
   return found->second;
 }
@@ -265,11 +362,14 @@ llvm::Expected<std::optional<Quantization>> Quantization::find(Config &owner,
       return file.takeError();
     // Without these keys, it is the attention's cache that is quantised.
     for (Config section : {*file, file->getSection("quantization")}) {
-      section.require("moe_quant_algo", nullptr, "");
       if (section.lookup("quant_algo") && !isStated)
         return Quantization(section, kModelOpt, model);
-      section.require("quant_algo", "FP8",
-                      "a model with a 'quantization_config'");
+      for (StringRef key : {"quant_algo", "moe_quant_algo"}) {
+        const json::Value *stated =
+            owner.getSection(kQuantizationKey).lookup(key);
+        json::Value usual = key == "quant_algo" ? json::Value("FP8") : nullptr;
+        section.require(key, stated ? *stated : usual, "this config.json");
+      }
     }
     if (llvm::Error error = file->takeError())
       return error;
@@ -277,7 +377,8 @@ llvm::Expected<std::optional<Quantization>> Quantization::find(Config &owner,
   if (!isStated)
     return std::nullopt;
   static constexpr StringRef kMethods[] = {
-      kCompressedTensors, "fbgemm_fp8", "fp8", "gptq", kModelOpt, "mxfp4"};
+      "awq",  kCompressedTensors, "fbgemm_fp8", "fp8",
+      "gptq", kModelOpt,          "mxfp4"};
   Config section = owner.getSection(kQuantizationKey);
   StringRef method = kMethods[section.getChoice({{"quant_method"}}, kMethods)];
   return Quantization(section, method, model);
@@ -292,23 +393,28 @@ Quantization::Quantization(Config section, StringRef method, Config &model)
     readFp8(model);
   else if (method == "gptq")
     readGptq();
-  else if (method == kModelOpt)
-    readModelOpt();
+  else if (method == "awq")
+    readAwq();
   else if (method == "mxfp4")
     routed = kMxfp4;
-  else
+  else if (method != kModelOpt)
     dense = routed = readFbgemm(config);
-  // Engines let these override the method, for the experts or for any layer.
-  if (!config.getString({{"moe_quant_algo"}, "", /*ifNull=*/""}).empty())
-    config.require("moe_quant_algo", nullptr, method);
-  config.require("quant_algo",
-                 method == "fp8" || method == kModelOpt ? json::Value("FP8")
-                                                        : nullptr,
-                 method);
-  for (StringRef key : {"quantized_layers", "moe_sparsity_config"})
-    config.require(key, nullptr, method);
-  for (StringRef key : {"ignore", "ignored_layers", "modules_to_not_convert",
-                        "exclude_modules"})
+  if (method == kModelOpt || method == "fp8") {
+    readModelOpt(/*followsFp8=*/method == "fp8");
+  } else {
+    // Engines let these override the method, for the experts or for any layer.
+    if (!config.getString({{"moe_quant_algo"}, "", /*ifNull=*/""}).empty())
+      config.require("moe_quant_algo", nullptr, method);
+    for (StringRef key : {"quant_algo", "quantized_layers"})
+      config.require(key, nullptr, method);
+  }
+  config.require("moe_sparsity_config", nullptr, method);
+
+  SmallVector<StringRef> lists = {"ignored_layers", "modules_to_not_convert"};
+  // What ModelOpt has passed over in an fp8 model is still fp8.
+  if (method != "fp8" || targets.empty())
+    lists.append({"ignore", "exclude_modules"});
+  for (StringRef key : lists)
     for (StringRef entry : config.getStrings(key))
       ignored.add(key, entry,
                   isCompressedTensors ? ModuleSet::Syntax::Exact
@@ -376,10 +482,12 @@ std::optional<Scheme> Quantization::findScheme(const Projection &projection,
       }
     }
   }
-  if (scheme && describe(scheme->encoding).bits < 8 &&
+  if (scheme && !describe(scheme->encoding).isNative() &&
       projection.depth % kMinBlockColumns != 0)
-    config.fail("'{0}' has {1} columns, but 4-bit weights need a multiple of "
-                "{2}",
-                first, projection.depth, kMinBlockColumns);
+    config.fail(
+        "'{0}' has {1} columns, but these {2}-bit weights need a multiple of "
+        "{3}",
+        first, projection.depth, describe(scheme->encoding).bits,
+        kMinBlockColumns);
   return scheme;
 }

@@ -13,6 +13,18 @@ namespace mlir::moe {
 
 constexpr llvm::StringLiteral kQuantizationKey = "quantization_config";
 
+struct EncodingName {
+  StringRef name;
+  Encoding encoding;
+};
+
+/// As descriptions spell them.
+inline constexpr EncodingName kEncodingNames[] = {
+    {"e4m3", Encoding::E4M3},   {"e4m3_a16", Encoding::E4M3A16},
+    {"mxfp4", Encoding::E2M1},  {"nvfp4", Encoding::NVFP4},
+    {"int4", Encoding::Int4},   {"int4_a8", Encoding::Int4A8},
+    {"uint4", Encoding::UInt4}, {"int8", Encoding::Int8}};
+
 /// Which modules of a checkpoint are quantised, and how.
 class Quantization {
 public:
@@ -29,7 +41,8 @@ public:
   std::optional<Scheme> findScheme(const Projection &projection, int64_t layer);
 
 private:
-  /// Modules that take one of compressed-tensors' groups.
+  /// Modules that take one of compressed-tensors' groups, or of ModelOpt's
+  /// algorithms.
   struct Targets {
     StringRef group;
     ModuleSet modules;
@@ -38,7 +51,8 @@ private:
   Quantization(Config section, StringRef method, Config &model);
   void readFp8(Config &model);
   void readGptq();
-  void readModelOpt();
+  void readAwq();
+  void readModelOpt(bool followsFp8);
   void readCompressedTensors();
   /// Reads a group only once it is needed: others may have any format.
   Scheme getGroupScheme(StringRef group);

@@ -62,6 +62,12 @@ static void printSource(llvm::json::OStream &json, const WeightSource &source) {
   }
   if (source.isTransposed)
     json.attribute("transposed", true);
+  if (!source.conversion.steps.empty()) {
+    json.attributeObject("conversion", [&] {
+      for (const auto &[step, text] : source.conversion.steps)
+        json.attribute(step, text);
+    });
+  }
   if (!source.repeat.empty())
     json.attribute("repeat", llvm::json::Array(source.repeat));
   if (source.largestOf > 0)

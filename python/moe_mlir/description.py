@@ -27,10 +27,10 @@ class Groups:
 class Format:
     """How a projection's weights are quantised."""
 
-    encoding: Literal["e4m3", "mxfp4", "int4"]
-    # The (rows, columns) that share a scale. By default (1, 32) for mxfp4, and else a channel.
+    encoding: Literal["e4m3", "e4m3_a16", "mxfp4", "nvfp4", "int4", "int4_a8", "uint4", "int8"]
+    # The (rows, columns) that share a scale. By default a channel, or an fp4 format's own.
     block: tuple[int, int] | Literal["channel", "tensor"] | None = None
-    # Under e4m3, how the input is scaled, and the magnitude at which it saturates.
+    # Under e4m3 and int4_a8, how the input is scaled, and the magnitude at which it saturates.
     input_scale: Literal["dynamic", "pow2", "static"] = "dynamic"
     input_bound: float | None = None
 

@@ -33,6 +33,10 @@ SHARDED = [
     ("nemotron_h_latent", Layout(tp=2, ep=2, dispatch="all-gather")),
     ("qwen2_moe_fp8_channel", Layout(tp=2)),
     ("qwen3_moe_fp8", Layout(tp=4)),
+    ("glm4_moe_ct_nvfp4", Layout(tp=2, ep=2)),
+    ("qwen3_moe_awq_gemm", Layout(tp=2, chunk_size=16)),
+    ("qwen3_moe_gptq_asym_desc_act", Layout(tp=2, ep=2, dispatch="all-to-all", chunk_size=16)),
+    ("qwen3_moe_ct_w4afp8", Layout(tp=2)),
 ]
 
 

@@ -56,9 +56,29 @@ TRANSPOSED = Block(
     router=Router("sigmoid", by_logits=True),
     weights_on_input=True,
 ).layer("transposed_biases")
+NVFP4 = Format("nvfp4", 1, 16)
+# Rows of 26 scales are odd, and those of 16 are not.
+NVFP4_BIASES = Block(width=256, format=NVFP4, shared_format=NVFP4, bias=True).layer("nvfp4_biases")
+ZERO_POINTS = Block(
+    width=256, format=Format("uint4", 1, 32), shared_format=Format("uint4", 1, 128)
+).layer("zero_points")
+EIGHT_BITS = Block(
+    width=256, format=Format("int8", 1, 32), shared_format=Format("e4m3_a16", 1, None)
+).layer("eight_bits")
+DECODED_F16 = [
+    Block(dtype="f16", format=routed, shared_format=shared).layer(f"{routed.encoding}_f16")
+    for routed, shared in [
+        (NVFP4, Format("uint4", 1, 64)),
+        (Format("e4m3_a16", 1, 64), Format("int8", 1, None)),
+    ]
+]
+INT4_A8 = Block(
+    format=Format("int4_a8", 1, 128), shared_format=Format("int4_a8", 1, 32, static=True)
+).layer("int4_a8")
 
-E4M3 = [FP8_BLOCKS, FP8_FINE_BLOCKS, FP8_CHANNELS, FP8_STATIC]
+E4M3 = [FP8_BLOCKS, FP8_FINE_BLOCKS, FP8_CHANNELS, FP8_STATIC, INT4_A8]
 ALL = [*E4M3, MXFP4_BIASES, INT4, ODD_SCALES, UNGATED_4_BITS, TRANSPOSED]
+ALL += [NVFP4_BIASES, ZERO_POINTS, EIGHT_BITS, *DECODED_F16]
 # An expert gets 2 rows for 5 tokens. Only the GPU has schedules for the larger counts.
 COUNTS = {CPU: [1, 2, 9, 20, 161], GPU: [1, 2, 9, 20, 41, 80, 161, 330, 700, 1500]}
 
@@ -178,6 +198,9 @@ GIVEN_IDS = GIVEN_IDS.layer("weights_on_input")
     (UNGATED_4_BITS, Layout(tp=4, more_flags=("--result=partial",))),
     (TRANSPOSED, Layout(tp=2, ep=2, dispatch="all-to-all")),
     (GIVEN_IDS, Layout(ep=2, dispatch="all-gather")),
+    (NVFP4_BIASES, Layout(tp=3)),
+    (ZERO_POINTS, Layout(tp=3)),
+    (EIGHT_BITS, Layout(tp=3)),
 )
 def test_formats_over_ranks(layer, layout, library_path, target, tmp_path):
     check_over_ranks(Job(library_path, layout, target, tmp_path), layer, 5)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import json
 import re
 from pathlib import Path
@@ -20,23 +21,14 @@ from cases import assert_close  # noqa: E402
 from harness.compare import TOLERANCE  # noqa: E402
 from moe_mlir import tools  # noqa: E402
 
-NORMS = "the block holds a norm"
+SHARES_WEIGHTS = "routed and shared experts are normalised together"
 REFUSED = {
-    "axk1": NORMS,
-    "dbrx": "all experts share one matrix, and a p-norm divides the weights",
-    "diffusion_gemma": NORMS,
     "doge": "product keys retrieve its experts, which are single rows",
-    "ergo": NORMS,
     "ernie4_5_vl_moe": "a token's type chooses between two sets of experts",
-    "gemma4": NORMS,
-    "inkling": "routed and shared experts are normalised together",
-    "inkling2": "its activation is capped",
-    "inkling2_loop": "its activation is capped",
-    "jetmoe": "a bias follows the sum of its experts",
-    "longcat_flash": "some experts are the identity",
-    "muse_spark": NORMS,
+    "inkling": SHARES_WEIGHTS,
+    "inkling2": SHARES_WEIGHTS,
+    "inkling2_loop": SHARES_WEIGHTS,
     "nllb_moe": "an expert's capacity makes tokens depend on each other",
-    "phimoe": "each pick is weighted among the logits near it",
     "switch_transformers": "an expert's capacity makes tokens depend on each other",
     "zaya": "its router passes a state from layer to layer",
 }
@@ -55,8 +47,10 @@ IMPORTED = [family for family in FAMILIES if family not in REFUSED]
 # Small, and unlike the defaults. A key that a family lacks is left out.
 VALUES = {
     r"(moe_)?num_experts|n_routed_experts|num_local_experts": 16,
-    r"num_experts_per_tok(en)?|moe_k|moe_topk": 3,
-    r"(moe_)?intermediate_size": 32,
+    r"num_experts_per_tok(en)?|moe_k|moe_topk|top_k_experts": 3,
+    r"(moe_)?intermediate_size|expert_ffn_hidden_size": 32,
+    r"moe_hidden_size": 96,
+    r"zero_expert_num": 8,
     r"(moe_)?shared_(experts?_)?intermediate_size|share_expert_dim": 48,
     r"n_group|num_expert_group": 4,
     r"topk_group": 2,
@@ -67,6 +61,12 @@ VALUES = {
 }
 EXCEPTIONS = {
     "axk2": {"n_group": None, "topk_group": None},
+    "dbrx": {
+        "attn_config": {"rope_theta": 1e4},
+        "ffn_config": {"ffn_hidden_size": 32, "moe_num_experts": 16, "moe_top_k": 3},
+    },
+    "gemma4": {"enable_moe_block": True, "intermediate_size": 48},
+    "phimoe": {"num_experts_per_tok": 2, "router_jitter_noise": 0.1},
     "deepseek_ocr2": {"mlp_layer_types": ["dense"] + ["sparse"] * 31},
     "deepseek_v4": {"n_shared_experts": 1, "mlp_layer_types": ["moe"] * 43},
     "gpt_oss": {"swiglu_limit": 7.0},
@@ -87,6 +87,10 @@ EXCEPTIONS = {
 VARIANTS = [
     ("cohere2_moe", {"expert_selection_fn": "sigmoid", "norm_topk_prob": False}),
     ("cohere2_moe", {"shared_expert_combination_strategy": "sum"}),
+    (
+        "dbrx",
+        {"ffn_config": {"ffn_act_fn": {"name": "gelu"}, "moe_normalize_expert_weights": None}},
+    ),
     ("hy_v3", {"mlp_bias": True}),
     ("kolibri1", {"norm_topk_prob": True}),
     ("lfm2_moe", {"use_expert_bias": False}),
@@ -121,18 +125,39 @@ def build(config):
     """The largest model of this config, without memory."""
     module = __import__(type(config).__module__.replace("configuration", "modeling"), fromlist="_")
     names = [name for name in module.__all__ if getattr(module, name).config_class is type(config)]
-    ends = "ConditionalGeneration", "CausalLM", "TokenClassification"
+    ends = "ConditionalGeneration", "CausalLM", "TokenClassification", "BlockDiffusion"
     name = next(name for end in ends for name in sorted(names, key=len) if name.endswith(end))
     config._experts_implementation = "eager"
     with torch.device("meta"):
         return getattr(module, name)(config).eval()
 
 
+class FeedForwardHalf(torch.nn.Module):
+    """What Gemma's decoder layer adds to the residual after its attention."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.decode = functools.partial(type(layer).forward, layer)
+        layer.self_attn.forward = lambda hidden_states, **_: (hidden_states, None)
+        layer.post_attention_layernorm.forward = torch.zeros_like
+        layer.input_layernorm.forward = torch.zeros_like
+        layer.hidden_size_per_layer_input, layer.layer_scalar = 0, torch.ones(1)
+        for name, child in layer.named_children():
+            if re.search("feedforward|mlp|router|experts", name):
+                self.add_module(name, child)
+
+    def forward(self, x):
+        return self.decode(x, position_embeddings=None) - x
+
+
 def find_block(model):
     """Returns the first MoE layer's index, and its modules by name."""
     for name, module in model.named_modules():
-        place = re.fullmatch(r"(.*layers\.(\d+))\.\w+", name)
-        if place and hasattr(module, "experts") and not re.search("vis|audio|talker", name):
+        place = re.fullmatch(r"(.*(?:layers|blocks)\.(\d+))(\.\w+)?", name)
+        has_experts = hasattr(module, "experts") or type(module).__name__ == "JetMoeMoE"
+        if place and has_experts and not re.search("vis|audio|talker", name):
+            if not place[3]:
+                return int(place[2]), {name: FeedForwardHalf(module)}
             modules = {name: module}
             # Granite's shared expert belongs to the decoder layer.
             if shared := getattr(model.get_submodule(place[1]), "shared_mlp", None):
@@ -148,6 +173,8 @@ def draw_weights(modules, hidden):
         for name, tensor in module.state_dict().items():
             depth = hidden if "down" not in name and "output" not in name else 32
             drawn = torch.randn(tensor.shape) * (0.2 if "bias" in name else depth**-0.5)
+            if re.search("norm|scale", name):
+                drawn = 0.5 + torch.rand(tensor.shape)
             tensors[f"{prefix}.{name}"] = drawn.bfloat16()
             tensor.copy_(drawn.bfloat16())
     return tensors
@@ -168,6 +195,10 @@ def test_block_matches_transformers(family, options, device, tmp_path):
     hidden = find_text_config(config).hidden_size
     tensors = draw_weights(modules, hidden)
     x = torch.randn(19, hidden).bfloat16()
+    for module in modules.values():
+        if isinstance(module, FeedForwardHalf) and device != "cpu":
+            # Rounding the router's normed input may change a token's experts.
+            module.router.proj.register_forward_pre_hook(lambda _, x: x[0].bfloat16().float())
     expected = compute(modules, x)
     config.save_pretrained(tmp_path)
 
@@ -192,6 +223,11 @@ def test_absent_keys_have_the_defaults_of_transformers(family, tmp_path):
     given = {"num_experts_per_tok": 1}
     if family == "dots1":
         given["n_routed_experts"] = 4
+    if "gemma" in family:
+        given = {"num_experts": 4, "top_k_experts": 1, "moe_intermediate_size": 8}
+        given["enable_moe_block"] = True
+    if family in ("dbrx", "longcat_flash", "phimoe"):
+        given = {}
     if family == "nemotron_h":
         given["layers_block_type"] = ["moe"]
     default(**given).save_pretrained(tmp_path)

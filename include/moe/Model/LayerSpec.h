@@ -27,17 +27,27 @@ struct RouterSpec {
 
   /// The names of its tensors, which are empty for those that it lacks.
   std::string gate;
+  /// Holds the gate as [hidden, experts], in checkpoints that lack `gate`.
+  std::string transposedGate;
   std::string routerBias;
   std::string gateBias;
   std::string idTable;
+  /// A factor for each expert's routing weights.
+  std::string expertScales;
   int64_t vocabularySize = 0;
   bool hasF32Gate = false;
 
+  float logitScale = 1;
   /// If positive, a tanh keeps the logits' magnitudes below this.
   float logitCap = 0;
   ScoreFunction score = ScoreFunction::Softmax;
   bool choosesByLogits = false;
+  /// If set, each slot's weight is a softmax over the logits that are left and
+  /// lie within this share of its own.
+  std::optional<float> nearness;
   int64_t topK = 0;
+  /// Further ids, which pass their token through.
+  int64_t numZeroExperts = 0;
   std::optional<GroupSpec> groups;
   /// The epsilon, if the weights are renormalized.
   std::optional<float> renormalize;
@@ -66,6 +76,7 @@ enum class Nonlinearity : uint8_t {
   Relu6,
   Sigmoid,
   Silu,
+  Situ,
   SquaredRelu,
   Tanh
 };
@@ -79,6 +90,8 @@ struct ActivationSpec {
   std::optional<float> limit;
   bool limitsActivated = false;
   float upOffset = 0;
+  /// If positive, a tanh bounds the up value, and the linear factor of `Situ`.
+  float upCap = 0, gateCap = 0;
   /// If not empty, the block of a `moe.activation` that replaces the formula.
   std::string body;
 };
@@ -104,6 +117,37 @@ struct Identity {
   /// which the layer has no weight is another model's.
   std::string foreignTensors;
   SmallVector<Trait, 0> traits;
+};
+
+/// Where a block may have an RMS norm. The routed experts' lie within any
+/// latent projections.
+enum class NormPlace : uint8_t {
+  RouterInput,
+  RoutedInput,
+  ExpertOutput,
+  RoutedOutput,
+  SharedInput,
+  SharedOutput,
+  Output
+};
+
+/// How the stored gain enters a norm.
+enum class Gain : uint8_t {
+  Plain,
+  /// Each expert has its own.
+  ByExpert,
+  /// Divided by the root of the width.
+  OverRoot,
+  /// With 1 added: after the norm, or before it.
+  Centered,
+  CenteredBefore
+};
+
+struct NormSpec {
+  NormPlace place;
+  Gain gain;
+  std::string tensor;
+  float epsilon;
 };
 
 /// Two projections, with something between them.
@@ -138,6 +182,9 @@ struct LayerSpec {
   bool averagesShared = false;
   /// Names the projection whose sigmoid scales them, if any.
   std::string sharedGate;
+  /// Names a vector that is added to the result, if any.
+  std::string outputBias;
+  SmallVector<NormSpec, 0> norms;
 };
 
 /// `model` is a folder, its config.json or a description.

@@ -11,6 +11,21 @@
 
 namespace mlir::moe {
 
+/// The tool whose names and packing a checkpoint has.
+enum class Quantizer : uint8_t {
+  /// Any whose tensors are the op's.
+  Plain,
+  /// Transposed, in words along N.
+  Awq,
+  /// Transposed, in words along K. The first format's zero points are less one.
+  Gptq,
+  GptqV2,
+  /// compressed-tensors, where it has a signed byte for each integer.
+  Unpacked,
+  /// compressed-tensors, where its global scale is a divisor.
+  Dividing
+};
+
 /// How a checkpoint quantises a matrix.
 struct Scheme {
   /// As a block's size: as large as the matrix.
@@ -24,12 +39,13 @@ struct Scheme {
   bool hasInputScale = false;
   /// Larger magnitudes of the input saturate.
   std::optional<float> inputBound = std::nullopt;
-  /// Whether the tensors are GPTQ's: transposed, the weights in words along K.
-  bool isGptq = false;
+  Quantizer quantizer = Quantizer::Plain;
+  /// Whether a tensor says which group each column belongs to.
+  bool isReordered = false;
 
   auto tie() const {
     return std::tie(encoding, blockRows, blockColumns, powerOfTwo,
-                    hasInputScale, inputBound, isGptq);
+                    hasInputScale, inputBound, quantizer, isReordered);
   }
   bool operator==(const Scheme &other) const { return tie() == other.tie(); }
   bool operator!=(const Scheme &other) const { return tie() != other.tie(); }
@@ -75,6 +91,10 @@ struct Projection {
   bool isTransposed = false;
   bool hasBias = false;
   std::optional<Scheme> scheme = std::nullopt;
+  /// Whether its rows alternate between the tensors of a layout.
+  bool isInterleaved = false;
+  /// Whether each tensor is one matrix, with the experts' below each other.
+  bool isFlat = false;
 };
 
 } // namespace mlir::moe

@@ -1,4 +1,5 @@
 moe_add_library(MoeHopperToNVVM
+  Decoding.cpp
   Finalize.cpp
   HopperToNVVM.cpp
   Loads.cpp

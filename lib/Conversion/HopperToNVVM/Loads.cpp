@@ -85,10 +85,10 @@ static void issueWeights(TileBuilder &b, LoadWeightsOp op,
     copy.multicastMask = b.constant(b.getI16Type(), 0b11);
   }
 
-  bool isPacked = pipeline.type.isPacked();
-  // Packed weights were read through the generic proxy, and TMA overwrites them
-  // through the asynchronous one. One fence here spares each reader its own.
-  if (isPacked)
+  // Decoded weights were read through the generic proxy, and TMA overwrites
+  // them through the asynchronous one. One fence here spares each reader its
+  // own.
+  if (pipeline.type.decodes())
     NVVM::FenceProxyOp::create(
         b, NVVM::ProxyKind::async_shared,
         b.getAttr<NVVM::SharedSpaceAttr>(pipeline.schedule.multicastsWeights
@@ -102,8 +102,8 @@ static void issueWeights(TileBuilder &b, LoadWeightsOp op,
 
   Int k = b(copy.coordinates.back());
   for (int panel = 0; panel < pipeline.layout.weightPanels; ++panel) {
-    copy.coordinates.back() =
-        isPacked ? k / 2 : k + int64_t{panel} * pipeline.type.getLineElements();
+    copy.coordinates.back() = k / pipeline.type.getPacking() +
+                              int64_t{panel} * pipeline.type.getLineElements();
     copy.destination = b.offset(pipeline.weightPanel(position, panel),
                                 skipped * pipeline.layout.weightLineBytes);
     copyBox(b, copy);
@@ -113,8 +113,10 @@ static void issueWeights(TileBuilder &b, LoadWeightsOp op,
 
   // TMA moves whole vectors, and the next stages come back for their sectors.
   copy.map = operands.getScales().front();
+  Type scale =
+      pipeline.type.getFormat().getScaleType(pipeline.type.getElement());
   copy.coordinates.back() = (pipeline.getWeightScaleByte(k) & -kVectorBytes) /
-                            pipeline.type.getWeightScaleBytes();
+                            (scale.getIntOrFloatBitWidth() / 8);
   copy.destination =
       b.offset(pipeline.scales(position), skipped * kVectorBytes);
   copy.cachePolicy = nullptr;

@@ -71,7 +71,7 @@ public:
     return (row & ~14) + row % 8 / 2 * 4 + row / 8 % 2 * 2;
   }
 
-  /// Returns the first byte of a 4-bit weight row's scales that a stage needs.
+  /// Returns the first byte of a packed weight row's scales that a stage needs.
   Int getWeightScaleByte(Int k);
   /// Returns how far that byte of a row of odd scales lies within its word.
   Int getScaleSkew(Int row, Int byte) {

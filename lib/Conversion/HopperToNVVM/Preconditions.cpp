@@ -24,7 +24,7 @@ static LogicalResult verifyLoad(LoadWeightsOp op) {
                             << "or 5 for weights that are not transposed";
   return require(
       op, (pipeline.isPacked() && !pipeline.copiesScales()) == !!op.getScales(),
-      "scales for 4-bit weights whose scales are not odd, and for no others");
+      "scales for packed weights whose scales are not odd, and for no others");
 }
 
 static LogicalResult verifyStore(StoreOp op) {
@@ -40,9 +40,11 @@ static LogicalResult verifyStore(StoreOp op) {
            << "cannot store " << acc << " through " << pipeline;
 
   size_t rows = acc.getWeightRowsPerThread();
-  if (!op.getBias().empty() && op.getBias().size() != rows)
-    return op.emitOpError() << "has " << op.getBias().size()
-                            << " biases, but a thread has " << rows << " rows";
+  for (size_t count : {op.getChannelScales().size(), op.getBias().size()})
+    if (count != 0 && count != rows)
+      return op.emitOpError()
+             << "has " << count << " biases or scales, but a thread has "
+             << rows << " rows";
   MemRefType output = op.getOutput().getType();
   unsigned bits = output.getElementTypeBitWidth();
   bool suits =

@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Decoding.h"
 #include "Wgmma.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -20,6 +21,33 @@ static Value sumGroup(TileBuilder &b, Wgmma &wgmma, Type type, int block,
   NVVM::WgmmaFenceAlignedOp::create(b);
   for (int k = first; k < first + size; k += wgmma.getStep())
     sums = wgmma.multiply(sums, block, k, /*adds=*/k != first);
+  NVVM::WgmmaGroupSyncAlignedOp::create(b);
+  return awaitSums(b, sums).front();
+}
+
+/// Likewise for 4-bit weights, whose block begins at the tile's row `top`.
+static Value sumDecodedGroup(TileBuilder &b, Pipeline &pipeline, Wgmma &wgmma,
+                             Type type, Int position, Int top, int first,
+                             int size) {
+  SmallVector<Value> registers;
+  SmallVector<Codes> codes;
+  for (int k = first; k < first + size; k += kRunLength) {
+    int run = k / kRunLength % 2;
+    if (k == first || run == 0)
+      codes = loadCodes(b, pipeline, position, top, /*weightRows=*/2,
+                        k - run * kRunLength);
+    for (bool isOdd : {false, true})
+      for (int row : {0, 1})
+        registers.push_back(
+            decodeToE4M3(b, codes[2 * run + row].front(), isOdd));
+  }
+  Value sums = LLVM::UndefOp::create(b, type);
+  ValueRange weights(registers);
+  NVVM::WgmmaFenceAlignedOp::create(b);
+  for (int k = first; k < first + size; k += kRunLength) {
+    sums = wgmma.multiply(sums, weights.take_front(4), k, /*adds=*/k != first);
+    weights = weights.drop_front(4);
+  }
   NVVM::WgmmaGroupSyncAlignedOp::create(b);
   return awaitSums(b, sums).front();
 }
@@ -68,10 +96,11 @@ static SmallVector<Value> loadWeightScales(TileBuilder &b, Pipeline &pipeline,
     Int slot = isShared
                    ? b.i32(row)
                    : getStripColumn(b, row, /*gated=*/false) + b.laneId() / 4;
-    scales.push_back(LLVM::LoadOp::create(
+    Value scale = LLVM::LoadOp::create(
         b, b.getF32Type(),
         pipeline.scale(position, group,
-                       subtile * count + slot + pipeline.schedule.rows)));
+                       subtile * count + slot + pipeline.schedule.rows));
+    scales.push_back(makeUpForDecoding(b, pipeline.type, scale));
   }
   return scales;
 }
@@ -139,8 +168,14 @@ static void addGroup(TileBuilder &b, Pipeline &pipeline, Wgmma &wgmma,
       loadWeightScales(b, pipeline, position, group, subtile,
                        2 * static_cast<int>(blocks.size()));
   for (auto [block, total] : llvm::enumerate(blocks)) {
-    Value sums = sumGroup(b, wgmma, total.getType(), static_cast<int>(block),
-                          group * size, size);
+    int index = static_cast<int>(block);
+    Int top =
+        subtile * pipeline.schedule.subtileN + int64_t{index} * kMmaWeightRows;
+    Value sums =
+        pipeline.type.decodes()
+            ? sumDecodedGroup(b, pipeline, wgmma, total.getType(), position,
+                              top, group * size, size)
+            : sumGroup(b, wgmma, total.getType(), index, group * size, size);
     total = addBlock(b, total, sums, wgmma.getRows(), rowScales,
                      ValueRange(weightScales).slice(2 * block, 2));
     total = finishBlock(b, pipeline, position, total, block, group);

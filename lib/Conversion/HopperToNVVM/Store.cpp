@@ -10,7 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Lowering.h"
+#include "Decoding.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "moe/Codegen/Common/ScalarMath.h"
 
@@ -69,6 +69,7 @@ private:
   Int team, columnInTeam;
   int teamThreads;
   SmallVector<Strip> strips;
+  SmallVector<Value> channelScales;
 };
 } // namespace
 
@@ -90,6 +91,8 @@ StoreLowering::StoreLowering(TileBuilder &b, StoreOp op,
   int weightRows = op.getAcc().getType().getWeightRowsPerThread();
   for (int first = 0; first < weightRows; first += op.isGated() ? 2 : 1)
     strips.push_back({first, getStripColumn(b, first, op.isGated())});
+  for (ValueRange scale : operands.getChannelScales())
+    channelScales.push_back(makeUpForDecoding(b, pipeline.type, scale.front()));
 }
 
 /// Returns the sum of one of this thread's weight rows and its n-th row.
@@ -97,6 +100,8 @@ Value StoreLowering::getSum(int weightRow, int index) {
   Value sum = LLVM::ExtractValueOp::create(b, operands.getAcc()[weightRow / 2],
                                            index / 2 * 4 + weightRow % 2 * 2 +
                                                index % 2);
+  if (!channelScales.empty())
+    sum = arith::MulFOp::create(b, sum, channelScales[weightRow]);
   if (op.getBias().empty())
     return sum;
   return arith::AddFOp::create(b, sum, operands.getBias()[weightRow].front());

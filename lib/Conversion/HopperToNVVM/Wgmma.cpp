@@ -106,7 +106,7 @@ Value Wgmma::multiply(Value sums, int block, int k, bool adds) {
 }
 
 /// `nvvm` lacks this form.
-Value Wgmma::multiply(Value sums, ValueRange weights, int k) {
+Value Wgmma::multiply(Value sums, ValueRange weights, int k, bool adds) {
   int next = 0;
   auto take = [&](int count) {
     SmallVector<std::string> names;
@@ -116,11 +116,13 @@ Value Wgmma::multiply(Value sums, ValueRange weights, int k) {
   };
   std::string sumNames = take(rows * kMmaWeightRows / kWarpgroupSize);
   std::string weightNames = take(static_cast<int>(weights.size()));
+  bool isE4M3 = pipeline.type.isScaled();
+  StringRef element = pipeline.type.getElement().isBF16() ? "bf16" : "f16";
   std::string assembly =
-      llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} "
-                    "{{{2}}, {{{3}}, {4}, 1, 1, 1, 0;",
-                    rows, pipeline.type.getElement().isBF16() ? "bf16" : "f16",
-                    sumNames, weightNames, take(1));
+      llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} "
+                    "{{{3}}, {{{4}}, {5}, {6}, 1, 1{7};",
+                    rows, getStep(), isE4M3 ? "e4m3" : element, sumNames,
+                    weightNames, take(1), adds ? 1 : 0, isE4M3 ? "" : ", 0");
   SmallVector<Value> inputs(weights);
   inputs.push_back(describeRows(k));
   return updateBlock(b, sums, assembly, inputs);

@@ -27,7 +27,7 @@ public:
   Value multiply(Value sums, int block, int k, bool adds = true);
 
   /// Takes the weights from four registers instead.
-  Value multiply(Value sums, ValueRange weights, int k);
+  Value multiply(Value sums, ValueRange weights, int k, bool adds = true);
 
 private:
   Int describeRows(int k);

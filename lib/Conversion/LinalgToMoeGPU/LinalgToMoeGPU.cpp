@@ -23,6 +23,7 @@ namespace mlir::moe {
 
 using namespace mlir;
 using namespace mlir::moegpu;
+using moe::getUsedValues;
 using moe::hasRows;
 
 //===----------------------------------------------------------------------===//

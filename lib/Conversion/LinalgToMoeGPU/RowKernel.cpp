@@ -16,7 +16,6 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/Transforms/RegionUtils.h"
 #include "moe/Dialect/MoeGPU/Utils/Destinations.h"
 
 #include <numeric>
@@ -31,12 +30,6 @@ constexpr int kMaxWarps = kMaxThreads / kWarpSize;
 /// An element that takes more ops than this goes through memory, or a chain
 /// whose links each read two elements would double at each of them.
 constexpr int64_t kMaxFusedOps = 256;
-
-SetVector<Value> moegpu::getUsedValues(Operation *op) {
-  SetVector<Value> values(op->operand_begin(), op->operand_end());
-  getUsedValuesDefinedAbove(op->getRegions(), values);
-  return values;
-}
 
 bool moegpu::isInlinedEverywhere(Operation *op) {
   if (!op || op->getNumResults() != 1 ||
@@ -158,7 +151,7 @@ void RowKernel::findOutputs() {
   DenseMap<Value, int64_t> costs;
   for (Operation *op : cluster.ops) {
     int64_t cost = 1;
-    for (Value value : getUsedValues(op))
+    for (Value value : moe::getUsedValues(op))
       cost += costs.lookup(value);
     bool isCostly = cost > kMaxFusedOps || !getReducedShape(op).empty();
     for (Value result : op->getResults()) {

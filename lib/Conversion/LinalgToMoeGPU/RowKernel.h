@@ -20,9 +20,6 @@ struct Cluster {
 /// it by itself: it is cheap, and depends on no rows.
 bool isInlinedEverywhere(Operation *op);
 
-/// Returns the operands of `op`, and what its regions take from outside.
-SetVector<Value> getUsedValues(Operation *op);
-
 /// Replaces the ops by a `moe_gpu.rowwise`, as early in their block as it can
 /// run. Constants become globals of the module.
 void replaceWithKernel(const Cluster &cluster, SymbolTableCollection &symbols);

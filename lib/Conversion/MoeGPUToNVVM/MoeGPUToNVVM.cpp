@@ -83,6 +83,9 @@ static void storeQuantized(AddressBuilder &b, StoreEncodedOp op, Value row) {
   if (op.getScale())
     scale = moe::halveDownTo(b, op.getScale(), scale);
   Value factor = invert(b, scale);
+  if (encoding.getShuffled())
+    values = llvm::map_to_vector(ArrayRef<int>{0, 2, 4, 6, 1, 3, 5, 7},
+                                 [&](int i) { return values[i]; });
   SmallVector<Value> pairs;
   for (int i = 0; i < kVectorElements; i += 2)
     pairs.push_back(NVVM::ConvertF32x2ToF8x2Op::create(
@@ -95,7 +98,17 @@ static void storeQuantized(AddressBuilder &b, StoreEncodedOp op, Value row) {
 
   Int isInside = b(op.getInside()) & (column < encoding.getPaddedWidth());
   b.when(isInside, [&] {
-    LLVM::StoreOp::create(b, bytes, b.offset(row, column), kVectorElements);
+    if (!encoding.getShuffled()) {
+      LLVM::StoreOp::create(b, bytes, b.offset(row, column), kVectorElements);
+      return;
+    }
+    Value words =
+        vector::BitCastOp::create(b, VectorType::get(2, b.getI32Type()), bytes);
+    Int first = column - column % kRunLength / 2;
+    for (int64_t word : {0, 1})
+      LLVM::StoreOp::create(b, vector::ExtractOp::create(b, words, word),
+                            b.offset(row, first + word * kRunLength / 2),
+                            kVectorElements / 2);
   });
   Int place =
       column / encoding.getGroup() * kScaleBytes + encoding.getPaddedWidth();

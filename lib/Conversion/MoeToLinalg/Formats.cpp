@@ -126,7 +126,7 @@ SmallVector<Value> moe::prepareInput(ImplicitLocOpBuilder &b,
     break;
   }
   int64_t packing = op.getFormatAttr().getPacking();
-  if (packing == 1)
+  if (op.getFormatAttr().getTraits().isNative())
     return {input};
   int64_t width = getWidth(input) / packing;
   SmallVector<Value> parts;
@@ -184,20 +184,25 @@ static Value decodeE2M1(ImplicitLocOpBuilder &b, Value byte, int64_t shift,
                    scale);
 }
 
-static Value decodeInt4(ImplicitLocOpBuilder &b, Value byte, int64_t shift,
-                        Value scale) {
+static Value decodeInteger(ImplicitLocOpBuilder &b, EncodingTraits traits,
+                           Value byte, int64_t shift, Value zeroPoint) {
   Value bits = arith::ExtUIOp::create(b, b.getI32Type(), byte);
-  bits = apply<arith::AndIOp>(b, apply<arith::ShRUIOp>(b, bits, shift), 0xF);
+  bits = apply<arith::AndIOp>(b, apply<arith::ShRUIOp>(b, bits, shift),
+                              (1 << traits.bits) - 1);
   Value value = arith::SIToFPOp::create(
-      b, b.getF32Type(),
-      apply<arith::SubIOp>(b, bits, describe(Encoding::Int4).zeroPoint));
-  return arith::MulFOp::create(b, value, scale);
+      b, b.getF32Type(), apply<arith::SubIOp>(b, bits, traits.getZeroPoint()));
+  if (!zeroPoint)
+    return value;
+  return arith::SubFOp::create(b, value,
+                               convertFloat(b, zeroPoint, b.getF32Type()));
 }
 
 static Value decodeScale(ImplicitLocOpBuilder &b, ScaleType type, Value scale) {
   switch (type) {
   case ScaleType::E8M0:
     return decodeE8M0(b, scale);
+  case ScaleType::E4M3:
+    return decodeE4M3(b, getBits(b, scale), createF32(b, 1));
   case ScaleType::F32:
   case ScaleType::OfInput:
     return convertFloat(b, scale, b.getF32Type());
@@ -207,29 +212,36 @@ static Value decodeScale(ImplicitLocOpBuilder &b, ScaleType type, Value scale) {
 
 SmallVector<Value> moe::decodeWeights(ImplicitLocOpBuilder &b,
                                       MatmulOpInterface op, Value element,
-                                      Value scale) {
-  FormatAttr format = op.getFormatAttr();
+                                      BlockValues block) {
+  EncodingTraits traits = op.getFormatAttr().getTraits();
   Type type = getElementTypeOrSelf(op.getInput());
-  scale = decodeScale(b, format.getTraits().scaleType, scale);
-  auto round = [&](Value weight) {
-    return convertFloat(b, convertFloat(b, weight, type), b.getF32Type());
-  };
-  auto decode = [&](int64_t shift) {
-    switch (format.getEncoding()) {
-    case Encoding::E4M3:
+  Value scale = decodeScale(b, traits.scaleType, block.scale);
+  if (block.channelScale)
+    scale = arith::MulFOp::create(b, scale, block.channelScale);
+  auto decodeExactly = [&](int64_t shift) -> Value {
+    switch (traits.code) {
+    case Code::E4M3:
       return decodeE4M3(b, getBits(b, element), scale);
-    case Encoding::E2M1: {
-      // A bf16 holds every e2m1 times a power of two.
-      Value weight = decodeE2M1(b, element, shift, scale);
-      return type.isBF16() ? weight : round(weight);
+    case Code::E2M1:
+      return decodeE2M1(b, element, shift, scale);
+    case Code::Integer:
+      return arith::MulFOp::create(
+          b, decodeInteger(b, traits, element, shift, block.zeroPoint), scale);
     }
-    case Encoding::Int4:
-      return round(decodeInt4(b, element, shift, scale));
-    }
-    llvm_unreachable("unknown encoding");
+    llvm_unreachable("unknown code");
+  };
+  // 16 bits hold every e2m1 times an e4m3, and a bf16 one times a power of two.
+  bool isExact = traits.scaleType == ScaleType::F32 ||
+                 traits.scaleType == ScaleType::E4M3 ||
+                 (traits.scaleType == ScaleType::E8M0 && type.isBF16());
+  auto decode = [&](int64_t shift) {
+    Value weight = decodeExactly(shift);
+    return isExact
+               ? weight
+               : convertFloat(b, convertFloat(b, weight, type), b.getF32Type());
   };
   SmallVector<Value> weights;
-  for (int64_t shift = 0; shift < 8; shift += format.getTraits().bits)
+  for (int64_t shift = 0; shift < 8; shift += traits.bits)
     weights.push_back(decode(shift));
   return weights;
 }

@@ -13,9 +13,14 @@ namespace mlir::moe {
 /// scales.
 SmallVector<Value> prepareInput(ImplicitLocOpBuilder &b, MatmulOpInterface op);
 
+/// What applies to a weight, as it is stored. A format may lack the last two.
+struct BlockValues {
+  Value scale, zeroPoint, channelScale;
+};
+
 /// Returns the weights that one element of `op`'s weights stands for, as f32.
 SmallVector<Value> decodeWeights(ImplicitLocOpBuilder &b, MatmulOpInterface op,
-                                 Value element, Value scale);
+                                 Value element, BlockValues block);
 
 } // namespace mlir::moe
 

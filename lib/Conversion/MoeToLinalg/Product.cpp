@@ -87,6 +87,9 @@ static Value addDecodedProduct(ImplicitLocOpBuilder &b, MatmulOpInterface op,
     operands.push_back({run.getRows(b, input), {kRow, kDepth}});
   operands.push_back({run.getWeights(b, op.getWeights()), {kColumn, kDepth}});
   Value scales = run.getWeights(b, op.getScales());
+  Value channels = op.getChannelScales();
+  if (channels)
+    channels = run.getWeights(b, channels);
 
   FormatAttr format = op.getFormatAttr();
   auto getBlock = [&](Loop loop, int64_t dim, int64_t size) -> Value {
@@ -96,11 +99,20 @@ static Value addDecodedProduct(ImplicitLocOpBuilder &b, MatmulOpInterface op,
                                   createIndex(b, size));
   };
   return createContraction(b, operands, sums, [&](ValueRange in) {
-    Value block[] = {
+    SmallVector<Value> place = {
         getBlock(kColumn, 0, format.getBlockRows()),
         getBlock(kDepth, 1, format.getBlockColumns() / format.getPacking())};
-    SmallVector<Value> weights = decodeWeights(
-        b, op, in[inputs.size()], tensor::ExtractOp::create(b, scales, block));
+    BlockValues block;
+    if (channels)
+      block.channelScale =
+          tensor::ExtractOp::create(b, channels, place.front());
+    if (format.hasZeroPoints()) {
+      place.push_back(createIndex(b, 1));
+      block.zeroPoint = tensor::ExtractOp::create(b, scales, place);
+      place.back() = createIndex(b, 0);
+    }
+    block.scale = tensor::ExtractOp::create(b, scales, place);
+    SmallVector<Value> weights = decodeWeights(b, op, in[inputs.size()], block);
     Value sum = in.back();
     for (auto [input, weight] : llvm::zip(in, weights))
       sum = arith::AddFOp::create(b, sum,

@@ -281,11 +281,25 @@ static Value encode(KernelBuilder &b, Value input, Value scale,
       getElementTypeOrSelf(input), moe::getWidth(input),
       format.quantizesInput() ? static_cast<int>(format.getGroupSize(depth))
                               : 0,
-      format.getPowerOfTwo(), /*shuffled=*/format.getPacking() > 1);
+      format.getPowerOfTwo(), /*shuffled=*/!format.getTraits().isNative());
   Type type = encoding.getRowsType();
   return moegpu::EncodeOp::create(b, type, input, scale,
                                   createEmptyLike(b, type, input), encoding)
       .getResult(0);
+}
+
+/// Views a row's scales and zero points as one vector.
+static Value joinPairs(KernelBuilder &b, Value scales, moe::FormatAttr format) {
+  if (!format.hasZeroPoints())
+    return scales;
+  SmallVector<ReassociationIndices> groups;
+  for (int64_t dim :
+       llvm::seq(cast<ShapedType>(scales.getType()).getRank() - 1))
+    groups.push_back({dim});
+  groups.back().push_back(groups.back().front() + 1);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointAfterValue(scales);
+  return tensor::CollapseShapeOp::create(b, scales, groups);
 }
 
 template <typename OpT>
@@ -304,7 +318,11 @@ createMatmul(KernelBuilder &b, OpT op,
 
   auto matmul = moegpu::MatmulOp::create(
       b, input, weights, createEmptyLike(b, op.getType(), input));
-  matmul.getScalesMutable().assign(adaptor.getScales());
+  if (format)
+    matmul.getScalesMutable().assign(
+        joinPairs(b, adaptor.getScaleLevels()[0][0], format));
+  if (op.getChannelScales())
+    matmul.getChannelScalesMutable().assign(adaptor.getScaleLevels()[1]);
   matmul.getBiasMutable().assign(adaptor.getBias());
   matmul.setFormatAttr(format);
   matmul.setTransposed(op.getTransposed());

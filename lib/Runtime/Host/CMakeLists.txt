@@ -8,6 +8,7 @@ add_library(MoeHost STATIC
   Library.cpp
   Manifest.cpp
   Rearrange.cpp
+  Repack.cpp
   Safetensors.cpp
   Shard.cpp
   Tensor.cpp

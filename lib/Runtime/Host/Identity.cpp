@@ -84,15 +84,21 @@ Error Checkpoint::checkConfig(const Manifest &manifest, int64_t layer) {
 }
 
 Error Checkpoint::checkGptq(StringRef module, int64_t layer) {
-  // The first format stores each zero point less one.
-  std::optional<TensorView> zeros = peek((module + ".qzeros").str(), layer);
-  if (zeros && zeros->bytes.find_first_not_of('\x77') != StringRef::npos &&
-      zeros->bytes.find_first_not_of('\x88') != StringRef::npos)
+  auto peekUnused = [&](StringRef part) {
+    std::string name = (module + part).str();
+    return used.contains(name) ? std::nullopt : peek(name, layer);
+  };
+  // The first format stores each zero point less one. They have 4 bits or 8.
+  std::optional<TensorView> zeros = peekUnused(".qzeros");
+  auto isThroughout = [&](char byte) {
+    return zeros->bytes.find_first_not_of(byte) == StringRef::npos;
+  };
+  if (zeros && none_of(StringRef("\x77\x88\x7F\x80"), isThroughout))
     return makeFileError(
         origin,
         "'{0}.qzeros' holds zero points, but the layer's weights are symmetric",
         module);
-  std::optional<TensorView> groups = peek((module + ".g_idx").str(), layer);
+  std::optional<TensorView> groups = peekUnused(".g_idx");
   if (!groups)
     return Error::success();
   std::vector<int32_t> indices(product_of(groups->shape));
@@ -135,8 +141,9 @@ Error Checkpoint::checkUnusedTensors(const Manifest &manifest, int64_t layer) {
                     name.consume_back(".weight_packed");
     if (!isModule && !name.consume_back("_blocks"))
       name.consume_back("_packed");
-    for (StringRef part : {"bias", "weight_zero_point", "zero_point",
-                           "weight_global_scale", "weight_scale_2"}) {
+    for (StringRef part :
+         {"bias", "pre_quant_scale", "weight_zero_point", "zero_point",
+          "weight_global_scale", "weight_scale_2"}) {
       std::string other = (name + (isModule ? "." : "_") + part).str();
       if (!isUnused(other))
         continue;

@@ -45,6 +45,10 @@ static bool checkSource(const TensorSpec &spec, json::Path path) {
            (spec.largestOf < 0 || spec.largestOf > kMaxLargestOf ||
             spec.fullShape != Shape{1} || !spec.dtype->isFloat()))
     path.field("largest").report("expected a count, on a single float");
+  else if (any_of(spec.conversion.steps, [](auto &step) {
+             return !WeightConversion::isStep(step.first, step.second);
+           }))
+    path.field("conversion").report("unknown step");
   else
     return true;
   return false;
@@ -62,6 +66,7 @@ static bool fromJSON(const json::Value &value, TensorSpec &spec,
       !mapper.mapOptional("checkpoint", spec.checkpoint) ||
       !mapper.mapOptional("alternatives", spec.alternatives) ||
       !mapper.mapOptional("transposed", spec.isTransposed) ||
+      !mapper.mapOptional("conversion", spec.conversion.steps) ||
       !mapper.mapOptional("repeat", spec.repeat) ||
       !mapper.mapOptional("largest", spec.largestOf) ||
       !mapper.mapOptional("remainder_of", spec.remainderOf) ||

@@ -110,8 +110,5 @@ TensorView moe::getRemainder(const TensorView &tensor, const DType &dtype) {
   convertElements(convertTensor(tensor, dtype), f32, rounded.data());
   for (auto [value, kept] : zip_equal(values, rounded))
     value -= kept;
-  return TensorView::own(
-      f32, tensor.shape,
-      std::string(reinterpret_cast<const char *>(values.data()),
-                  values.size() * sizeof(float)));
+  return TensorView::ownElements(f32, tensor.shape, values);
 }

@@ -12,7 +12,7 @@
 // CHECK-NEXT: %[[IDS:.*]] = call @layer2_call(%[[LOGITS]], %[[BIAS]])
 // CHECK-NEXT: return %[[IDS]]
 // CHECK: func private @layer1_call({{.*}}) -> tensor<?x4xf32> attributes {no_inline}
-// CHECK: module @layer1 attributes {moe.version = 1 : i64}
+// CHECK: module @layer1 attributes {moe.version = 2 : i64}
 // CHECK:   moe.matmul
 // CHECK: module @layer2
 // CHECK:   moe.route

@@ -101,7 +101,7 @@ func.func @matmul(%x: memref<?x256xf8E4M3FN>, %w: memref<8x16xf8E4M3FN>, %s: mem
 // -----
 
 func.func @matmul(%x: memref<?x32xf16>, %w: memref<8x16xi8>, %s: memref<8x8xf16>, %y: memref<?x8xf16>) {
-  // expected-error @below {{needs a depth of 64, 128 or 256, not 192}}
+  // expected-error @below {{needs a depth that is a power of two up to 256, not 192}}
   moe_gpu.matmul %x, %w scales %s into %y {format = #moe.format<int4 block 1 x 32>,
       schedule = #moe_gpu.schedule<rows = 16, step = 16, slab = 64, depth = 192, stages = 2>}
       : (memref<?x32xf16>, memref<8x16xi8>, memref<8x8xf16>, memref<?x8xf16>) -> () { ^bb0(%a: f32): moe.yield %a }

@@ -549,8 +549,8 @@ func.func @later_route_is_malformed(%x: tensor<?x4xf32>) {
 // Attributes
 //===----------------------------------------------------------------------===//
 
-// expected-error @+1 {{the file has format version 2, but this compiler reads up to version 1}}
-module attributes {moe.version = 2} {}
+// expected-error @+1 {{the file has format version 3, but this compiler reads up to version 2}}
+module attributes {moe.version = 3} {}
 
 // -----
 

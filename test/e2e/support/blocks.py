@@ -107,7 +107,7 @@ class Block:
 
     @property
     def has_e4m3(self):
-        return any(p.format and p.format.encoding == "e4m3" for p in self._products().values())
+        return any(p.format and p.format.quantizes_input for p in self._products().values())
 
     @property
     def _activation(self):

@@ -18,6 +18,9 @@ class Case:
     def __init__(self, family):
         self.folder = FOLDER / family
         self.config = json.loads((self.folder / "config.json").read_text())
+        if (beside := self.folder / "hf_quant_config.json").exists():
+            stated = json.loads(beside.read_text())["quantization"]
+            self.config["quantization_config"] = stated | {"quant_method": "modelopt"}
         case = json.loads((self.folder / "case.json").read_text())
         self.layer = case["layer"]
         self.tolerance = case["tolerance"]

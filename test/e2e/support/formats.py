@@ -11,6 +11,27 @@ E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -
 MAX_E4M3 = np.float32(448)
 
 
+class Encoding(NamedTuple):
+    weights: str
+    # None stands for the input's type.
+    scales: str | None
+    # The size of a random weight before its scale.
+    typical: float
+    per_element: int = 2
+
+
+ENCODINGS = {
+    "e4m3": Encoding("f8e4m3", "f32", 100, 1),
+    "e4m3_a16": Encoding("f8e4m3", None, 100, 1),
+    "e2m1": Encoding("u8", "e8m0", 3),
+    "nvfp4": Encoding("u8", "f8e4m3", 3),
+    "int4": Encoding("u8", None, 4.6),
+    "int4_a8": Encoding("u8", "f32", 4.6),
+    "uint4": Encoding("u8", None, 6.5),
+    "int8": Encoding("u8", None, 74, 1),
+}
+
+
 @dataclass(frozen=True)
 class Format:
     encoding: str
@@ -19,6 +40,10 @@ class Format:
     columns: int | None
     pow2: bool = False
     static: bool = False
+
+    @property
+    def quantizes_input(self):
+        return self.encoding in ("e4m3", "int4_a8")
 
 
 class Tensor(NamedTuple):
@@ -84,11 +109,13 @@ class Product:
             tensors = {name: tensor(self.dtype, *(shape[::-1] if self.transposed else shape))}
         else:
             blocks = [-(-size // step) for size, step in zip(shape, self.block, strict=True)]
-            is_e4m3 = self.format.encoding == "e4m3"
-            scale = {"e4m3": "f32", "e2m1": "e8m0", "int4": self.dtype}[self.format.encoding]
-            packed = tensor("u8", self.width, self.depth // 2)
-            tensors = {name: tensor("f8e4m3", *shape) if is_e4m3 else packed}
-            tensors[f"{name}_scales"] = tensor(scale, *blocks)
+            encoding = ENCODINGS[self.format.encoding]
+            pairs = [2] * (self.format.encoding == "uint4")
+            columns = self.depth // encoding.per_element
+            tensors = {name: tensor(encoding.weights, self.width, columns)}
+            tensors[f"{name}_scales"] = tensor(encoding.scales or self.dtype, *blocks, *pairs)
+            if self.format.encoding == "nvfp4":
+                tensors[f"{name}_channel_scales"] = tensor("f32", self.width)
             if self.format.static:
                 tensors[f"{name}_input_scale"] = Tensor("f32", (1,))
         if self.bias:
@@ -106,7 +133,9 @@ class Product:
         if self.format:
             block = "{} x {}".format(*self.block) + " pow2" * self.format.pow2
             words.append(f"format <{self.format.encoding} block {block}>")
-        words += [f"{n.removeprefix(name + '_')}(%{n} : {tensor})" for n, tensor in others]
+        for part in "scales", "input_scale", "bias":
+            if own := {f"%{n}": str(tensor) for n, tensor in others if n.endswith(part)}:
+                words.append(f"{part}({', '.join(own)} : {', '.join(own.values())})")
         types = [Tensor(self.dtype, (-1, self.depth)), weights, *[plan] * bool(self.experts)]
         signature = f"{', '.join(map(str, types))} -> {Tensor(result, (-1, self.width))}"
         return f"{' '.join(words)} : {signature}"
@@ -121,10 +150,16 @@ class Product:
             elif name.endswith("_input_scale"):
                 # Small enough for a few inputs to saturate.
                 values = random.uniform(2.5, 3.5, shape) / MAX_E4M3
+            elif name.endswith("_scales") and dtype == "f8e4m3":
+                # Down to the subnormals, and a few are negative.
+                values = 2 ** random.uniform(-9, 8.8, shape) * random.choice([1] * 9 + [-1], shape)
             elif name.endswith("_scales"):
-                typical = {"e4m3": 100, "e2m1": 3, "int4": 4.6}[self.format.encoding]
+                typical = ENCODINGS[self.format.encoding].typical
+                typical *= 90 if name.endswith("_channel_scales") else 1
                 exponents = np.log2(deviation / typical) + random.uniform(-1, 1, shape)
                 values = exponents.round() + 127 if dtype == "e8m0" else 2**exponents
+                if self.format.encoding == "uint4":
+                    values[..., 1] = random.integers(16, size=shape[:-1])
             elif dtype == "u8":
                 values = random.integers(256, size=shape)
             elif dtype == "f8e4m3":
@@ -137,7 +172,7 @@ class Product:
     def apply(self, tensors, x, expert=...):
         """Returns the unrounded result. `x` is rounded first, as its type says."""
         x = round_to(x, self.dtype)
-        if self.format and self.format.encoding == "e4m3":
+        if self.format and self.format.quantizes_input:
             group = min(self.block[1], 128) if self.block[1] < self.depth else 128
             scales = dynamic_scales(x, group, self.format.pow2)
             if self.format.static:
@@ -153,9 +188,20 @@ class Product:
         rows, columns = self.block
         blocks = np.ix_(np.arange(self.width) // rows, np.arange(self.depth) // columns)
         scales = tensors[f"{self.name}_scales"][expert][blocks].astype(np.float64)
-        if self.format.encoding == "e4m3":
-            return weights * scales
-        codes = np.stack([weights & 15, weights >> 4], axis=2).reshape(self.width, self.depth)
-        if self.format.encoding == "e2m1":
-            return round_to(E2M1[codes] * 2 ** (scales - 127), self.dtype)
-        return round_to((codes - 8.0) * scales, self.dtype)
+        if weights.shape[1] < self.depth:
+            weights = np.stack([weights & 15, weights >> 4], axis=2).reshape(self.width, -1)
+        match self.format.encoding:
+            case "e4m3":
+                return weights * scales
+            case "int4_a8":
+                return (weights - 8.0) * scales
+            case "nvfp4":
+                channels = tensors[f"{self.name}_channel_scales"][expert]
+                return E2M1[weights] * scales * channels[:, None]
+            case "e2m1":
+                exact = E2M1[weights] * 2 ** (scales - 127)
+            case "uint4":
+                exact = (weights - scales[..., 1]) * scales[..., 0]
+            case encoding:
+                exact = (weights - {"int4": 8.0, "int8": 128.0, "e4m3_a16": 0.0}[encoding]) * scales
+        return round_to(exact, self.dtype)

@@ -76,7 +76,9 @@ def _draw_format(dice):
     )
     e4m3 = dataclasses.replace(e4m3, **dice.pick({}, {}, {"pow2": True}, {"static": True}))
     int4 = Format("int4", 1, dice.pick(32, 32, 64, 128, None))
-    return dice.pick(None, None, None, None, e4m3, e4m3, Format("e2m1", 1, 32), int4)
+    other = dice.pick("uint4", "int8", "e4m3_a16", "int4_a8")
+    decoded = Format("e2m1", 1, 32), Format("nvfp4", 1, 16), int4, Format(other, 1, int4.columns)
+    return dice.pick(None, None, None, None, None, e4m3, e4m3, e4m3, *decoded, decoded[-1])
 
 
 def _draw_router(dice, routing, experts, top_k):
@@ -159,7 +161,7 @@ def _draw_layout(dice, block, target):
 
 
 def _draw_schedule(dice, rows, format):
-    encoding = format and format.encoding
+    is_scaled = format and format.quantizes_input
     consumers = dice.pick(1, 2)
     schedule = {
         "rows": rows,
@@ -172,10 +174,10 @@ def _draw_schedule(dice, rows, format):
         "alternate": consumers == 2 and dice.chance(0.4),
         "streaming": dice.chance(0.3),
     }
-    if encoding == "e4m3":
+    if is_scaled:
         schedule["depth"] = max(schedule["depth"], 128)
     if consumers == 2 and schedule["slab"] == 128:
-        schedule["depth"] = 128 if encoding == "e4m3" else 64
+        schedule["depth"] = 128 if is_scaled else 64
     schedule |= dice.pick({}, {}, {"stages": 2}, {"stages": 3})
     cluster = dice.pick({"paired": True}, {"twin": True, "copy_rows": True}, {"copy_rows": True})
     return schedule | dice.pick({}, cluster)

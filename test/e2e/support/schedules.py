@@ -100,4 +100,24 @@ EVERY_SCHEDULE = [
         **_both("int4", 1, 32),
         shared_width=352,
     ),
+    *(
+        _with_each(
+            format[0],
+            {key: PACKED_CANDIDATES[key] | {"depth": depth} for key, depth in depths.items()},
+            **_both(*format),
+            hidden=768,
+            shared_width=352,
+        )
+        for format, depths in [
+            (("nvfp4", 1, 16), {"few_crowded": 256, "many": 128}),
+            (("uint4", 1, 64), {"few_wide": 256, "many": 128}),
+            (("int8", 1, 128), {"some": 128, "many": 128}),
+        ]
+    ),
+    _with_each(
+        "int4_a8",
+        {"few": _FEW, "many": _SCALED | {"rows": 112}},
+        **_both("int4_a8", 1, 128),
+        shared_width=352,
+    ),
 ]

@@ -6,6 +6,7 @@
 #include "moe-c/Runtime.h"
 #include "moe/Runtime/Generated.h"
 #include "moe/Runtime/Host/Tensor.h"
+#include "moe/Support/WeightConversion.h"
 #include "llvm/Support/Error.h"
 
 #include <map>
@@ -41,6 +42,7 @@ struct TensorSpec {
   bool isTransposed = false;
   std::vector<int64_t> repeat;
   int64_t largestOf = 0;
+  WeightConversion conversion;
   /// Its `moe.remainder_of`: the name of a float weight of its shape.
   std::string remainderOf;
   /// The shape of the whole weight, of which `splits` leave one rank `shape`.

@@ -11,6 +11,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace mlir::moe {
 
@@ -68,6 +69,14 @@ struct TensorView {
 
   static TensorView own(const DType &dtype, llvm::ArrayRef<int64_t> shape,
                         std::string bytes);
+  template <typename T>
+  static TensorView ownElements(const DType &dtype,
+                                llvm::ArrayRef<int64_t> shape,
+                                const std::vector<T> &elements) {
+    return own(dtype, shape,
+               {reinterpret_cast<const char *>(elements.data()),
+                elements.size() * sizeof(T)});
+  }
 
   size_t getNumElements() const { return bytes.size() / dtype->size; }
 };

@@ -70,17 +70,23 @@ static void addScaled(const MatmulProblem &problem,
   few.streaming = problem.grouped;
   few.blocks = 2;
   candidates.push_back(few);
-  few.depth = 512;
-  few.blocks = 1;
+  bool isNative = problem.format.getTraits().isNative();
+  if (isNative)
+    std::tie(few.depth, few.blocks) = std::pair(512, 1);
+  else
+    std::tie(few.rows, few.consumers, few.blocks) = std::tuple(32, 2, 1);
   candidates.push_back(few);
 
-  Schedule many{/*rows=*/128, /*step=*/16, /*subtileN=*/128, /*depth=*/128};
+  Schedule many{/*rows=*/isNative ? 128 : 112, /*step=*/16, /*subtileN=*/128,
+                /*depth=*/128};
   many.consumers = 2;
   many.rasterGroup = 8;
   many.streaming = problem.grouped;
   candidates.push_back(many);
   many.streaming = false;
   candidates.push_back(many);
+  if (!isNative)
+    return;
   // Reading many rows' scales crowds shared memory, which padding does not.
   many.step = kMmaWeightRows;
   many.unswapped = true;
@@ -94,7 +100,8 @@ static void addScaled(const MatmulProblem &problem,
 /// Unpacking needs many warps to hide its latencies, and many rows to pay off.
 static void addPacked(const MatmulProblem &problem,
                       SmallVectorImpl<Schedule> &candidates) {
-  Schedule few{/*rows=*/16, /*step=*/16, /*subtileN=*/64, /*depth=*/256};
+  Schedule few{/*rows=*/16, /*step=*/16, /*subtileN=*/64,
+               getMostDecodedDepth(problem.format)};
   few.streaming = problem.grouped;
   auto add = [&](int rows, int consumers, int blocks) {
     std::tie(few.rows, few.consumers, few.blocks) = {rows, consumers, blocks};

@@ -30,7 +30,7 @@ struct Constants {
   double noRoomSeconds = 0.33e-6;
   /// For a multiprocessor to take one sum through the body and store it.
   double storeSeconds = 46e-12;
-  /// What unpacking one 4-bit weight adds to the tensor cores' time, and what
+  /// What unpacking one weight adds to the tensor cores' time, and what
   /// each consumer of a multiprocessor beyond two adds to that.
   double unpackSeconds = 15e-12;
   double unpackCrowdingSeconds = 1e-12;
@@ -118,7 +118,7 @@ static double estimateTile(const MatmulProblem &problem, const RowTiles &cut,
     multiply *= 1 + costs.gatherOverhead;
   if (kind == MmaKind::Scaled && schedule.getCluster() > 1)
     multiply *= 1 - costs.multicastGain;
-  if (kind == MmaKind::Packed) {
+  if (problem.format && !problem.format.getTraits().isNative()) {
     int crowd = std::max(0, schedule.consumers * schedule.blocks - 2);
     multiply += weightRows * depth *
                 (costs.unpackSeconds + crowd * costs.unpackCrowdingSeconds);

@@ -286,23 +286,25 @@ void MatmulKernel::skip(const Tile &tile) {
 void MatmulKernel::multiplyAndStore(const Tile &tile, Int subtile) {
   Int column =
       schedule.unswapped ? tile.column : tiles.getSubtileColumn(tile, subtile);
-  // The multiplication hides the bias's latency, if it has registers to spare.
+  // The multiplication hides these loads' latency, if it has registers to
+  // spare.
   bool isCrowded = schedule.subtileN > kMmaWeightRows;
-  SmallVector<Value> bias;
+  Weights::RowValues own;
   if (!isCrowded)
-    bias = weights.loadBias(tile, column);
+    own = weights.loadRowValues(tile, column);
   Value scale =
       op.getOutputScale() ? b.load(op.getOutputScale(), b.i32(0)) : Value();
   if (schedule.pingPong)
     TakeTurnOp::create(b, pipeline, tile.ordinal);
   Value sums = multiplyRagged(tile, subtile);
   if (isCrowded)
-    bias = weights.loadBias(tile, column);
+    own = weights.loadRowValues(tile, column);
   for (auto [output, epilogue] :
        llvm::zip(op.getOutputs(), op.getEpilogues())) {
-    auto store = StoreOp::create(b, pipeline, sums, output, tile.row, column,
-                                 tile.count, bias, scale, op.getInputs(),
-                                 op.getGatingAttr(), op.getEncodingAttr());
+    auto store =
+        StoreOp::create(b, pipeline, sums, output, tile.row, column, tile.count,
+                        own.channelScales, own.bias, scale, op.getInputs(),
+                        op.getGatingAttr(), op.getEncodingAttr());
     IRMapping mapping;
     epilogue.cloneInto(&store.getEpilogue(), mapping);
   }

@@ -93,8 +93,7 @@ void Weights::prefetch(Int expert, int64_t bytes, Int part, Int parts) {
   // Memory serves rows best in long pieces, so lanes take neighbouring boxes.
   constexpr int64_t kPieceBytes = 512;
   int64_t lineBytes = SharedLayout(pipeline).weightLineBytes;
-  int64_t line =
-      lineBytes / (pipeline.isPacked() ? 1 : pipeline.getElementBytes());
+  int64_t line = lineBytes / (pipeline.getFormat() ? 1 : kElementBytes);
   int64_t boxes = kPieceBytes / lineBytes;
   int64_t width = moe::getWidth(op.getWeights());
   int64_t tileColumns = op.getTileColumns(schedule);
@@ -145,21 +144,32 @@ void Weights::loadOddScales(const Tile &tile, Value stages, Int position, Int k,
   });
 }
 
-Values Weights::loadBias(const Tile &tile, Int column) {
-  if (!op.getBias())
+Values Weights::loadOwnRows(Value vectors, Value ofShared, const Tile &tile,
+                            Int column) {
+  if (!vectors)
     return {};
   auto sums = b.getType<AccumulatorType>(schedule.subtileN, schedule.rows,
                                          /*inFlight=*/false);
   Values values;
   for (int row = 0; row < sums.getWeightRowsPerThread(); ++row) {
-    Int n = getStripColumn(b, row, /*gated=*/false) + b.laneId() / 4;
-    SmallVector<Int> indices{findRow(column, n)};
-    if (op.getTiles())
-      indices.insert(indices.begin(), tile.expert);
-    values.push_back(
-        moe::convertFloat(b, b.load(op.getBias(), indices), b.getF32Type()));
+    Int own = findRow(column,
+                      getStripColumn(b, row, /*gated=*/false) + b.laneId() / 4);
+    auto load = [&] {
+      return op.getTiles() ? b.load(vectors, {tile.expert, own})
+                           : b.load(vectors, own);
+    };
+    Value value = ofShared ? b.whenOr(tile.expert < op.getNumExperts(), load,
+                                      [&] { return b.load(ofShared, own); })
+                           : load();
+    values.push_back(moe::convertFloat(b, value, b.getF32Type()));
   }
   return values;
+}
+
+Weights::RowValues Weights::loadRowValues(const Tile &tile, Int column) {
+  return {loadOwnRows(op.getChannelScales(), op.getSharedChannelScales(), tile,
+                      column),
+          loadOwnRows(op.getBias(), /*ofShared=*/nullptr, tile, column)};
 }
 
 void Weights::loadScales(const Tile &tile, Value stages, Int position, Int k,

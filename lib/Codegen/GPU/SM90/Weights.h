@@ -37,9 +37,13 @@ public:
   /// The warp does the `part`-th of `parts` shares of that.
   void prefetch(Int expert, int64_t bytes, Int part, Int parts);
 
-  /// In a consumer whose subtile starts at the result's `column`: returns the
-  /// bias of each of this thread's weight rows, or nothing.
-  Values loadBias(const Tile &tile, Int column);
+  /// Each has a value for each of a thread's weight rows, or none.
+  struct RowValues {
+    Values channelScales, bias;
+  };
+
+  /// In a consumer whose subtile starts at the result's `column`.
+  RowValues loadRowValues(const Tile &tile, Int column);
 
 private:
   struct Maps {
@@ -49,6 +53,8 @@ private:
   Value map(Value buffer, int lineBytes);
   Maps map(Value values, Value scales);
   Values getCoordinates(Int expert, Int column, Int k);
+  Values loadOwnRows(Value vectors, Value ofShared, const Tile &tile,
+                     Int column);
   Int findRow(Int column, Int n);
   void forOwner(const Tile &tile, function_ref<void(bool, Int)> body);
 

@@ -55,14 +55,7 @@ void HopperDialect::initialize() {
 MmaKind hopper::getMmaKind(moe::FormatAttr format) {
   if (!format)
     return MmaKind::Plain;
-  switch (format.getEncoding()) {
-  case moe::Encoding::E4M3:
-    return MmaKind::Scaled;
-  case moe::Encoding::E2M1:
-  case moe::Encoding::Int4:
-    return MmaKind::Packed;
-  }
-  llvm_unreachable("unknown encoding");
+  return format.quantizesInput() ? MmaKind::Scaled : MmaKind::Packed;
 }
 
 namespace {
@@ -134,7 +127,8 @@ LogicalResult PipelineType::verify(function_ref<InFlightDiagnostic()> emitError,
   if (kind == MmaKind::Scaled ? !isa<Float8E4M3FNType>(element)
                               : !element.isBF16() && !element.isF16())
     return emitError() << "cannot multiply " << element << " by these weights";
-  if (format && format.getBlockColumns() < moe::FormatAttr::kMinBlockColumns)
+  if (format &&
+      format.getBlockColumns() < format.getTraits().getMinBlockColumns())
     return emitError() << "a block of " << format << " has too few columns";
   return report(
       verifyBounds(
@@ -169,7 +163,8 @@ int PipelineType::getScalesPerGroup() const {
 }
 
 int PipelineType::getWeightScaleBytes() const {
-  return getFormat().getScaleType(getElement()).getIntOrFloatBitWidth() / 8;
+  return getFormat().getScaleType(getElement()).getIntOrFloatBitWidth() / 8 *
+         (getFormat().hasZeroPoints() ? 2 : 1);
 }
 
 int PipelineType::getOddScaleWords() const {

@@ -58,6 +58,14 @@ PipelineType hopper::getPipelineType(MatmulOp op, const Schedule &schedule) {
       getOddScaleBytes(op));
 }
 
+int hopper::getMostDecodedDepth(moe::FormatAttr format) {
+  int64_t depth = kLineBytes * format.getPacking();
+  if (format.hasZeroPoints())
+    depth = std::min(depth, format.getBlockColumns() * kVectorBytes /
+                                (2 * kElementBytes));
+  return static_cast<int>(depth);
+}
+
 llvm::Error hopper::verifyPipeline(PipelineType pipeline) {
   auto refuse = [](const Twine &reason) {
     return llvm::createStringError(reason);
@@ -75,18 +83,20 @@ llvm::Error hopper::verifyPipeline(PipelineType pipeline) {
   if (depth % pipeline.getLineElements() != 0)
     return refuse("has e4m3 weights, so needs a depth in steps of 128, not " +
                   Twine(depth));
-  if (pipeline.isPacked() &&
-      (!llvm::isPowerOf2_32(depth) || depth > 2 * kLineBytes))
-    return refuse(
-        "has 4-bit weights, so needs a depth of 64, 128 or 256, not " +
-        Twine(depth));
+  if (pipeline.decodes()) {
+    int most = getMostDecodedDepth(pipeline.getFormat());
+    if (!llvm::isPowerOf2_32(depth) || depth > most)
+      return refuse("decodes its weights, so needs a depth that is a power of "
+                    "two up to " +
+                    Twine(most) + ", not " + Twine(depth));
+  }
 
   // Scaling sums a group apart, and unpacking holds weights in registers.
   int sums = schedule.rows * schedule.subtileN / kWarpgroupSize;
   if (pipeline.isScaled())
     sums += schedule.rows * kMmaWeightRows / kWarpgroupSize;
-  else if (pipeline.isPacked())
-    sums += kUnpackingRegisters;
+  if (pipeline.decodes())
+    sums += pipeline.isPacked() ? kUnpackingRegisters : kUnpackingRegisters / 2;
   if (sums > kMaxSumsPerThread)
     return refuse("needs " + Twine(sums) + " registers for a tile, but a " +
                   "thread can spare " + Twine(kMaxSumsPerThread));
@@ -100,7 +110,8 @@ llvm::Error hopper::verifyPipeline(PipelineType pipeline) {
 SharedLayout::SharedLayout(PipelineType pipeline) {
   Schedule schedule = pipeline.getSchedule();
   int rowBytes = schedule.depth * pipeline.getElementBytes();
-  int weightBytes = pipeline.isPacked() ? schedule.depth / 2 : rowBytes;
+  int weightBytes =
+      pipeline.getFormat() ? schedule.depth / pipeline.getPacking() : rowBytes;
   weightLineBytes = std::min(weightBytes, kLineBytes);
   weightPanels = weightBytes / weightLineBytes;
   weightPanelBytes = schedule.getWeightRows() * weightLineBytes;

@@ -91,7 +91,7 @@ LogicalResult DistributionAnalysis::expectComplete(Operation *op,
 
 LogicalResult DistributionAnalysis::expectSameTokens(Operation *op) const {
   std::optional<Distribution> first;
-  for (Value operand : op->getOperands()) {
+  for (Value operand : getUsedValues(op)) {
     if (!knows(operand) ||
         !(hasDynamicRows(operand) || isa<PlanType>(operand.getType())))
       continue;
@@ -196,17 +196,18 @@ LogicalResult DistributionAnalysis::visitJoin(Operation *op, ValueRange values,
 }
 
 LogicalResult DistributionAnalysis::visitOpaque(Operation *op) {
-  for (Value operand : op->getOperands())
-    if (get(operand).partial)
+  SetVector<Value> values = getUsedValues(op);
+  for (Value value : values)
+    if (get(value).partial)
       return op->emitOpError() << "is not known to be linear in a value that "
-                               << "is " << get(operand).describeSum();
+                               << "is " << get(value).describeSum();
   if (failed(expectSameTokens(op)) || failed(visitRegions(op)))
     return failure();
-  auto rows = llvm::find_if(op->getOperands(), [&](Value operand) {
-    return knows(operand) && hasDynamicRows(operand);
+  const auto *rows = llvm::find_if(values, [&](Value value) {
+    return knows(value) && hasDynamicRows(value);
   });
   for (Value result : op->getResults()) {
-    if (rows != op->operand_end() && hasDynamicRows(result))
+    if (rows != values.end() && hasDynamicRows(result))
       known[result] = get(*rows);
     else if (isa<TensorType>(result.getType()) && !isBlank(result))
       constants.insert(result);

@@ -133,6 +133,7 @@ static LogicalResult verifyWeightSource(Operation *op, unsigned index,
   if (name != MoeDialect::kRepeatAttr &&
       name != WeightSource::kAlternativesAttr &&
       name != WeightSource::kTransposedAttr &&
+      name != WeightSource::kConversionAttr &&
       name != WeightSource::kLargestAttr &&
       name != WeightSource::kRemainderAttr)
     return emitUnknownAttribute(op, attr, "an argument");
@@ -151,6 +152,16 @@ static LogicalResult verifyWeightSource(Operation *op, unsigned index,
   if (name == WeightSource::kTransposedAttr) {
     if (!isa<UnitAttr>(attr.getValue()) || type.getRank() < 2)
       return emitBadAttribute(op, attr, "a unit attribute, on matrices");
+    return success();
+  }
+  if (name == WeightSource::kConversionAttr) {
+    auto steps = dyn_cast<DictionaryAttr>(attr.getValue());
+    auto isStep = [](NamedAttribute step) {
+      auto text = dyn_cast<StringAttr>(step.getValue());
+      return text && WeightConversion::isStep(step.getName(), text);
+    };
+    if (!steps || !llvm::all_of(steps, isStep))
+      return emitBadAttribute(op, attr, "a dictionary of known steps");
     return success();
   }
   if (name == WeightSource::kRemainderAttr)

@@ -15,7 +15,8 @@ static LogicalResult verifyShape(MatmulOpInterface op, StringRef name,
   llvm::append_range(shape, matrix);
   auto type = cast<RankedTensorType>(operand.getType());
   return verifyEqual(op, "the type of '" + name + "'", type,
-                     "the type that the weights need", type.clone(shape));
+                     "the type that the weights need",
+                     RankedTensorType::get(shape, type.getElementType()));
 }
 
 static LogicalResult verifyUnquantized(MatmulOpInterface op) {
@@ -33,13 +34,18 @@ static LogicalResult verifyQuantized(MatmulOpInterface op, FormatAttr format) {
     return op.emitOpError() << name << " weights cannot be transposed";
   if (!op.getScales())
     return op.emitOpError() << name << " weights need scales";
-  if (columns != depth &&
-      (columns < FormatAttr::kMinBlockColumns || !llvm::isPowerOf2_64(columns)))
+  if (size_t levels = 1 + format.hasChannelScales();
+      op.getScaleLevels().size() != levels)
+    return op.emitOpError()
+           << "has " << op.getScaleLevels().size() << " tensors of scales, but "
+           << name << " takes " << levels;
+  int64_t fewest = format.getTraits().getMinBlockColumns();
+  if (columns != depth && (columns < fewest || !llvm::isPowerOf2_64(columns)))
     return op.emitOpError()
            << "a block has " << columns << " columns, but must have all "
-           << depth << " or a power of two from "
-           << FormatAttr::kMinBlockColumns << " up";
-  if (format.getPacking() > 1 && depth % FormatAttr::kMinBlockColumns != 0)
+           << depth << " or a power of two from " << fewest << " up";
+  if (!format.getTraits().isNative() &&
+      depth % FormatAttr::kMinBlockColumns != 0)
     return op.emitOpError()
            << "the input's width is " << depth << ", but " << name
            << " needs a multiple of " << FormatAttr::kMinBlockColumns;
@@ -56,19 +62,29 @@ static LogicalResult verifyQuantized(MatmulOpInterface op, FormatAttr format) {
              << "has " << getWidth(scale) << " input scales, but takes 1";
   }
 
+  int64_t width = getWidth(op->getResult(0));
+  if (Value channels = op.getChannelScales();
+      channels && (failed(verifyEqual<Type>(
+                       op, "the channel scales' element type",
+                       getElementTypeOrSelf(channels), "that of " + name,
+                       Float32Type::get(op.getContext()))) ||
+                   failed(verifyShape(op, "scales", channels, width))))
+    return failure();
+
+  SmallVector<int64_t> blocks = {
+      llvm::divideCeilSigned(width, format.getBlockRows()),
+      llvm::divideCeilSigned(depth, columns)};
+  if (format.hasZeroPoints())
+    blocks.push_back(2);
   Type weight = format.getStorageType();
   Type scale = format.getScaleType(getElementTypeOrSelf(op.getInput()));
-  return failure(
-      failed(verifyEqual(op, "the weights' element type",
-                         getElementTypeOrSelf(op.getWeights()),
-                         "that of " + name, weight)) ||
-      failed(verifyEqual(op, "the scales' element type",
-                         getElementTypeOrSelf(op.getScales()),
-                         "that of " + name, scale)) ||
-      failed(verifyShape(op, "scales", op.getScales(),
-                         {llvm::divideCeilSigned(getWidth(op->getResult(0)),
-                                                 format.getBlockRows()),
-                          llvm::divideCeilSigned(depth, columns)})));
+  return failure(failed(verifyEqual(op, "the weights' element type",
+                                    getElementTypeOrSelf(op.getWeights()),
+                                    "that of " + name, weight)) ||
+                 failed(verifyEqual(op, "the scales' element type",
+                                    getElementTypeOrSelf(op.getScales()),
+                                    "that of " + name, scale)) ||
+                 failed(verifyShape(op, "scales", op.getScales(), blocks)));
 }
 
 static LogicalResult verifyProduct(MatmulOpInterface op) {

@@ -99,7 +99,7 @@ LogicalResult FormatAttr::verify(function_ref<InFlightDiagnostic()> emitError,
     return emitError() << "a block cannot be " << blockRows << " x "
                        << blockColumns;
   EncodingTraits traits = describe(encoding);
-  if (blockRows != 1 && !traits.hasBlocksOfRows)
+  if (blockRows != 1 && !traits.isNative())
     return emitError() << "a block of " << stringifyEncoding(encoding)
                        << " has 1 row, not " << blockRows;
   if (powerOfTwo && traits.input == InputQuantization::None)
@@ -109,14 +109,9 @@ LogicalResult FormatAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 }
 
 Type FormatAttr::getStorageType() const {
-  switch (getEncoding()) {
-  case Encoding::E4M3:
+  if (getTraits().code == Code::E4M3)
     return Float8E4M3FNType::get(getContext());
-  case Encoding::E2M1:
-  case Encoding::Int4:
-    return IntegerType::get(getContext(), 8);
-  }
-  llvm_unreachable("unknown encoding");
+  return IntegerType::get(getContext(), 8);
 }
 
 Type FormatAttr::getScaleType(Type input) const {
@@ -125,6 +120,8 @@ Type FormatAttr::getScaleType(Type input) const {
     return Float32Type::get(getContext());
   case ScaleType::E8M0:
     return Float8E8M0FNUType::get(getContext());
+  case ScaleType::E4M3:
+    return Float8E4M3FNType::get(getContext());
   case ScaleType::OfInput:
     return input;
   }

@@ -1,6 +1,7 @@
 //===- Rows.cpp - What a dynamic dimension counts -------------------------===//
 
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Transforms/RegionUtils.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 
 using namespace mlir;
@@ -24,6 +25,12 @@ RowOrigin RowOrigin::getDefault(Operation *op) {
         return {ExpertRows, value};
   auto rows = llvm::find_if(op->getOperands(), hasDynamicRows);
   return rows == op->operand_end() ? RowOrigin() : RowOrigin{SameAs, *rows};
+}
+
+SetVector<Value> moe::getUsedValues(Operation *op) {
+  SetVector<Value> values(op->operand_begin(), op->operand_end());
+  getUsedValuesDefinedAbove(op->getRegions(), values);
+  return values;
 }
 
 bool moe::isColumnwise(Operation *op) {

@@ -22,6 +22,9 @@ WeightSource WeightSource::get(DictionaryAttr attrs) {
     for (ArrayAttr names : lists.getAsRange<ArrayAttr>())
       source.alternatives.push_back(getNames(names));
   source.isTransposed = attrs.contains(kTransposedAttr);
+  if (auto steps = attrs.getAs<DictionaryAttr>(kConversionAttr))
+    for (NamedAttribute step : steps)
+      source.conversion.set(step.getName(), cast<StringAttr>(step.getValue()));
   if (auto factors = attrs.getAs<DenseI64ArrayAttr>(MoeDialect::kRepeatAttr))
     llvm::append_range(source.repeat, factors.asArrayRef());
   if (auto count = attrs.getAs<IntegerAttr>(kLargestAttr))

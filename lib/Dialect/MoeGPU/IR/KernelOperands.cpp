@@ -264,6 +264,15 @@ LogicalResult moegpu::verifyOperands(MatmulOp op) {
     is.expect("scales", op.getScales(), perExpert({kAny, kAny}), scales);
     is.expect("shared_scales", op.getSharedScales(), {kAny, kAny}, scales);
   }
+  is.expect("channel_scales", op.getChannelScales(),
+            perExpert({op.getWeightRows()}), {is.f32});
+  is.expect("shared_channel_scales", op.getSharedChannelScales(),
+            {op.getWeightRows()}, {is.f32});
+  bool hasChannels = format && format.hasChannelScales();
+  if (hasChannels != !!op.getChannelScales() ||
+      (hasChannels && op.getSharedWeights()) != !!op.getSharedChannelScales())
+    return op.emitOpError()
+           << "needs channel scales if its format has them, and otherwise none";
   is.expectAtMost("the counter", op.getCounter().value_or(0), kTileWidth - 1);
   return is.finish();
 }

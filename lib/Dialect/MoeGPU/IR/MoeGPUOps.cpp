@@ -119,8 +119,8 @@ LogicalResult EncodeOp::verify() {
 void MatmulOp::build(OpBuilder &b, OperationState &state, Value input,
                      Value weights, ValueRange outputs) {
   build(b, state, outputs.getTypes(), input, weights, {}, {}, {}, {}, {}, {},
-        {}, {}, {}, outputs, {}, {}, UnitAttr(), {}, {}, UnitAttr(), {}, {},
-        outputs.size());
+        {}, {}, {}, {}, {}, outputs, {}, {}, UnitAttr(), {}, {}, UnitAttr(), {},
+        {}, outputs.size());
 }
 
 int64_t MatmulOp::getNumExperts() {
@@ -129,7 +129,8 @@ int64_t MatmulOp::getNumExperts() {
 
 int64_t MatmulOp::getDepth() {
   if (isa<Float8E4M3FNType>(getElementTypeOrSelf(getInput())))
-    return padToLine(moe::getWidth(getWeights()));
+    return padToLine(moe::getWidth(getWeights()) *
+                     (getFormat() ? getFormat()->getPacking() : 1));
   return moe::getWidth(getInput());
 }
 
@@ -199,12 +200,13 @@ LogicalResult MatmulOp::verify() {
   if (!getFormat() != !getScales() ||
       (getSharedWeights() && !getFormat() != !getSharedScales()))
     return emitOpError() << "needs a format and scales, or neither";
-  if (getFormat() &&
-      (!llvm::isPowerOf2_64(getFormat()->getBlockColumns()) ||
-       getFormat()->getBlockColumns() < moe::FormatAttr::kMinBlockColumns))
+  if (getFormat() && (!llvm::isPowerOf2_64(getFormat()->getBlockColumns()) ||
+                      getFormat()->getBlockColumns() <
+                          getFormat()->getTraits().getMinBlockColumns()))
     return emitOpError() << "needs a power of two for the columns of "
                          << *getFormat() << ", from "
-                         << moe::FormatAttr::kMinBlockColumns << " up";
+                         << getFormat()->getTraits().getMinBlockColumns()
+                         << " up";
   if (getSharedWeights() && (!getTiles() || getBias()))
     return emitOpError() << "takes a shared expert only with tiles and no bias";
   if (getEncoding() &&

@@ -39,7 +39,8 @@ static bool canFuse(Pair pair, DominanceInfo &dominance) {
   for (MatmulOp op : {grouped, dense})
     if (!op.getInputs().empty() || op.getOutputs().size() > 1)
       return false;
-  for (Value operand : {dense.getWeights(), dense.getScales()})
+  for (Value operand :
+       {dense.getWeights(), dense.getScales(), dense.getChannelScales()})
     if (operand && !dominance.properlyDominates(operand, grouped))
       return false;
   return isSameButForExperts(grouped.getWeights(), dense.getWeights()) &&
@@ -95,6 +96,8 @@ static void merge(OpT order, ArrayRef<Pair> chain) {
     grouped.getSharedWeightsMutable().assign(dense.getWeights());
     if (dense.getScales())
       grouped.getSharedScalesMutable().assign(dense.getScales());
+    if (dense.getChannelScales())
+      grouped.getSharedChannelScalesMutable().assign(dense.getChannelScales());
   }
 
   auto [grouped, dense] = chain.back();

@@ -88,7 +88,8 @@ struct OverlapLaunchesPass
       op.setPrologue(
           areReady(op, {op.getTiles(), op.getWeights(), op.getScales(),
                         op.getBias(), op.getSharedWeights(),
-                        op.getSharedScales(), op.getOutputScale()}));
+                        op.getSharedScales(), op.getChannelScales(),
+                        op.getSharedChannelScales(), op.getOutputScale()}));
       addPrefetch(op);
     });
     getOperation().walk([&](CombineOp op) {

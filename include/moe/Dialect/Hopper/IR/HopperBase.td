@@ -43,16 +43,20 @@ def Hopper_PipelineType : TypeDef<Hopper_Dialect, "Pipeline"> {
         "the weights' lines run along N">:$transposed,
     DefaultValuedParameter<"int", "0", "the `e4m3` weight scales of a subtile and "
         "group: one, one for gate and one for up, or one a row">:$subtile_scales,
-    DefaultValuedParameter<"int", "0", "the bytes in a row of a 4-bit weight's "
+    DefaultValuedParameter<"int", "0", "the bytes in a row of packed weights' "
         "scales, if TMA cannot step by that">:$odd_scale_bytes);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
-    /// Whether rows and weights are `e4m3`, and a stage holds their scales.
+    /// Whether `e4m3` is multiplied, and a stage holds both operands' scales.
     bool isScaled() const { return getMmaKind(getFormat()) == MmaKind::Scaled; }
-    /// Whether the weights have four bits, and a stage holds their scales.
+    /// Whether weights become 16-bit values, and a stage holds their scales.
     bool isPacked() const { return getMmaKind(getFormat()) == MmaKind::Packed; }
 
+    /// Whether consumers read the weights into registers, and decode them.
+    bool decodes() const { return getFormat() && !getFormat().getTraits().isNative(); }
+    /// The weights that share an element of their buffer.
+    int getPacking() const { return getFormat() ? getFormat().getPacking() : 1; }
     int getElementBytes() const { return isScaled() ? 1 : kElementBytes; }
     int getLineElements() const { return kLineBytes / getElementBytes(); }
     /// The elements of K that share a scale, or a stage's if that is less.
@@ -60,7 +64,7 @@ def Hopper_PipelineType : TypeDef<Hopper_Dialect, "Pipeline"> {
     int getGroupsPerStage() const { return getSchedule().depth / getGroup(); }
     /// The `e4m3` scales of one group: each row's, then each subtile's.
     int getScalesPerGroup() const;
-    /// The size of a 4-bit weight's scale.
+    /// The size of a packed weight's scale, with any zero point.
     int getWeightScaleBytes() const;
     /// Whether loaders copy the scales by `cp.async`, word by word.
     bool copiesScales() const { return isScaled() || getOddScaleBytes() != 0; }

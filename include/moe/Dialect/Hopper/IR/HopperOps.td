@@ -121,7 +121,7 @@ def Hopper_LoadWeightsOp : Hopper_LoaderOp<"load_weights", [AttrSizedOperandSegm
   let summary = "Starts to copy a stage's weights by TMA";
   let description = [{
     The coordinates end in a weight row and a place in K, however the weights
-    lie. 4-bit weights bring their `scales`, unless those are odd.
+    lie. Packed weights bring their `scales`, unless those are odd.
   }];
   let arguments = (ins
     Hopper_PipelineType:$pipeline, I32:$position, Hopper_TensorMapType:$map,
@@ -194,7 +194,7 @@ def Hopper_LoadWeightScaleOp : Hopper_LoaderOp<"load_weight_scale"> {
 }
 
 def Hopper_LoadOddScalesOp : Hopper_LoaderOp<"load_odd_scales"> {
-  let summary = "Starts to copy 4-bit weights' scales whose rows are unaligned";
+  let summary = "Starts to copy packed weights' scales whose rows are unaligned";
   let description = [{
     The loader's threads take the tile's weight rows in turn, and `rows` says
     where this thread's lie in `scales`. The copies are whole words, with zeros
@@ -203,7 +203,7 @@ def Hopper_LoadOddScalesOp : Hopper_LoaderOp<"load_odd_scales"> {
   }];
   let arguments = (ins
     Hopper_PipelineType:$pipeline, I32:$position,
-    Hopper_Read<MemRefOf<[BF16, F16, F8E8M0FNU]>>:$scales,
+    Hopper_Read<MemRefOf<[BF16, F16, F8E4M3FN, F8E8M0FNU]>>:$scales,
     Variadic<I32>:$rows, I32:$k);
   let assemblyFormat = [{
     $scales `[` $rows `]` `at` $k `into` $pipeline `[` $position `]`
@@ -256,7 +256,7 @@ def Hopper_ScaledMmaOp
   let summary = "Adds the product of a stage's `e4m3` subtile and rows, and waits";
   let description = [{
     Each group is summed on its own, then scaled and added in `f32`. The stage
-    starts at `k`.
+    starts at `k`. 4-bit weights become `e4m3` in registers.
   }];
   let arguments = (ins
     Hopper_PipelineType:$pipeline, I32:$position, I32:$subtile, I32:$k,
@@ -271,7 +271,7 @@ def Hopper_ScaledMmaOp
 
 def Hopper_PackedMmaOp
     : Hopper_ConsumerOp<"packed_mma", [AllTypesMatch<["acc", "result"]>]> {
-  let summary = "Adds the product of a stage's 4-bit subtile and rows, and waits";
+  let summary = "Adds the product of a stage's packed subtile and rows, and waits";
   let description = [{
     The weights are unpacked and scaled in registers. The stage starts at `k`,
     and only its first `depth` elements count. With odd scales, `scale_rows` says
@@ -320,20 +320,22 @@ def Hopper_StoreOp : Hopper_ConsumerOp<"store", [
   let description = [{
     The epilogue and its `inputs` are those of `moe_gpu.matmul`. With `gating`,
     the subtile alternates between 8 gate rows and their 8 up rows, which puts
-    each pair in one thread's registers. `bias` has a value for each of this
-    thread's weight rows. Columns past the output's width are not stored.
+    each pair in one thread's registers. `channel_scales` and `bias` have a value
+    for each of this thread's weight rows. Columns past the output's width are not stored.
   }];
   let arguments = (ins
     Hopper_PipelineType:$pipeline, Hopper_CompletedSums:$acc,
     Arg<MemRefRankOf<[Moe_Float, F8E4M3FN], [2]>, "", [MemWrite]>:$output,
-    I32:$row, I32:$column, I32:$count, Variadic<F32>:$bias,
+    I32:$row, I32:$column, I32:$count, Variadic<F32>:$channel_scales,
+    Variadic<F32>:$bias,
     Optional<F32>:$scale,
     Hopper_Read<Variadic<MemRefRankOf<[Moe_Float], [1, 2]>>>:$inputs,
     OptionalAttr<Moe_Gating>:$gating,
     OptionalAttr<MoeGPU_RowEncodingAttr>:$encoding);
   let regions = (region SizedRegion<1>:$epilogue);
   let assemblyFormat = [{
-    ($gating^)? $count `of` $acc (`bias` $bias^)? (`scale` $scale^)?
+    ($gating^)? $count `of` $acc (`times` $channel_scales^)? (`bias` $bias^)?
+    (`scale` $scale^)?
     (`with` `(` $inputs^ `:` type($inputs) `)`)? `through` $pipeline
     `into` $output `[` $row `,` $column `]` attr-dict `:` qualified(type($acc))
     `,` qualified(type($pipeline)) `,` type($output) $epilogue

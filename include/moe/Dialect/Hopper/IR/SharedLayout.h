@@ -10,6 +10,10 @@ namespace mlir::moegpu::hopper {
 /// Returns the pipeline that `op` has under a verified `schedule`.
 PipelineType getPipelineType(MatmulOp op, const Schedule &schedule);
 
+/// A stage holds at most a line of weights that are decoded, and a vector of
+/// their scales.
+int getMostDecodedDepth(moe::FormatAttr format);
+
 /// Checks that the pipeline's schedule suits its weights, and fits a block.
 llvm::Error verifyPipeline(PipelineType pipeline);
 
@@ -21,7 +25,7 @@ struct SharedLayout {
 
   explicit SharedLayout(PipelineType pipeline);
 
-  /// Only 4-bit weights may have less than a whole line in a stage.
+  /// Only decoded weights may have less than a whole line in a stage.
   int weightLineBytes;
   int weightPanels;
   int weightPanelBytes;
@@ -31,7 +35,7 @@ struct SharedLayout {
   int stageBytes;
 
   /// Each stage's scales: for e4m3, those of one group after the other; for
-  /// 4-bit weights, `scalePitch` bytes for each weight row.
+  /// packed weights, `scalePitch` bytes for each weight row.
   int scalesOffset;
   int scaleBytes;
   int scalePitch;

@@ -36,6 +36,7 @@ def Moe_Dialect : Dialect {
     | `moe.checkpoint` | argument | The checkpoint tensors that fill a weight. |
     | `moe.alternatives` | argument | Other tensors, for a checkpoint that lacks those. |
     | `moe.transposed` | argument | The checkpoint's tensors are transposed. |
+    | `moe.conversion` | argument | How a quantiser's tensors become it. |
     | `moe.largest` | argument | It is the largest of that many experts' scales. |
     | `moe.repeat` | argument | How often each checkpoint element is repeated. |
     | `moe.remainder_of` | argument | It is what rounding takes from that weight. |
@@ -75,7 +76,7 @@ def Moe_Dialect : Dialect {
     /// Gives ops of other dialects the `RowsOpInterface`.
     void attachRowsModels();
 
-    static constexpr int64_t kFormatVersion = 1;
+    static constexpr int64_t kFormatVersion = 2;
     static constexpr ::llvm::StringLiteral kVersionAttr = "moe.version";
     static constexpr ::llvm::StringLiteral kLayerAttr = "moe.layer";
     static constexpr ::llvm::StringLiteral kNameAttr = "moe.name";
@@ -164,7 +165,12 @@ def Moe_GroupsAttr : AttrDef<Moe_Dialect, "Groups"> {
 def Moe_Encoding : I32EnumAttr<"Encoding", "how a weight is stored", [
   I32EnumAttrCase<"E4M3", 0, "e4m3">,
   I32EnumAttrCase<"E2M1", 1, "e2m1">,
-  I32EnumAttrCase<"Int4", 2, "int4">
+  I32EnumAttrCase<"Int4", 2, "int4">,
+  I32EnumAttrCase<"NVFP4", 3, "nvfp4">,
+  I32EnumAttrCase<"UInt4", 4, "uint4">,
+  I32EnumAttrCase<"Int8", 5, "int8">,
+  I32EnumAttrCase<"E4M3A16", 6, "e4m3_a16">,
+  I32EnumAttrCase<"Int4A8", 7, "int4_a8">
 ]> {
   let cppNamespace = "::mlir::moe";
 }
@@ -180,14 +186,22 @@ def Moe_FormatAttr : AttrDef<Moe_Dialect, "Format"> {
     | Encoding | Weights | Scales | Input |
     |---|---|---|---|
     | `e4m3` | `f8E4M3FN` | `f32` | Quantised to e4m3 |
+    | `e4m3_a16` | `f8E4M3FN` | The input's type | As it is |
     | `e2m1` (MXFP4) | Two in an `i8` | `f8E8M0FNU` | As it is |
+    | `nvfp4` | As `e2m1` | `f8E4M3FN`, and then an `f32` for each row | As it is |
     | `int4` | Two in an `i8`, each `q + 8` | The input's type | As it is |
+    | `int4_a8` | As `int4` | `f32` | Quantised to e4m3 |
+    | `uint4` | Two in an `i8`, each `q + zero` | The input's type, in pairs | As it is |
+    | `int8` | An `i8` with the bits of `q + 128` | The input's type | As it is |
 
-    A 4-bit weight is its value times its scale, rounded to the input's type. An
-    even `k` lies in the low half of its byte, K is a multiple of 32 and `R` is
-    1.
+    Where the input stays as it is, a weight is its value times its block's
+    scale, rounded to the input's type. In all but `e4m3`, K is a multiple of 32
+    and `R` is 1. An even `k` lies in the low half of its byte. The scales of
+    `uint4` have a last dimension of 2: a scale, then a zero point from 0 to 15.
+    Under `nvfp4`, `C` may be 16, and a second tensor of N scales multiplies the
+    sums, before any bias.
 
-    Under `e4m3` the product takes its input in groups of 128 columns, or of `C`
+    A product that quantises takes its input in groups of 128 columns, or of `C`
     where that is less than both 128 and K. Each group of each row has the scale
     `max(largest magnitude, 1e-10) / 448`, which `pow2` rounds up to a power of
     two. An element becomes `x * (1 / scale)`, rounded to the nearest even e4m3
@@ -217,6 +231,10 @@ def Moe_FormatAttr : AttrDef<Moe_Dialect, "Format"> {
     EncodingTraits getTraits() const { return describe(getEncoding()); }
     bool quantizesInput() const {
       return getTraits().input != InputQuantization::None;
+    }
+    bool hasZeroPoints() const { return getTraits().extra == Extra::ZeroPoints; }
+    bool hasChannelScales() const {
+      return getTraits().extra == Extra::ChannelScales;
     }
     /// Returns the number of weights in one element of their tensor.
     int64_t getPacking() const { return 8 / getTraits().bits; }

@@ -213,8 +213,9 @@ def Moe_ExpertLookupOp : Moe_Op<"expert_lookup", [
         : tensor<128x2048xbf16>, !moe.plan<8 of 128> -> tensor<?x2048xbf16>
     ```
   }];
-  let arguments = (ins Moe_WeightsOf<2>:$table, Moe_PlanType:$plan);
-  let results = (outs Moe_Rows:$result);
+  let arguments = (ins
+    Moe_WeightsOf<2, [Moe_Float, I32]>:$table, Moe_PlanType:$plan);
+  let results = (outs Moe_RowsOf<[Moe_Float, I32]>:$result);
   let assemblyFormat = [{
     $table `by` $plan attr-dict `:` type($table) `,` qualified(type($plan))
     `->` type($result)
@@ -261,18 +262,27 @@ class Moe_ProductOp<string mnemonic, int rank, dag plan = (ins)>
     (ins Moe_Rows:$input,
          Moe_WeightsOf<rank, [Moe_Float, F8E4M3FN, I8]>:$weights),
     plan,
-    (ins Optional<Moe_WeightsOf<rank, [Moe_Float, F8E8M0FNU]>>:$scales,
+    (ins Variadic<AnyStaticShapeTensor>:$scale_levels,
          Optional<Moe_WeightsOf<1, [F32]>>:$input_scale,
          Optional<Moe_WeightsOf<!sub(rank, 1)>>:$bias,
          OptionalAttr<Moe_FormatAttr>:$format,
          UnitAttr:$transposed));
   let results = (outs Moe_Rows:$result);
+  let extraClassDeclaration = [{
+    TypedValue<RankedTensorType> getScaleLevel(size_t level) {
+      if (level >= getScaleLevels().size())
+        return nullptr;
+      return cast<TypedValue<RankedTensorType>>(getScaleLevels()[level]);
+    }
+    TypedValue<RankedTensorType> getScales() { return getScaleLevel(0); }
+    TypedValue<RankedTensorType> getChannelScales() { return getScaleLevel(1); }
+  }];
 }
 
 defvar Moe_ProductParts = [{
   (`transposed` $transposed^)?
   (`format` $format^)?
-  (`scales` `(` $scales^ `:` type($scales) `)`)?
+  (`scales` `(` $scale_levels^ `:` type($scale_levels) `)`)?
   (`input_scale` `(` $input_scale^ `:` type($input_scale) `)`)?
   (`bias` `(` $bias^ `:` type($bias) `)`)?
   attr-dict `:` type($input) `,` type($weights)
@@ -285,8 +295,9 @@ def Moe_MatmulOp : Moe_ProductOp<"matmul", 2> {
     in a PyTorch `Linear`. This is the gate, and the shared experts.
 
     - `transposed` weights lie as `[k, n]`, and are not quantised.
-    - Quantised weights have a `#moe.format` and `scales`. Under `e4m3`, an
-      `input_scale` of one element is the input's static scale.
+    - Quantised weights have a `#moe.format` and one or two tensors of `scales`.
+      If the input is quantised, an `input_scale` of one element is its static
+      scale.
     - `bias[n]` is added to the sum before it is rounded.
 
     ```mlir
@@ -298,7 +309,7 @@ def Moe_MatmulOp : Moe_ProductOp<"matmul", 2> {
       "$input `,` $weights", Moe_ProductParts, "`->` type($result)");
   let builders = [OpBuilder<(ins
       "Type":$result, "Value":$input, "Value":$weights), [{
-    build($_builder, $_state, result, input, weights, /*scales=*/nullptr,
+    build($_builder, $_state, result, input, weights, /*scale_levels=*/{},
           /*input_scale=*/nullptr, /*bias=*/nullptr, /*format=*/nullptr);
   }]>];
 }

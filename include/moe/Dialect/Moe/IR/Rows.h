@@ -70,6 +70,9 @@ struct Linearity {
   bool isUsed = false;
 };
 
+/// Returns the operands of `op`, and what its regions take from outside.
+SetVector<Value> getUsedValues(Operation *op);
+
 /// What a row of an op's results depends on.
 enum class RowAccess : uint8_t {
   /// The same row of its operands, and weights.

@@ -4,6 +4,7 @@
 #define MOE_DIALECT_MOE_IR_WEIGHTSOURCE_H
 
 #include "mlir/IR/BuiltinAttributes.h"
+#include "moe/Support/WeightConversion.h"
 #include "llvm/ADT/SmallVector.h"
 
 #include <string>
@@ -15,6 +16,7 @@ namespace mlir::moe {
 struct WeightSource {
   static constexpr StringLiteral kAlternativesAttr = "moe.alternatives";
   static constexpr StringLiteral kTransposedAttr = "moe.transposed";
+  static constexpr StringLiteral kConversionAttr = "moe.conversion";
   static constexpr StringLiteral kLargestAttr = "moe.largest";
   static constexpr StringLiteral kRemainderAttr = "moe.remainder_of";
 
@@ -26,6 +28,7 @@ struct WeightSource {
   Names checkpoint;
   SmallVector<Names, 0> alternatives;
   bool isTransposed = false;
+  WeightConversion conversion;
   /// Empty if absent.
   SmallVector<int64_t, 3> repeat;
   /// Zero if absent.

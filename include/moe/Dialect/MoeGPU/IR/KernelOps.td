@@ -214,7 +214,8 @@ def MoeGPU_MatmulOp : MoeGPU_KernelOp<"matmul", "getOutputs().size()", [
   let description = [{
     With a plan's `tiles` it is `moe.expert_matmul`, and without `moe.matmul`.
     With `sources` it gathers its input's rows as it loads them.
-    `shared_weights` belong to the expert after the last.
+    `shared_weights` belong to the expert after the last. Scales and zero points
+    alternate along the last dimension.
 
     Each of `outputs` has an epilogue, which takes the sum, or with `gating` a
     gate's and an up's. Then it takes values from `inputs`, as the body of a
@@ -233,7 +234,8 @@ def MoeGPU_MatmulOp : MoeGPU_KernelOp<"matmul", "getOutputs().size()", [
     MoeGPU_Data:$input, MoeGPU_Data:$weights, Optional<MoeGPU_Data>:$tiles,
     Optional<MoeGPU_Data>:$sources, Optional<MoeGPU_Data>:$scales,
     Optional<MoeGPU_Data>:$bias, Optional<MoeGPU_Data>:$shared_weights,
-    Optional<MoeGPU_Data>:$shared_scales, Optional<MoeGPU_Data>:$output_scale,
+    Optional<MoeGPU_Data>:$shared_scales, Optional<MoeGPU_Data>:$channel_scales,
+    Optional<MoeGPU_Data>:$shared_channel_scales, Optional<MoeGPU_Data>:$output_scale,
     Variadic<MoeGPU_Data>:$hints, Variadic<MoeGPU_Data>:$inputs,
     Variadic<MoeGPU_Data>:$outputs,
     OptionalAttr<Moe_Gating>:$gating, OptionalAttr<Moe_FormatAttr>:$format,
@@ -246,7 +248,8 @@ def MoeGPU_MatmulOp : MoeGPU_KernelOp<"matmul", "getOutputs().size()", [
   let assemblyFormat = [{
     ($gating^)? $input (`gather` $sources^)? `,` $weights (`by` $tiles^)?
     (`scales` $scales^)? (`bias` $bias^)? (`shared` $shared_weights^)?
-    (`shared_scales` $shared_scales^)? (`output_scale` $output_scale^)?
+    (`shared_scales` $shared_scales^)? (`channel_scales` $channel_scales^)?
+    (`shared_channel_scales` $shared_channel_scales^)? (`output_scale` $output_scale^)?
     (`hints` $hints^)? (`with` $inputs^)? `into` $outputs
     attr-dict `:` functional-type(operands, results) $epilogues
   }];

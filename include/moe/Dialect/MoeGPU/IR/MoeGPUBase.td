@@ -93,8 +93,9 @@ def MoeGPU_RowEncodingAttr : AttrDef<MoeGPU_Dialect, "RowEncoding"> {
     like any other row.
 
     In a `shuffled` row, each run of 32 values is in the order in which weights
-    come out of their words: value `8q + r + 4e` lies at `8r + 2q + e`. A
-    product does not change if both operands permute K alike.
+    come out of their words: value `8q + r + 4e` lies at `8r + 2q + e`. If the
+    row is quantised too, value `8q + 2r + e` lies at `16e + 4q + r`. A product
+    does not change if both operands permute K alike.
   }];
   let parameters = (ins
     AttrParameter<"::mlir::Type", "what the values are rounded to first">:$element,

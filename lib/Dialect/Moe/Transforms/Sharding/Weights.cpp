@@ -27,7 +27,8 @@ bool moe::isOwnWeight(Value value) {
 }
 
 SmallVector<Value> moe::getWeightTensors(MatmulOpInterface op) {
-  SmallVector<Value> tensors = {op.getWeights(), op.getScales(), op.getBias()};
+  SmallVector<Value> tensors = {op.getWeights(), op.getScales(),
+                                op.getChannelScales(), op.getBias()};
   llvm::erase(tensors, Value());
   return tensors;
 }
@@ -130,8 +131,9 @@ static void setBlock(MatmulOpInterface op, int64_t rows, int64_t columns) {
 
 void moe::cutWidth(MatmulOpInterface op, const Cut &cut) {
   cut.apply(op.getWeights(), /*dimFromEnd=*/op.getTransposed() ? 1 : 2);
-  if (op.getBias())
-    cut.apply(op.getBias(), /*dimFromEnd=*/1);
+  for (Value vector : {op.getChannelScales(), op.getBias()})
+    if (vector)
+      cut.apply(vector, /*dimFromEnd=*/1);
   FormatAttr format = op.getFormatAttr();
   if (!format)
     return;
@@ -143,7 +145,8 @@ void moe::cutWidth(MatmulOpInterface op, const Cut &cut) {
     rows = cut.share;
   } else if (block != run) {
     rows = std::gcd(rows, cut.parts > 1 ? std::gcd(block, run) : block);
-    cut.applyToScales(op.getScales(), /*dimFromEnd=*/2, block, rows);
+    cut.applyToScales(op.getScales(), /*dimFromEnd=*/2 + format.hasZeroPoints(),
+                      block, rows);
   }
   setBlock(op, rows, format.getBlockColumns());
 }
@@ -158,14 +161,15 @@ void moe::cutDepth(MatmulOpInterface op, const Cut &cut, int64_t ranks) {
     return;
 
   // With a zero point, padding is no zero unless its scale is padding too.
-  bool padsScales =
-      format.getTraits().zeroPoint != 0 && cut.share * ranks != cut.whole;
+  bool padsScales = format.getTraits().code == Code::Integer &&
+                    cut.share * ranks != cut.whole;
   int64_t block = format.getBlockColumns(), columns = cut.share;
   if (block < cut.whole || padsScales) {
     columns =
         std::gcd(columns, padsScales ? std::gcd(block, cut.whole) : block);
     columns = int64_t{1} << llvm::countr_zero<uint64_t>(columns);
-    cut.applyToScales(op.getScales(), /*dimFromEnd=*/1, block, columns);
+    cut.applyToScales(op.getScales(), /*dimFromEnd=*/1 + format.hasZeroPoints(),
+                      block, columns);
   }
   setBlock(op, format.getBlockRows(), columns);
 }

@@ -74,12 +74,6 @@ static Value matchChunkRows(Operation *user) {
 // Finding the work
 //===----------------------------------------------------------------------===//
 
-SetVector<Value> moe::getUsedValues(Operation *op) {
-  SetVector<Value> values(op->operand_begin(), op->operand_end());
-  getUsedValuesDefinedAbove(op->getRegions(), values);
-  return values;
-}
-
 static bool variesWithTokens(Value value) {
   return hasRows(value) || isa<PlanType>(value.getType());
 }

@@ -35,9 +35,6 @@ struct RowRange {
   Value count;
 };
 
-/// Returns the operands of `op`, and the values that its regions capture.
-SetVector<Value> getUsedValues(Operation *op);
-
 Value extractRows(ImplicitLocOpBuilder &b, Value tensor, RowRange range);
 Value insertRows(ImplicitLocOpBuilder &b, Value rows, Value tensor,
                  RowRange range);

@@ -1,0 +1,14 @@
+"builtin.module"() ({
+  "func.func"() <{arg_attrs = [{}, {}, {}, {}, {}, {moe.conversion = {parts = "interleaved", value = "reciprocal"}}, {moe.conversion = {columns_by = "g_idx", packing = "awq", rows_by = "down.g_idx"}}, {moe.conversion = {packing = "gptq", zero_points = "qzeros"}}, {}, {}, {}, {}, {}, {}], function_type = (tensor<?x64xbf16>, tensor<?x2xi32>, tensor<4x64xbf16>, tensor<4x64x32xi8>, tensor<4x64x4xf8E4M3FN>, tensor<4x64xf32>, tensor<4x64x32xi8>, tensor<4x64x2x2xbf16>, tensor<4x64x64xi8>, tensor<4x64x1xbf16>, tensor<4x64x64xf8E4M3FN>, tensor<4x64x2xbf16>, tensor<4x64x32xi8>, tensor<4x64x2xf32>) -> (tensor<?x64xbf16>, tensor<?x64xbf16>, tensor<?x64xbf16>, tensor<?x64xbf16>, tensor<?x64xbf16>, tensor<?x64xbf16>), sym_name = "layer"}> ({
+  ^bb0(%arg0: tensor<?x64xbf16>, %arg1: tensor<?x2xi32>, %arg2: tensor<4x64xbf16>, %arg3: tensor<4x64x32xi8>, %arg4: tensor<4x64x4xf8E4M3FN>, %arg5: tensor<4x64xf32>, %arg6: tensor<4x64x32xi8>, %arg7: tensor<4x64x2x2xbf16>, %arg8: tensor<4x64x64xi8>, %arg9: tensor<4x64x1xbf16>, %arg10: tensor<4x64x64xf8E4M3FN>, %arg11: tensor<4x64x2xbf16>, %arg12: tensor<4x64x32xi8>, %arg13: tensor<4x64x2xf32>):
+    %0:2 = "moe.dispatch"(%arg0, %arg1) : (tensor<?x64xbf16>, tensor<?x2xi32>) -> (tensor<?x64xbf16>, !moe.plan<2 of 4>)
+    %1 = "moe.expert_lookup"(%arg2, %0#1) : (tensor<4x64xbf16>, !moe.plan<2 of 4>) -> tensor<?x64xbf16>
+    %2 = "moe.expert_matmul"(%0#0, %arg3, %0#1, %arg4, %arg5) <{format = #moe.format<nvfp4 block 1 x 16>, operandSegmentSizes = array<i32: 1, 1, 1, 2, 0, 0>}> : (tensor<?x64xbf16>, tensor<4x64x32xi8>, !moe.plan<2 of 4>, tensor<4x64x4xf8E4M3FN>, tensor<4x64xf32>) -> tensor<?x64xbf16>
+    %3 = "moe.expert_matmul"(%0#0, %arg6, %0#1, %arg7) <{format = #moe.format<uint4 block 1 x 32>, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0>}> : (tensor<?x64xbf16>, tensor<4x64x32xi8>, !moe.plan<2 of 4>, tensor<4x64x2x2xbf16>) -> tensor<?x64xbf16>
+    %4 = "moe.expert_matmul"(%0#0, %arg8, %0#1, %arg9) <{format = #moe.format<int8 block 1 x 64>, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0>}> : (tensor<?x64xbf16>, tensor<4x64x64xi8>, !moe.plan<2 of 4>, tensor<4x64x1xbf16>) -> tensor<?x64xbf16>
+    %5 = "moe.expert_matmul"(%0#0, %arg10, %0#1, %arg11) <{format = #moe.format<e4m3_a16 block 1 x 32>, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0>}> : (tensor<?x64xbf16>, tensor<4x64x64xf8E4M3FN>, !moe.plan<2 of 4>, tensor<4x64x2xbf16>) -> tensor<?x64xbf16>
+    %6 = "moe.expert_matmul"(%0#0, %arg12, %0#1, %arg13) <{format = #moe.format<int4_a8 block 1 x 32>, operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0>}> : (tensor<?x64xbf16>, tensor<4x64x32xi8>, !moe.plan<2 of 4>, tensor<4x64x2xf32>) -> tensor<?x64xbf16>
+    "func.return"(%1, %2, %3, %4, %5, %6) : (tensor<?x64xbf16>, tensor<?x64xbf16>, tensor<?x64xbf16>, tensor<?x64xbf16>, tensor<?x64xbf16>, tensor<?x64xbf16>) -> ()
+  }) : () -> ()
+}) {moe.version = 2 : i64} : () -> ()
+
