@@ -135,7 +135,7 @@ class Run:
         self.worker = Worker()
         self.worker.submit(timing.import_peers, {task.peer for task in tasks})
         self.faulty = precompile.precompile(tasks)
-        has_fp8 = any(layer.weights == "fp8" for layer in cases)
+        has_fp8 = any(layer.format.operands == "fp8" for layer in cases)
         self.ceilings = self.worker.submit(measure.measure_ceilings, has_fp8).result()
 
     def time_case(self, case: Case) -> Result | None:

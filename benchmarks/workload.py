@@ -62,7 +62,7 @@ def draw_step(
 
 def compute_reference(layer: Layer, step: Step) -> torch.Tensor:
     weights, top_k = step.weights, layer.model.shape.top_k
-    matrices = Dequantised(weights, "gate_up"), Dequantised(weights, "down")
+    matrices = Dequantised(layer, weights, "gate_up"), Dequantised(layer, weights, "down")
     output = torch_reference.routed_experts(step.x, step.exact_logits(), *matrices, top_k)
     if layer.shared:
         x = step.x.float()
@@ -85,7 +85,7 @@ class Workload:
         self.expected = [compute_reference(layer, step) for step in self.steps]
 
     def find_errors(self, outputs: list[torch.Tensor]) -> str | None:
-        tolerance = FP8_TOLERANCE if self.layer.weights == "fp8" else TOLERANCE["bf16"]
+        tolerance = FP8_TOLERANCE if self.layer.format.operands == "fp8" else TOLERANCE["bf16"]
         for actual, expected in zip(outputs, self.expected, strict=True):
             if problem := torch_reference.find_wrong_bf16_rows(actual, expected, tolerance):
                 return problem
@@ -97,11 +97,11 @@ class Workload:
         hit = [len(step.exact_logits().topk(top_k).indices.unique()) for step in self.steps]
         moved = 2.0 * self.steps[0].x.nbytes
         products = 3 * hidden * intermediate * top_k
-        for weight in self.steps[0].weights.values():
-            is_dense = weight.dim() == 2
+        for name, weight in self.steps[0].weights.items():
+            is_dense = not name.startswith(("gate_up", "down"))
             moved += weight.nbytes * (1 if is_dense else sum(hit) / len(hit) / experts)
             products += weight.numel() * is_dense
-        rate = ceilings.flop_per_second["fp8" if self.layer.weights == "fp8" else "bf16"]
+        rate = ceilings.flop_per_second[self.layer.format.operands]
         return max(moved / ceilings.bytes_per_second, 2 * products * self.tokens / rate)
 
 

@@ -10,7 +10,7 @@ from humming.tune import get_heuristics_config
 
 from peers import helpers
 from peers.base import MATMULS, Peer, Settings
-from weights import Weights
+from weights import Quantised, Weights
 
 
 class Format(NamedTuple):
@@ -22,17 +22,36 @@ class Format(NamedTuple):
 FORMATS = {
     "mxfp4": Format({"b_dtype": "float4e2m1", "bs_dtype": "float8e8m0"}, torch.float8_e8m0fnu),
     "int4": Format({"b_dtype": "uint4"}, torch.bfloat16),
+    "nvfp4": Format(
+        {"b_dtype": "float4e2m1", "bs_dtype": "float8e4m3", "weight_scale_2_type": "tensor"},
+        torch.float8_e4m3fn,
+    ),
+    "awq": Format({"b_dtype": "uint4", "has_zero_point": True}, torch.bfloat16),
+    "gptq": Format({"b_dtype": "uint4"}, torch.bfloat16),
 }
 COMPUTE = {"gemm_type": "indexed"}
 # More than any of its kernels takes to split K.
 LOCKS = 4096
 
 
+def _pack_zero_points(zero_points: torch.Tensor) -> torch.Tensor:
+    """Eight rows share an int32, the first in its lowest bits."""
+    codes = zero_points.to(torch.uint8).mT.flatten()
+    words = (codes[::2] | codes[1::2] << 4).view(torch.int32)
+    return words.view(len(zero_points), zero_points.shape[2], -1).mT.contiguous()
+
+
 def _repack(weights: Weights, name: str, own: Format) -> tuple[Any, dict[str, torch.Tensor]]:
-    values, scales = weights[name], weights[f"{name}_scales"]
+    source = Quantised.find(weights, name)
+    values, scales = source.values, source.scales.contiguous()
     experts, n, k = len(values), values.shape[1], 2 * values.shape[2]
+    tensors = {"weight": values.view(torch.int32), "weight_scale": scales.view(own.scales)}
+    if source.zero_points is not None:
+        tensors["zero_point"] = _pack_zero_points(source.zero_points)
+    if (global_scales := source.global_scales()) is not None:
+        tensors["weight_scale_2"] = global_scales
     config, tensors = prepare_and_transform_humming_tensors(
-        {"weight": values.view(torch.int32), "weight_scale": scales.view(own.scales)},
+        tensors,
         shape_n=n,
         shape_k=k,
         weight_schema=HummingWeightSchema(

@@ -9,29 +9,45 @@ from vllm import _custom_ops as ops
 from vllm.model_executor.layers.quantization.utils.marlin_utils import (
     get_marlin_workspace,
     marlin_permute_scales,
+    marlin_zero_points,
 )
 from vllm.model_executor.layers.quantization.utils.marlin_utils_fp4 import (
     mxfp4_marlin_process_scales,
+    nvfp4_marlin_process_global_scale,
+    nvfp4_marlin_process_scales,
 )
 from vllm.scalar_type import scalar_types
 
 from peers import helpers
 from peers.base import Peer, Settings
-from weights import Weights
+from weights import Quantised, Weights
+
+# The scales of groups and, if there are any, those of whole experts.
+Scales = tuple[torch.Tensor, torch.Tensor | None]
+
+
+def _encode_mxfp4(scales: torch.Tensor, _: None) -> Scales:
+    return mxfp4_marlin_process_scales(scales.view(torch.float8_e8m0fnu).bfloat16()), None
+
+
+def _encode_nvfp4(scales: torch.Tensor, global_scales: torch.Tensor) -> Scales:
+    widened = scales.view(torch.float8_e4m3fn).bfloat16()
+    encoded, factor = nvfp4_marlin_process_scales(widened, a_dtype=torch.bfloat16)
+    return encoded, nvfp4_marlin_process_global_scale(global_scales, torch.bfloat16) / factor
 
 
 class Format(NamedTuple):
     values: Any
-    # Encodes the scales, once they are in the kernel's order.
-    encode_scales: Callable[[torch.Tensor], torch.Tensor] = lambda scales: scales
+    # Encodes the scales, once they are in the kernel's order. Those of 8 bits come as bytes.
+    encode_scales: Callable[[torch.Tensor, Any], Scales] = lambda scales, _: (scales, None)
 
 
 FORMATS = {
-    "mxfp4": Format(
-        scalar_types.float4_e2m1f,
-        lambda scales: mxfp4_marlin_process_scales(scales.view(torch.float8_e8m0fnu).bfloat16()),
-    ),
+    "mxfp4": Format(scalar_types.float4_e2m1f, _encode_mxfp4),
     "int4": Format(scalar_types.uint4b8),
+    "nvfp4": Format(scalar_types.float4_e2m1f, _encode_nvfp4),
+    "awq": Format(scalar_types.uint4),
+    "gptq": Format(scalar_types.uint4b8),
 }
 BLOCK_ROWS = [8, 16, 32, 48, 64]
 # Its largest tile. Weights are padded with zeros to fit it.
@@ -44,7 +60,10 @@ def _round_up(size: int, multiple: int) -> int:
 
 def _repack(weights: Weights, name: str, n: int, k: int, own: Format) -> dict[str, Any]:
     """Returns the kernel's arguments that describe the weights."""
-    values, scales = weights[name], weights[f"{name}_scales"]
+    tensors = Quantised.find(weights, name)
+    values, scales, zero_points, _ = tensors
+    if scales.itemsize == 1:
+        scales = scales.view(torch.uint8)
     group = 2 * values.shape[2] // scales.shape[2]
 
     def arrange(tensor: torch.Tensor, columns: int) -> torch.Tensor:
@@ -54,13 +73,17 @@ def _repack(weights: Weights, name: str, n: int, k: int, own: Format) -> dict[st
         return padded.flatten(1, 2).mT.contiguous()
 
     ordered = marlin_permute_scales(arrange(scales, k // group), k, n, group)
+    encoded, global_scales = own.encode_scales(ordered, tensors.global_scales())
+    if zero_points is not None:
+        rows = arrange(zero_points.int(), k // group).flatten(0, 1)
+        zero_points = marlin_zero_points(rows, len(rows), n, 4).view(len(values), k // group, -1)
     return {
         "b_qweight": ops.gptq_marlin_moe_repack(arrange(values.view(torch.int32), k // 8), k, n, 4),
-        "b_scales": own.encode_scales(ordered).view(len(values), k // group, n),
+        "b_scales": encoded.view(len(values), k // group, n),
         "b_q_type": own.values,
-        "b_qzeros": None,
+        "b_qzeros": zero_points,
         "b_bias": None,
-        "global_scale": None,
+        "global_scale": global_scales,
         "size_n": n,
         "size_k": k,
         "workspace": get_marlin_workspace(values.device),

@@ -59,6 +59,16 @@ def test_a_run_updates_its_own_rows_and_the_plot(tmp_path):
     assert not heights("flashinfer")
 
 
+def test_a_case_without_a_peer_has_a_row_and_a_panel(tmp_path):
+    result = results.Result(Layer(MODELS["qwen3"], "w4a8"), "uniform", 16, 5.0, None, {"us": 9})
+    results.update_folder(tmp_path, [result])
+    plot.write_plot(tmp_path)
+    assert (tmp_path / "h100.csv").read_text().split()[1:] == ["w4a8,qwen3,16,9.0,,,,,,"]
+    assert "qwen3, w4a8" in (tmp_path / "h100.svg").read_text()
+    assert "peer" not in str(result)
+    assert not list(results.summarise([result]))
+
+
 def test_the_summary_compares_with_the_best_peer_of_each_case():
     def result(weights, shape, tokens, **times):
         return results.Result(Layer(MODELS[shape], weights), "uniform", tokens, 5.0, None, times)

@@ -16,30 +16,53 @@ CHANGES = "changes"
 PACKED_MODELS = BUILD / "benchmark-shapes.json"
 
 FP8_BLOCK = 128
-FOUR_BIT_GROUP = 32
-_INT4 = {
-    "num_bits": 4,
-    "type": "int",
-    "symmetric": True,
-    "strategy": "group",
-    "group_size": FOUR_BIT_GROUP,
-}
-QUANTIZATION: dict[str, dict[str, Any] | None] = {
-    "bf16": None,
-    "fp8": {
-        "quant_method": "fp8",
-        "fmt": "e4m3",
-        "activation_scheme": "dynamic",
-        "weight_block_size": [FP8_BLOCK, FP8_BLOCK],
-    },
-    "mxfp4": {"quant_method": "mxfp4"},
-    "int4": {
+
+
+class Format(NamedTuple):
+    # The `quantization_config` of a config.json.
+    config: dict[str, Any] | None
+    # The columns that share a scale.
+    group: int
+    # What is timed, unless others are asked for.
+    shapes: list[str]
+    token_counts: list[int] = TOKEN_COUNTS[:-1]
+    # What the tensor cores multiply.
+    operands: str = "bf16"
+
+
+def _compressed_int4(layout: str, group: int, **inputs: Any) -> dict[str, Any]:
+    weights = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group"}
+    scheme = {"targets": ["Linear"], "weights": weights | {"group_size": group}, **inputs}
+    return {
         "quant_method": "compressed-tensors",
-        "format": "pack-quantized",
-        "config_groups": {"group_0": {"targets": ["Linear"], "weights": _INT4}},
+        "format": layout,
+        "config_groups": {"group_0": scheme},
         "ignore": [],
-    },
+    }
+
+
+_FP8 = {
+    "quant_method": "fp8",
+    "fmt": "e4m3",
+    "activation_scheme": "dynamic",
+    "weight_block_size": [FP8_BLOCK, FP8_BLOCK],
 }
+_NVFP4 = {"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": 16}
+_AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": True}
+_GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True, "desc_act": False}
+_FP8_INPUTS = {"num_bits": 8, "type": "float", "strategy": "token", "dynamic": True}
+_W4A8 = _compressed_int4("int-quantized", 128, input_activations=_FP8_INPUTS)
+FORMATS = {
+    "bf16": Format(None, 1, list(SHAPES), TOKEN_COUNTS),
+    "fp8": Format(_FP8, FP8_BLOCK, list(SHAPES), TOKEN_COUNTS, operands="fp8"),
+    "mxfp4": Format({"quant_method": "mxfp4"}, 32, ["gpt-oss"]),
+    "int4": Format(_compressed_int4("pack-quantized", 32), 32, ["kimi"]),
+    "nvfp4": Format(_NVFP4, 16, ["qwen3"]),
+    "awq": Format(_AWQ, 128, ["qwen3"]),
+    "gptq": Format(_GPTQ, 128, ["qwen3"]),
+    "w4a8": Format(_W4A8, 128, ["qwen3"], operands="fp8"),
+}
+USUAL = {name: (own.shapes, own.token_counts) for name, own in FORMATS.items()}
 
 
 class Model(NamedTuple):
@@ -54,13 +77,6 @@ MODELS = {name: Model(name, shape) for name, shape in SHAPES.items()} | {
     "gpt-oss": Model("gpt-oss", Shape(2880, 2880, 32, 4)),  # gpt-oss-20b
     "kimi": Model("kimi", Shape(7168, 256, 384, 8), shared=256),  # Kimi K2.5, one of 8 shards
 }
-# The shapes and token counts of a format, unless others are asked for.
-USUAL = {
-    "bf16": (list(SHAPES), TOKEN_COUNTS),
-    "fp8": (list(SHAPES), TOKEN_COUNTS),
-    "mxfp4": (["gpt-oss"], TOKEN_COUNTS[:-1]),
-    "int4": (["kimi"], TOKEN_COUNTS[:-1]),
-}
 
 
 class PeerEntry(NamedTuple):
@@ -70,6 +86,7 @@ class PeerEntry(NamedTuple):
     module: str
 
 
+_W4A16 = ["mxfp4", "int4", "nvfp4", "awq", "gptq"]
 # By the name of a peer's column, and of its module in benchmarks/peers.
 PEERS = {
     "vllm": PeerEntry("vLLM's Triton", ["bf16", "fp8"], "vllm"),
@@ -78,12 +95,12 @@ PEERS = {
         "triton_kernels", ["bf16", "mxfp4"], "vllm.third_party.triton_kernels"
     ),
     "deepgemm": PeerEntry("DeepGEMM", ["fp8"], "vllm.third_party.deep_gemm"),
-    "humming": PeerEntry("Humming", ["mxfp4", "int4"], "humming"),
-    "marlin": PeerEntry("Marlin", ["mxfp4", "int4"], "vllm"),
+    "humming": PeerEntry("Humming", _W4A16, "humming"),
+    "marlin": PeerEntry("Marlin", _W4A16, "vllm"),
 }
 # What --all stands for.
 EVERYTHING: list[dict[str, Any]] = [
-    {"weights": list(QUANTIZATION)},
+    {"weights": list(FORMATS)},
     {"routing": ["skewed"], "tokens": [16, 1024, 8192]},
     {"layers": ["whole"], "tokens": [1, 128, 8192]},
     {"tokens": [CHANGES]},
@@ -99,6 +116,10 @@ class Layer:
     kind: str = "routed"
 
     @property
+    def format(self) -> Format:
+        return FORMATS[self.weights]
+
+    @property
     def shared(self) -> int:
         return self.model.shared if self.kind == "whole" else 0
 
@@ -106,7 +127,7 @@ class Layer:
         config = self.model.shape.config()
         if self.shared:
             config.update(model_type="qwen2_moe", shared_expert_intermediate_size=self.shared)
-        if quantization := QUANTIZATION[self.weights]:
+        if quantization := self.format.config:
             config["quantization_config"] = quantization
         if self.kind == "routed":
             flags = ("--routing=logits", *flags)
@@ -197,7 +218,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="SHAPE",
         help=f"{', '.join(MODELS)}, a config.json, or sizes such as 2048x768x128x8",
     )
-    parser.add_argument("--weights", nargs="+", choices=QUANTIZATION, default=["bf16"])
+    parser.add_argument("--weights", nargs="+", choices=FORMATS, default=["bf16"])
     parser.add_argument("--layers", nargs="+", choices=["routed", "whole"], default=["routed"])
     parser.add_argument(
         "--all",
