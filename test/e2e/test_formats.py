@@ -88,6 +88,17 @@ def test_formats_match_the_reference(subject, target):
     subject.check_token_counts([0, *COUNTS[target]])
 
 
+@pytest.mark.targets(GPU)
+@on(
+    *(
+        Block(2048, 768, 0, 8, format=format).layer(f"{format.encoding}_at_qwen3_widths")
+        for format in [Format("int8", 1, 128), Format("e4m3_a16", 1, None)]
+    )
+)
+def test_8_bit_weights_at_a_real_models_widths(subject):
+    subject.check_token_counts([1, 64, 1500])
+
+
 @on(*E4M3)
 def test_inputs_are_quantised_as_stated(subject):
     """Each row may be a step off, but with other groups or scales most rows are."""

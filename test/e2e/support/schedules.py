@@ -116,7 +116,7 @@ EVERY_SCHEDULE = [
     ),
     _with_each(
         "int4_a8",
-        {"few": _FEW, "many": _SCALED | {"rows": 112}},
+        {"some": PACKED_CANDIDATES["some"], "many": _SCALED | {"rows": 176, "slab": 64}},
         **_both("int4_a8", 1, 128),
         shared_width=352,
     ),

@@ -70,23 +70,17 @@ static void addScaled(const MatmulProblem &problem,
   few.streaming = problem.grouped;
   few.blocks = 2;
   candidates.push_back(few);
-  bool isNative = problem.format.getTraits().isNative();
-  if (isNative)
-    std::tie(few.depth, few.blocks) = std::pair(512, 1);
-  else
-    std::tie(few.rows, few.consumers, few.blocks) = std::tuple(32, 2, 1);
+  few.depth = 512;
+  few.blocks = 1;
   candidates.push_back(few);
 
-  Schedule many{/*rows=*/isNative ? 128 : 112, /*step=*/16, /*subtileN=*/128,
-                /*depth=*/128};
+  Schedule many{/*rows=*/128, /*step=*/16, /*subtileN=*/128, /*depth=*/128};
   many.consumers = 2;
   many.rasterGroup = 8;
   many.streaming = problem.grouped;
   candidates.push_back(many);
   many.streaming = false;
   candidates.push_back(many);
-  if (!isNative)
-    return;
   // Reading many rows' scales crowds shared memory, which padding does not.
   many.step = kMmaWeightRows;
   many.unswapped = true;
@@ -94,6 +88,23 @@ static void addScaled(const MatmulProblem &problem,
   // At the power limit, what L2 need not deliver twice leaves a faster clock.
   many.multicastsRows = true;
   many.copiesRows = problem.gathers;
+  candidates.push_back(many);
+}
+
+/// Decoding a block and scaling its sums leave the tensor cores idle, so a tile
+/// has one block of as many rows as the registers hold.
+static void addDecodedAndScaled(const MatmulProblem &problem,
+                                SmallVectorImpl<Schedule> &candidates) {
+  Schedule few{/*rows=*/16, /*step=*/16, /*subtileN=*/64, /*depth=*/256};
+  few.streaming = problem.grouped;
+  few.blocks = 2;
+  candidates.push_back(few);
+  std::tie(few.rows, few.consumers, few.blocks) = std::tuple(32, 2, 1);
+  candidates.push_back(few);
+
+  Schedule many{/*rows=*/176, /*step=*/16, /*subtileN=*/64, /*depth=*/128};
+  many.consumers = 2;
+  many.rasterGroup = 8;
   candidates.push_back(many);
 }
 
@@ -117,7 +128,9 @@ static void addPacked(const MatmulProblem &problem,
     add(32, /*consumers=*/2, /*blocks=*/1);
   }
 
-  Schedule many{/*rows=*/160, /*step=*/32, /*subtileN=*/128, /*depth=*/128};
+  // The codes of 8-bit weights take twice the registers.
+  int rows = problem.format.getPacking() == 1 ? 128 : 160;
+  Schedule many{rows, /*step=*/32, /*subtileN=*/128, /*depth=*/128};
   many.consumers = 2;
   many.rasterGroup = 8;
   candidates.push_back(many);
@@ -133,7 +146,10 @@ SmallVector<Schedule> SM90Generator::getCandidates(const MatmulProblem &problem,
     addManyRows(problem, candidates);
     break;
   case MmaKind::Scaled:
-    addScaled(problem, candidates);
+    if (problem.format.getTraits().isNative())
+      addScaled(problem, candidates);
+    else
+      addDecodedAndScaled(problem, candidates);
     break;
   case MmaKind::Packed:
     addPacked(problem, candidates);
