@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import moe_mlir
-from cases import TARGETS, assert_close, assert_close_for_e4m3
+from cases import TARGETS, assert_close, assert_close_for_e4m3, to_rows
 from moe_mlir import Array, Description, Format, Groups
 from moe_mlir.array import get_numpy_dtype
 from support import formats, reference
@@ -28,6 +28,7 @@ class Reference:
     def __init__(self, layer):
         self.layer, self.random = layer, np.random.default_rng(0)
         self.inputs, self.weights = {}, {}
+        self.rounds_to_e4m3 = False
         x = self.draw(self.inputs, "hidden_states", "bf16", 1, TOKENS, layer.hidden_size)
         routing = self.route(x)
         self.is_stable = ~routing.is_fragile
@@ -54,6 +55,11 @@ class Reference:
             output += shared
         self.output = output
 
+    def check(self, output):
+        assert self.is_stable.mean() > 0.9
+        compare = assert_close_for_e4m3 if self.rounds_to_e4m3 else assert_close
+        compare(output[self.is_stable], self.output[self.is_stable])
+
     def draw(self, tensors, name, dtype, deviation, *shape):
         tensors[name] = self.random.normal(0, deviation, shape).astype(get_numpy_dtype(dtype))
         return tensors[name].astype(np.float64)
@@ -67,13 +73,16 @@ class Reference:
         given = given.get(name) if isinstance(given, dict) else given
         format, bound = None, np.inf
         if given:
-            block = given.block or ((1, 32) if given.encoding == "mxfp4" else "channel")
+            block = given.block or {"mxfp4": (1, 32), "nvfp4": (1, 16)}.get(
+                given.encoding, "channel"
+            )
             format = formats.Format(
                 given.encoding.replace("mxfp4", "e2m1"),
                 *{"channel": (1, None), "tensor": (None, None)}.get(block, block),
                 pow2=given.input_scale == "pow2",
                 static=given.input_scale == "static",
             )
+            self.rounds_to_e4m3 |= format.quantizes_input
             bound = given.input_bound or bound
         product = Product(name, width, depth, "bf16", format=format, **options)
         drawn = product.draw(self.random)
@@ -137,6 +146,12 @@ CASES = {
     },
     "mxfp4": {"format": Format("mxfp4"), "shared_size": 128, "shared_format": BLOCKS},
     "int4": {"format": {"gate_up": Format("int4", (1, 64)), "down": Format("int4")}},
+    "nvfp4": {"format": Format("nvfp4"), "shared_size": 64, "shared_format": Format("nvfp4")},
+    "uint4": {"format": {"gate_up": Format("uint4", (1, 64)), "down": Format("uint4")}},
+    "int8": {"format": {"gate_up": Format("int8", (1, 32)), "down": Format("int8")}, "bias": True},
+    "e4m3_a16": {"format": {"gate_up": Format("e4m3_a16"), "down": Format("e4m3_a16", (1, 64))}},
+    "int4_a8": {"format": Format("int4_a8", (1, 128))},
+    "int4_a8_static": {"format": Format("int4_a8", (1, 64), input_scale="static")},
     "one_projection": {"format": {"down": Format("mxfp4")}},
     "latent": {
         "latent_size": 96,
@@ -166,21 +181,36 @@ def test_fields(options, device):
 
     layer = moe_mlir.load(description, weights=place(expected.weights), target=TARGETS[device])
     output = layer(**place(expected.inputs)).numpy()
-    assert expected.is_stable.mean() > 0.9
-    actual, wanted = output[expected.is_stable], expected.output[expected.is_stable]
-    if any(weight.dtype.name == "float8_e4m3fn" for weight in expected.weights.values()):
-        assert_close_for_e4m3(actual, wanted)
-    else:
-        assert_close(actual, wanted)
+    expected.check(output)
+
+
+@pytest.mark.parametrize("name", ["nvfp4", "uint4", "int8", "e4m3_a16", "int4_a8"])
+def test_formats_take_torch_tensors(name, device):
+    torch = pytest.importorskip("torch")
+    description = dataclasses.replace(SIZES, **CASES[name])
+    expected = Reference(description)
+
+    def place(tensors):
+        return {
+            key: torch.from_numpy(t.view(np.uint8)).view(getattr(torch, t.dtype.name)).to(device)
+            for key, t in tensors.items()
+        }
+
+    weights = place(expected.weights)
+    layer = moe_mlir.load(description, weights=weights, target=TARGETS[device])
+    expected.check(to_rows(layer(**place(expected.inputs))))
+    weights["down_scales"] = weights["down_scales"].to(torch.float16)
+    with pytest.raises((TypeError, ValueError), match="down_scales"):
+        moe_mlir.load(description, weights=weights, target=TARGETS[device])
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"format": Format("nvfp4")}, "in 'format', 'encoding' is \"nvfp4\", but"),
+        ({"format": Format("int3")}, "in 'format', 'encoding' is \"int3\", but"),
         ({"format": Format("e4m3", (1, 48))}, "'block' gives a scale to 48 columns"),
         ({"format": Format("e4m3", "row")}, "'block' is \"row\", but"),
-        ({"format": Format("int4", "tensor")}, "a block of 4-bit weights has one row"),
+        ({"format": Format("int4", "tensor")}, "a block of these 4-bit weights has one row"),
         ({"format": Format("int4", input_scale="static")}, "'input_scale' is \"static\", but"),
         ({"format": Format("mxfp4", input_bound=1)}, "'input_bound' needs 'encoding' to be e4m3"),
         ({"format": Format("e4m3", input_bound=-1)}, "'input_bound' must be positive"),
