@@ -1,6 +1,7 @@
 """Writes a small Qwen3 model whose experts are quantised, in each published layout."""
 
 import json
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -37,16 +38,76 @@ def to_e4m3(weight, block):
     return {"weight": values, "weight_scale": stored}, values.float() * spread(scales)
 
 
-def to_int4(weight, block):
+def to_words(codes, bits):
+    packed = pack(codes) if bits == 4 else codes.to(torch.uint8)
+    return packed.flatten().view(torch.int32).view(len(codes), -1)
+
+
+def round_to_integers(weight, block, bits, has_zeros=False):
+    """Returns unsigned codes, scales, zero points, and the weights that they stand for."""
     largest, spread = find_largest(weight, block)
-    scales = (largest / 7).bfloat16()
-    values = (weight / spread(scales)).round().clamp(-8, 7)
+    middle = 2 ** (bits - 1)
+    scales = (largest / (middle - 1)).bfloat16()
+    zeros = torch.randint(4, 13, scales.shape) if has_zeros else torch.full(scales.shape, middle)
+    codes = ((weight / spread(scales)).round() + spread(zeros)).clamp(0, 2 * middle - 1)
+    return codes.int(), scales, zeros, ((codes - spread(zeros)) * spread(scales)).bfloat16().float()
+
+
+def to_int4(weight, block, bits=4, has_zeros=False):
+    codes, scales, zeros, exact = round_to_integers(weight, block, bits, has_zeros)
     tensors = {
-        "weight_packed": pack(values.int() + 8).view(torch.int32),
+        "weight_packed": to_words(codes, bits),
         "weight_scale": scales,
         "weight_shape": torch.tensor(weight.shape),
     }
-    return tensors, (values * spread(scales)).bfloat16().float()
+    if has_zeros:
+        tensors["weight_zero_point"] = to_words(zeros.T, bits).T.contiguous()
+    return tensors, exact
+
+
+to_uint4 = partial(to_int4, has_zeros=True)
+to_int8 = partial(to_int4, bits=8)
+
+
+def to_unpacked_int8(weight, block):
+    codes, scales, _, exact = round_to_integers(weight, block, 8)
+    return {"weight": (codes - 128).to(torch.int8), "weight_scale": scales}, exact
+
+
+def to_awq(weight, block):
+    codes, scales, zeros, exact = round_to_integers(weight, block, 4, has_zeros=True)
+    order = torch.arange(len(weight)).view(-1, 8)[:, [0, 2, 4, 6, 1, 3, 5, 7]].flatten()
+    words = {"qweight": to_words(codes[order].T, 4), "qzeros": to_words(zeros[order].T, 4)}
+    return words | {"scales": scales.T.contiguous()}, exact
+
+
+def to_gptq(weight, block, bits):
+    codes, scales, zeros, exact = round_to_integers(weight, block, bits)
+    depth = weight.shape[1]
+    tensors = {
+        "qweight": to_words(codes, bits).T.contiguous(),
+        "qzeros": to_words(zeros.T - 1, bits),
+        "scales": scales.T.contiguous(),
+        "g_idx": torch.arange(depth, dtype=torch.int32) // (block[1] or depth),
+    }
+    return tensors, exact
+
+
+def to_nvfp4(weight, block):
+    largest, spread = find_largest(weight, block)
+    # Gate and up differ in it.
+    divisor = (448 * 6 / largest.max() / (1 + torch.rand(1))).float()
+    scales = (largest / 6 * divisor).to(torch.float8_e4m3fn)
+    codes = ((weight * divisor / spread(scales))[..., None] - E2M1).abs().argmin(-1)
+    tensors = {"weight_packed": pack(codes), "weight_scale": scales, "weight_global_scale": divisor}
+    return tensors, E2M1[codes] * spread(scales) / divisor
+
+
+def to_modelopt_nvfp4(weight, block):
+    tensors, exact = to_nvfp4(weight, block)
+    tensors["weight"] = tensors.pop("weight_packed")
+    tensors["weight_scale_2"] = 1 / tensors.pop("weight_global_scale")[0]
+    return tensors, exact
 
 
 def to_mxfp4(weight, block):
@@ -67,7 +128,7 @@ class Scheme(NamedTuple):
 
 def get_tolerance(scheme):
     """As for the conformance cases: the dequantised model does not round its inputs to e4m3."""
-    return 0.08 if scheme and scheme.quantise is to_e4m3 else TOLERANCE["bf16"]
+    return 0.08 if scheme and (scheme.quantise is to_e4m3 or scheme is W4A8) else TOLERANCE["bf16"]
 
 
 def fp8(block, is_static=False):
@@ -84,6 +145,10 @@ def compressed(quantise, block, weights, inputs=None):
     format, kind, bits = {
         to_e4m3: ("float-quantized", "float", 8),
         to_int4: ("pack-quantized", "int", 4),
+        to_uint4: ("pack-quantized", "int", 4),
+        to_int8: ("pack-quantized", "int", 8),
+        to_unpacked_int8: ("int-quantized", "int", 8),
+        to_nvfp4: ("nvfp4-pack-quantized", "float", 4),
         to_mxfp4: ("mxfp4-pack-quantized", "float", 4),
     }[quantise]
     number = {"type": kind, "num_bits": bits, "symmetric": True}
@@ -123,6 +188,45 @@ SCHEMES = {
     "compressed_int4_channel": compressed(to_int4, (1, None), {"strategy": "channel"}),
     "compressed_mxfp4": compressed(to_mxfp4, (1, 32), GROUPS | {"scale_dtype": "torch.uint8"}),
 }
+
+
+def gptq(bits, group_size):
+    config = {"quant_method": "gptq", "bits": bits, "group_size": group_size, "sym": True}
+    config |= {"desc_act": False, "dynamic": {"-:.*attn.*": {}, r"-:.*\.gate$": {}}}
+    return Scheme(config, partial(to_gptq, bits=bits), (1, max(group_size, 0) or None))
+
+
+def modelopt(algorithm, quantise, block):
+    config = {"quant_method": "modelopt", "quant_algo": algorithm, "ignore": DENSE}
+    return Scheme(config, quantise, block, is_static=True)
+
+
+BY_TOKEN = {"strategy": "token", "dynamic": True}
+W4A8 = compressed(
+    to_int4, (1, 128), GROUPS | {"group_size": 128}, BY_TOKEN | {"type": "float", "num_bits": 8}
+)
+SCHEMES["compressed_int8"] = compressed(to_int8, (1, 32), GROUPS)
+SCHEMES["compressed_w8a8"] = compressed(
+    to_unpacked_int8, (1, None), {"strategy": "channel"}, BY_TOKEN
+)
+# Their scales take more bytes in a layer than in the checkpoint.
+WIDENED = {
+    "compressed_uint4": compressed(to_uint4, (1, 32), GROUPS | {"symmetric": False}),
+    "compressed_nvfp4": compressed(
+        to_nvfp4, (1, 16), {"strategy": "tensor_group", "group_size": 16}
+    ),
+    "compressed_w4a8": W4A8,
+}
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "zero_point": True, "version": "gemm"}
+# transformers cannot load these.
+FOREIGN = {
+    "modelopt_fp8": modelopt("FP8", to_e4m3, (None, None)),
+    "modelopt_nvfp4": modelopt("NVFP4", to_modelopt_nvfp4, (1, 16)),
+    "awq": Scheme(AWQ | {"modules_to_not_convert": DENSE}, to_awq, (1, 32)),
+    "gptq_int4": gptq(4, 32),
+    "gptq_int8_channel": gptq(8, -1),
+}
+ALL_SCHEMES = SCHEMES | WIDENED | FOREIGN
 
 
 def save_model(folder, scheme=None, seed=0, **fields):

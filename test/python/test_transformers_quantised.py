@@ -9,11 +9,18 @@ pytest.importorskip("transformers")
 pytest.importorskip("accelerate")
 
 from safetensors.torch import load_file  # noqa: E402
-from transformers import AutoModelForCausalLM, FineGrainedFP8Config  # noqa: E402
+from transformers import (  # noqa: E402
+    AutoConfig,
+    AutoModelForCausalLM,
+    CompressedTensorsConfig,
+    FineGrainedFP8Config,
+)
+from transformers.quantizers import AutoQuantizationConfig  # noqa: E402
 
 import moe_mlir.transformers  # noqa: E402
 from cases import Case, assert_close, to_torch  # noqa: E402
-from quantised import SCHEMES, get_tolerance, save_model  # noqa: E402
+from moe_mlir.torch.stored import StoredExperts  # noqa: E402
+from quantised import ALL_SCHEMES, FOREIGN, SCHEMES, WIDENED, get_tolerance, save_model  # noqa: E402
 
 
 def load(folder, device="cpu", **options):
@@ -42,22 +49,26 @@ def find_logits(model, reference):
         return model(tokens.to(model.device)).logits, expected
 
 
-@pytest.mark.parametrize("format", SCHEMES)
+@pytest.mark.parametrize("format", SCHEMES | WIDENED)
 def test_experts_keep_their_bytes_and_give_the_logits(format, device, tmp_path, recwarn):
-    reference = save_model(tmp_path, SCHEMES[format])
+    scheme = ALL_SCHEMES[format]
+    reference = save_model(tmp_path, scheme)
     model, report = load(tmp_path, device, output_loading_info=True)
     assert not report["missing_keys"] and not report["unexpected_keys"]
     assert not [warning for warning in recwarn if "moe_mlir" in str(warning.message)]
     stored = count_bytes(load_file(tmp_path / "model.safetensors"))
+    if format == "compressed_uint4":
+        # A zero point has 16 bits, and not 4.
+        stored += 1.5 * 2 * 8 * 3 * 256 * 256 / 32
     assert count_bytes(model.state_dict()) == pytest.approx(stored, rel=0.05)
 
     x = torch.randn(30, 256).bfloat16()
     theirs, ours = reference.model.layers[1].mlp, model.model.layers[1].mlp
     _, weights, ids = theirs.gate(x.float())
     output = ours.experts(x.to(device), ids.to(device), weights.to(device))
-    assert_close(output, theirs.experts(x.float(), ids, weights), get_tolerance(SCHEMES[format]))
+    assert_close(output, theirs.experts(x.float(), ids, weights), get_tolerance(scheme))
     # The rest of the model is in bf16, whose error adds to the format's.
-    assert_close(*find_logits(model, reference), get_tolerance(SCHEMES[format]) + 0.015)
+    assert_close(*find_logits(model, reference), get_tolerance(scheme) + 0.015)
 
 
 @pytest.mark.parametrize("family", ["gpt_oss_mxfp4", "qwen3_moe_fp8"])
@@ -70,6 +81,15 @@ def test_conformance_cases(family):
     assert count_bytes(model.state_dict()) == count_bytes(
         load_file(case.folder / "model.safetensors")
     )
+
+
+@pytest.mark.parametrize("family", ["olmoe_ct_w8a16", "qwen3_moe_ct_nvfp4a16"])
+def test_checkpoints_of_compressed_tensors(family):
+    case = Case(family)
+    block = load(case.folder).model.layers[case.layer].mlp
+    assert isinstance(block.experts, StoredExperts)
+    with torch.no_grad():
+        case.check(block(to_torch(case.x[None], "cpu"))[0])
 
 
 @pytest.mark.filterwarnings("error:moe_mlir")
@@ -99,14 +119,47 @@ def test_a_changed_activation_is_not_ignored(tmp_path):
         load(tmp_path, hidden_act="gelu")
 
 
-def test_a_format_that_the_importer_refuses_is_dequantised(tmp_path):
-    reference = save_model(tmp_path, SCHEMES["compressed_int4"])
-    config = json.loads((tmp_path / "config.json").read_text())
+def save_for_no_importer(folder, format):
+    reference = save_model(folder, ALL_SCHEMES[format])
+    config = json.loads((folder / "config.json").read_text())
     config["moe_quant_algo"] = "unheard of"
-    (tmp_path / "config.json").write_text(json.dumps(config))
+    (folder / "config.json").write_text(json.dumps(config))
+    return reference
+
+
+@pytest.mark.parametrize("format", ["int4", "int8", "mxfp4", "fp8_channel"])
+def test_a_format_that_the_importer_refuses_is_dequantised(format, tmp_path):
+    reference = save_for_no_importer(tmp_path, f"compressed_{format}")
     with pytest.warns(UserWarning, match="runs the experts dequantised: .*moe_quant_algo"):
         model = load(tmp_path)
     assert_close(*find_logits(model, reference), 0.03)
+
+
+@pytest.mark.parametrize(
+    ("format", "part"),
+    [("nvfp4", "global scales"), ("uint4", "zero points"), ("w8a8", "unpacked integers")],
+)
+def test_a_format_that_transformers_cannot_dequantise_is_refused(format, part, tmp_path):
+    save_for_no_importer(tmp_path, f"compressed_{format}")
+    with pytest.raises(NotImplementedError, match=f"{part}, .*moe_quant_algo"):
+        load(tmp_path)
+    with pytest.raises(NotImplementedError, match=f"{part}, .*dequantize is set"):
+        load(tmp_path, quantization_config=CompressedTensorsConfig(dequantize=True))
+
+
+def test_modelopt_nvfp4_is_refused_before_its_sizes_are():
+    with pytest.raises(ValueError, match="transformers does not read modelopt"):
+        load(Case("qwen3_moe_modelopt_nvfp4_inline").folder)
+
+
+@pytest.mark.parametrize("format", ["awq", "gptq_int4"])
+def test_a_quantiser_of_linear_layers_is_refused(format):
+    """`from_pretrained` builds the model likewise, but first asks for gptqmodel."""
+    stated = FOREIGN[format].config
+    config = AutoConfig.from_pretrained(Case("qwen3_moe").folder)
+    config.quantization_config = AutoQuantizationConfig.from_dict(stated)
+    with pytest.raises(ValueError, match=f"does not read {stated['quant_method']} experts"):
+        AutoModelForCausalLM.from_config(config, experts_implementation="moe_mlir")
 
 
 @pytest.mark.parametrize("is_beside", [False, True])

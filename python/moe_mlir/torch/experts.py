@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.integrations.moe import use_experts_implementation
+from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 
 from moe_mlir.torch.stored import StoredExperts
 
@@ -97,17 +98,22 @@ def _check_model(model: Any) -> None:
         )
     for experts in found:
         check_experts(experts)
+    if found:
+        _check_format(model)
 
 
-def _check_scales_were_read(model: Any) -> None:
+def _check_format(model: Any) -> None:
     """transformers loads a format that it has no quantiser for as if it had no scales."""
     stated = getattr(model.config, "quantization_config", None)
     beside = Path(model.name_or_path, "hf_quant_config.json")
-    if not stated and beside.is_file():
+    if not stated and model.name_or_path and beside.is_file():
         stated = json.loads(beside.read_text()).get("quantization")
-    method = isinstance(stated, dict) and (stated.get("quant_method") or stated.get("quant_algo"))
-    if method and not hasattr(model, "hf_quantizer"):
-        raise ValueError(f"{NAME} refuses the model: transformers does not read {method}")
+    fields = stated if isinstance(stated, dict) else getattr(stated, "__dict__", {})
+    method = fields.get("quant_method") or fields.get("quant_algo")
+    name = getattr(method, "value", method)
+    # The quantisers of AWQ and GPTQ know only linear layers, and leave stacked experts random.
+    if name and (name in ("awq", "gptq") or name not in AUTO_QUANTIZER_MAPPING):
+        raise ValueError(f"{NAME} refuses the model: transformers does not read {name} experts")
 
 
 def _check_whole_model(model: Any, caller: Any) -> None:
@@ -136,8 +142,6 @@ def check_models_at_load() -> None:
             result = load(*args, **kwargs)
             model = result[0] if isinstance(result, tuple) else result
             _check_whole_model(model, sys._getframe())
-            if load.__name__ == "from_pretrained" and find_experts(model):
-                _check_scales_were_read(model)
             return result
 
         return classmethod(checked_load)

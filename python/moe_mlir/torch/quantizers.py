@@ -54,6 +54,27 @@ def _find_stored_experts(
     }
 
 
+def _check_dequantisable(config: Any, why: str) -> None:
+    """Of an expert, transformers reads only the packed weights and their groups' scales."""
+    if config.quant_method != "compressed-tensors" or not config.is_quantization_compressed:
+        return
+    for group in config.quantization_config.config_groups.values():
+        weights = group.weights
+        dropped = weights and {
+            "NVFP4's global scales": weights.strategy == "tensor_group",
+            "zero points": not weights.symmetric,
+            "reordered columns": weights.actorder == "group",
+            "unpacked integers": weights.type == "int"
+            and (group.format or config.quantization_config.format) != "pack-quantized",
+        }
+        for part, is_there in (dropped or {}).items():
+            if is_there:
+                raise NotImplementedError(
+                    f"{NAME} refuses the model: transformers cannot dequantise experts with "
+                    f"{part}, and they cannot stay as they are stored: {why}"
+                )
+
+
 class _KeepsExperts:
     """Comes before one of transformers' quantisers, which still sees to the dense layers."""
 
@@ -65,7 +86,10 @@ class _KeepsExperts:
 
     def preprocess_model(self: Any, model: Any, dtype: Any = None, **options: Any) -> None:
         config, files = self.quantization_config, options.get("checkpoint_files") or []
-        if self.pre_quantized and not self._was_asked_to_dequantize and find_experts(model):
+        has_quantised_experts = self.pre_quantized and find_experts(model)
+        if has_quantised_experts and self._was_asked_to_dequantize:
+            _check_dequantisable(config, "dequantize is set")
+        elif has_quantised_experts:
             devices = str(options.get("device_map") or "cpu")
             target = find_best_target() if re.search("cuda|auto|balanced|: 0", devices) else CPU
             try:
@@ -73,6 +97,7 @@ class _KeepsExperts:
                 self._checkpoint = Model(Path(files[0]).parent)
             except (CompileError, NotImplementedError) as error:
                 reason = str(error).rpartition(f"{CONFIG}: ")[2]
+                _check_dequantisable(config, reason)
                 warnings.warn(f"{NAME} runs the experts dequantised: {reason}", stacklevel=2)
             # Otherwise these would put modules of their own in the experts' place.
             if config.quant_method == "mxfp4" or (
