@@ -1,5 +1,6 @@
 """vLLM's own models, loaders, routers and runner, with the plugin's experts."""
 
+import contextlib
 import json
 import logging
 import os
@@ -20,9 +21,11 @@ from vllm.model_executor.layers import activation as theirs
 from vllm.model_executor.layers.fused_moe import FusedMoEFactory, RoutedExperts
 from vllm.model_executor.layers.fused_moe.activation import MoEActivation
 from vllm.model_executor.model_loader import reload
+from vllm.model_executor.model_loader.reload import direct
 
+import moe_mlir
 from moe_mlir.vllm import LOGGER
-from quantised import SCHEMES, get_tolerance, save_model
+from quantised import ALL_SCHEMES, FOREIGN, SCHEMES, WIDENED, get_tolerance, save_model
 
 ROUTINGS = {
     "logits": {},
@@ -43,6 +46,14 @@ def log():
     logger.addHandler(handler)
     yield lines
     logger.removeHandler(handler)
+
+
+@pytest.fixture(autouse=True)
+def w4a8_back_end(monkeypatch):
+    """vLLM always chooses one for this format, and has some only for the GPU."""
+    package = "vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors_moe"
+    name = f"{package}.compressed_tensors_moe_w4a8_fp8.select_w4a8_moe_backend"
+    monkeypatch.setattr(name, lambda config: (None, None))
 
 
 def draw_rows(reference, count=21):
@@ -79,6 +90,81 @@ def test_formats(format, routing, tmp_path, log):
     assert held < 1.02 * sum(t.nbytes for name, t in stored.items() if "0.mlp.experts" in name)
 
 
+@pytest.mark.parametrize("format", WIDENED | FOREIGN)
+def test_formats_of_other_packings(format, tmp_path, log):
+    scheme = ALL_SCHEMES[format]
+    reference = save_model(tmp_path, scheme)
+    config = models.configure(tmp_path)
+    model = models.load(config)
+    check_model(config, model, reference, scheme)
+    [line] = log
+    assert line.startswith("moe-mlir runs")
+
+    # Beside the weights and the scales as they were loaded, there is room for wider scales only.
+    stored = load_file(tmp_path / "model.safetensors")
+    stored = {name: t.nbytes for name, t in stored.items() if "0.mlp.experts" in name}
+    experts = models.find_block(model, 0)[1]
+    held = sum(t.untyped_storage().nbytes() for t in (*experts.parameters(), *experts.buffers()))
+    scales = sum(size for name, size in stored.items() if "scale" in name)
+    assert held < 1.02 * sum(stored.values()) + scales
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        "deepseek_v3_ct_w8a8_int8",
+        "deepseek_v3_modelopt_nvfp4_sidecar",
+        "glm4_moe_ct_nvfp4",
+        "olmoe_ct_w8a16",
+        "qwen2_moe_ct_w4a16_asym",
+        "qwen3_moe_awq_gemm",
+        "qwen3_moe_ct_nvfp4a16",
+        "qwen3_moe_modelopt_nvfp4_inline",
+    ],
+)
+def test_checkpoints_of_the_quantisers(family):
+    """Only the routed experts: this wheel has no kernels for their dense layers on the CPU."""
+    case = Case(family)
+    config, prefix = models.configure(case.folder), f"model.layers.{case.layer}.mlp.experts"
+    x = to_torch(case.x, "cpu").to(config.model_config.dtype)
+    options = {"routing": "ids", "experts_only": True, "dtype": str(x.dtype)}
+    ours = moe_mlir.load(case.folder, layer=case.layer, device="cpu", **options)
+    shapes = {weight.name: weight.shape for weight in ours.manifest.weights}
+    experts, hidden, _ = shapes["down"]
+    top_k = case.config["num_experts_per_tok"]
+    layer = build_layer(
+        config,
+        num_experts=experts,
+        top_k=top_k,
+        hidden_size=hidden,
+        intermediate_size=shapes["gate_up"][1] // 2,
+        params_dtype=x.dtype,
+        prefix=prefix,
+        quant_config=config.quant_config,
+    )
+    stored = load_file(case.folder / "model.safetensors")
+    own = [(name.removeprefix(f"{prefix}."), t) for name, t in stored.items() if prefix in name]
+    with models.building(config):
+        assert list(layer.load_weights(own))
+        layer.routed_experts.quant_method.process_weights_after_loading(layer.routed_experts)
+    logits = torch.randn(len(x), experts, generator=torch.Generator().manual_seed(0))
+    best = logits.topk(top_k)
+    expected = ours(x, best.indices.int(), best.values.softmax(1))
+    assert_close(models.run(config, layer, x, logits), expected)
+
+
+def test_biases_that_only_a_gptq_checkpoint_has(tmp_path):
+    reference = save_model(tmp_path, FOREIGN["gptq_int4"])
+    stored, bias = load_file(tmp_path / "model.safetensors"), torch.randn(256).bfloat16()
+    for name in [name for name in stored if name.endswith("down_proj.qweight")]:
+        stored[name.replace("qweight", "bias")] = bias.clone()
+    save_file({name: t.clone() for name, t in stored.items()}, tmp_path / "model.safetensors")
+    # A token's routing weights sum to 1.
+    reference.model.layers[0].mlp.register_forward_hook(lambda _, __, output: output + bias)
+    config = models.configure(tmp_path)
+    check_model(config, models.load(config), reference)
+
+
 # With the keys that publishers write and vLLM needs, but that transformers does not save.
 FAMILIES = {
     "deepseek_v3": {"topk_method": "noaux_tc", "scoring_func": "sigmoid"},
@@ -113,7 +199,8 @@ def build_layer(config, **options):
         # As in any model, another module comes first.
         torch.nn.Sequential(torch.nn.Identity())
         sizes = {"num_experts": 4, "top_k": 2, "hidden_size": 64, "intermediate_size": 32}
-        return FusedMoEFactory(**sizes | options, params_dtype=torch.bfloat16, prefix="layers.0")
+        others = {"params_dtype": torch.bfloat16, "prefix": "layers.0"}
+        return FusedMoEFactory(**sizes | others | options)
 
 
 def gated(function):
@@ -188,33 +275,46 @@ def test_padded_rows_are_zero_and_harm_no_other(tmp_path):
     assert not padded[15:].any()
 
 
-@pytest.mark.parametrize("format", ["bfloat16", "fp8_static", "compressed_int4"])
-def test_a_reload_keeps_the_addresses_and_changes_the_result(format, tmp_path):
-    scheme = SCHEMES.get(format)
+REARRANGED = [*WIDENED, "compressed_w8a8", "modelopt_nvfp4", "awq", "gptq_int4"]
+
+
+@pytest.mark.parametrize("is_direct", [False, True])
+@pytest.mark.parametrize("format", ["bfloat16", "fp8_static", "compressed_int4", *REARRANGED])
+def test_a_reload_keeps_the_addresses_and_changes_the_result(format, is_direct, tmp_path):
+    scheme = ALL_SCHEMES.get(format)
     save_model(tmp_path / "old", scheme)
     reference = save_model(tmp_path / "new", scheme, seed=1)
     config = models.configure(tmp_path / "old")
     model = models.load(config)
     experts = models.find_block(model, 0)[1]
     addresses = {name: weight.data_ptr() for name, weight in experts.named_parameters()}
+    weights = load_file(tmp_path / "new/model.safetensors").items()
     with models.building(config):
-        reload.initialize_layerwise_reload(model)
-        model.load_weights(load_file(tmp_path / "new/model.safetensors").items())
-        reload.finalize_layerwise_reload(model, config.model_config)
+        if format in REARRANGED:
+            with pytest.raises(RuntimeError, match="moe-mlir has rearranged"):
+                model.load_weights(weights)
+        if is_direct:
+            direct.begin_direct_reload(model)
+            model.load_weights(weights)
+            direct.finish_direct_reload(model, config.model_config, torch.device("cpu"))
+        else:
+            reload.initialize_layerwise_reload(model)
+            model.load_weights(weights)
+            reload.finalize_layerwise_reload(model, config.model_config)
     assert {name: weight.data_ptr() for name, weight in experts.named_parameters()} == addresses
     check_model(config, model, reference, scheme)
 
 
-@pytest.mark.parametrize("format", ["fp8_static", "compressed_mxfp4"])
+@pytest.mark.parametrize("format", ["fp8_static", "compressed_mxfp4", "modelopt_nvfp4", "awq"])
 def test_experts_move_as_the_load_balancer_moves_them(format, tmp_path):
-    reference = save_model(tmp_path, SCHEMES[format])
+    reference = save_model(tmp_path, ALL_SCHEMES[format])
     config = models.configure(tmp_path)
     model = models.load(config)
     block, experts = models.find_block(model, 0)
     for weight in *experts.get_expert_weights(), block.gate.weight.data:
         rows = weight.view(torch.uint8)
         rows.copy_(rows.roll(3, 0))
-    check_model(config, model, reference, SCHEMES[format])
+    check_model(config, model, reference, ALL_SCHEMES[format])
 
 
 LAYOUTS = {
@@ -235,7 +335,7 @@ def check_rank(rank, folder, references, layout):
         routing = ROUTINGS["ids" if format == "compressed_int4" else "logits"]
         config, model = load(folder / format, **routing)
         assert (models.find_block(model, 0)[1].expert_map is None) == (layout == "tensor")
-        check_model(config, model, reference, SCHEMES.get(format))
+        check_model(config, model, reference, ALL_SCHEMES.get(format))
     case = Case("gpt_oss_mxfp4")
     config, model = load(folder / "gpt_oss")
     case.check(models.run(config, models.find_block(model, case.layer)[0], to_torch(case.x, "cpu")))
@@ -260,10 +360,14 @@ def save_wider_gpt_oss(folder):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_two_ranks(layout, tmp_path):
     models.adapt_to_cpu()
+    formats = ["bfloat16", "fp8_block", "compressed_int4", "compressed_mxfp4", "modelopt_nvfp4"]
+    if layout == "tensor":
+        formats += ["compressed_uint4", "compressed_nvfp4", "compressed_w8a8", "awq"]
+        formats += ["gptq_int4", "gptq_int8_channel"]
     # Two ranks cut one of the three blocks of fp8.
     references = {
-        format: save_model(tmp_path / format, SCHEMES.get(format), moe_intermediate_size=384)
-        for format in ("bfloat16", "fp8_block", "compressed_int4", "compressed_mxfp4")
+        format: save_model(tmp_path / format, ALL_SCHEMES.get(format), moe_intermediate_size=384)
+        for format in formats
     }
     save_wider_gpt_oss(tmp_path / "gpt_oss")
     torch.multiprocessing.spawn(check_rank, (tmp_path, references, layout), nprocs=2)
@@ -293,8 +397,8 @@ def test_a_layer_that_stays_vllms(parts, options, reason, log):
     ("weights", "reason"),
     [
         ({"group_size": 8}, "rows of 72 weights are not aligned"),
-        ({"symmetric": False}, "its weights have zero points"),
-        ({"num_bits": 8}, "its weights have 8 bits"),
+        ({"symmetric": False, "num_bits": 8}, "its weights of 8 bits have zero points"),
+        ({"num_bits": 2}, "its weights have 2 bits"),
         ({"strategy": "channel", "group_size": None}, "its format needs a back end of vLLM's"),
     ],
 )
@@ -311,6 +415,20 @@ def test_a_format_that_stays_vllms(weights, reason, tmp_path, log):
     assert line.startswith("moe-mlir leaves") and reason in line
 
 
+@pytest.mark.parametrize("format", ["modelopt_nvfp4", "compressed_w8a8", "compressed_w4a8"])
+def test_a_strict_scheme_stays_vllms(format, tmp_path, log, monkeypatch):
+    monkeypatch.setenv("VLLM_STRICT_QUANT_SCHEME", "1")
+    save_model(tmp_path, ALL_SCHEMES[format])
+    config = models.configure(tmp_path)
+    # vLLM may have no kernel for it on the CPU.
+    with contextlib.suppress(NotImplementedError, ValueError):
+        build_layer(
+            config, hidden_size=256, intermediate_size=256, quant_config=config.quant_config
+        )
+    [line] = log
+    assert line.startswith("moe-mlir leaves") and "VLLM_STRICT_QUANT_SCHEME" in line
+
+
 def test_switched_off_it_imports_and_changes_nothing():
     code = """
 import importlib.metadata, sys
@@ -322,8 +440,6 @@ assert not {"torch", "vllm"} & sys.modules.keys()
 
 
 def test_an_untested_version_is_named(monkeypatch, log):
-    import moe_mlir.vllm
-
     monkeypatch.setattr("vllm.__version__", "0.99.0")
     moe_mlir.vllm.register.__wrapped__()
     assert log == ["moe-mlir was not tested with vLLM 0.99.0, only with 0.36.0"]

@@ -15,6 +15,7 @@ from moe_mlir.description import Description, FloatType, Format, Gating, Groups
 from moe_mlir.manifest import ALIGNMENT
 from moe_mlir.scalar import Body, Scalar
 from moe_mlir.torch.op import name_dtype
+from moe_mlir.vllm import packing
 
 # The others hand over weights that a back end has already rearranged.
 _LOAD_FORMATS = (
@@ -29,17 +30,33 @@ _MODEL_PACKAGES = (
     *("qwen3_5", "step5"),
 )
 _MXFP4_GROUP = 32
+_NVFP4 = Format("nvfp4", (1, 16))
+# These create no parameters for biases.
+_WITHOUT_BIASES = (
+    *("AutoAWQMoEMethod", "CompressedTensorsW4A4Nvfp4MoEMethod", "ModelOptFp8MoEMethod"),
+    *("CompressedTensorsW4A8Fp8MoEMethod", "CompressedTensorsW8A8Fp8MoEMethod"),
+    "ModelOptNvFp4FusedMoE",
+)
 
 
 class UnsupportedError(Exception):
     """Why a layer stays vLLM's."""
 
 
+class Storage(NamedTuple):
+    format: Format | None
+    # What follows `w13_` and `w2_` in the names of the layer's parameters.
+    weight: str = "weight"
+    scale: str = "weight_scale"
+    channel_scale: str = ""
+    rearrangement: packing.Rearrangement | None = None
+    # Whether it is the checkpoint, and not the model, that says if there are biases.
+    may_load_biases: bool = False
+
+
 class Plan(NamedTuple):
     description: Description
-    # What follows `w13_` and `w2_` in the names of the layer's parameters.
-    weight: str
-    scale: str
+    storage: Storage
 
     def __str__(self) -> str:
         layer = self.description
@@ -81,14 +98,16 @@ def describe(layer: Any, method: Any) -> Plan:
     """`method` is vLLM's own quantisation method for the layer."""
     moe = layer.moe_config
     _require(layer.params_dtype == moe.in_dtype, "its weights and inputs differ in type")
-    format, weight, scale = _find_storage(method)
+    storage = _find_storage(method)
     gating, activation = _find_activation(moe)
     hidden, width = moe.hidden_dim, moe.intermediate_size_per_partition
     if type(method).__name__ == "GptOssMxfp4MoEMethod":
         _require(gating == "interleaved", "gpt-oss's format has another activation")
         # Its loader gives each rank whole groups.
         width += -width % _MXFP4_GROUP
-    _check_sizes(format, gating, hidden, width, moe.in_dtype)
+    if storage.rearrangement:
+        _require(gating != "interleaved", "its packed gate and up are interleaved")
+    _check_sizes(storage.format, gating, hidden, width, moe.in_dtype)
     has_map = layer.expert_map_manager.expert_map is not None
     description = Description(
         hidden_size=hidden,
@@ -99,52 +118,101 @@ def describe(layer: Any, method: Any) -> Plan:
         dtype=cast(FloatType, name_dtype(moe.in_dtype)),
         gating=gating,
         activation=activation,
-        bias=moe.has_bias,
-        format=format,
+        bias=moe.has_bias or storage.may_load_biases,
+        format=storage.format,
         **(_find_routing(layer) or _name_ids(moe)),
     )
-    return Plan(description, weight, scale)
+    return Plan(description, storage)
 
 
-def _find_storage(method: Any) -> tuple[Format | None, str, str]:
+def _find_storage(method: Any) -> Storage:
     """A subclass of a known method may lay its weights out differently, so is unknown."""
     name = type(method).__name__
     _require(type(method).__module__.startswith("vllm."), f"{name} is not vLLM's own")
+    _require(not (method.moe.has_bias and name in _WITHOUT_BIASES), f"{name} loads no biases")
     match name:
         case "UnquantizedFusedMoEMethod":
-            return None, "weight", ""
+            return Storage(None)
         case "Fp8MoEMethod":
             block = tuple(method.moe_block_shape) if method.block_quant else "tensor"
             is_static = method.quant_config.activation_scheme == "static"
-            return _describe_fp8(block, is_static), "weight", method.weight_scale_name
+            return Storage(_describe_fp8(block, is_static), scale=method.weight_scale_name)
         case "CompressedTensorsW8A8Fp8MoEMethod":
-            _require(not method.moe.has_bias, f"{name} loads no biases")
             block = tuple(method.weight_block_size or ()) or str(method.weight_quant.strategy)
-            return _describe_fp8(block, method.static_input_scales), "weight", "weight_scale"
+            return Storage(_describe_fp8(block, method.static_input_scales))
+        case "ModelOptFp8MoEMethod":
+            return Storage(_describe_fp8("tensor", is_static=True))
         case "GptOssMxfp4MoEMethod" | "Mxfp4MoEMethod" | "PackedMxfp4MoEMethod":
             _require(method.activation_key is None, "its MXFP4 weights meet quantised inputs")
             _require(method.moe.in_dtype == torch.bfloat16, "vLLM's MXFP4 is for bf16")
             weight = "weight_packed" if name.startswith("Packed") else "weight"
-            return Format("mxfp4", (1, _MXFP4_GROUP)), weight, "weight_scale"
-        case "CompressedTensorsWNA16MoEMethod":
-            _require(method.num_bits == 4, f"its weights have {method.num_bits} bits")
-            _require(method.symmetric, "its weights have zero points")
-            _require(method.weight_quant.actorder != "group", "its columns are reordered")
-            return Format("int4", (1, method.group_size)), "weight_packed", "weight_scale"
+            return Storage(Format("mxfp4", (1, _MXFP4_GROUP)), weight)
+        case "ModelOptNvFp4FusedMoE":
+            _check_inputs(differ=not method.use_a16)
+            size = method.quant_config.group_size
+            _require((1, size) == _NVFP4.block, f"its NVFP4 has groups of {size}")
+            return Storage(
+                _NVFP4, channel_scale="weight_scale_2", rearrangement=packing.modelopt_nvfp4
+            )
+        case "CompressedTensorsW4A4Nvfp4MoEMethod":
+            _check_inputs(differ=not method.use_a16)
+            names = "weight_packed", "weight_scale", "weight_global_scale"
+            return Storage(_NVFP4, *names, packing.compressed_nvfp4)
+        case "CompressedTensorsW8A8Int8MoEMethod":
+            _check_inputs(differ=True)
+            return Storage(Format("int8", "channel"), rearrangement=packing.compressed_int8)
+        case "CompressedTensorsWNA16MoEMethod" | "CompressedTensorsW4A8Fp8MoEMethod":
+            return _find_packed_storage(method.weight_quant, method.input_quant is not None)
+        case "AutoAWQMoEMethod":
+            config = method.quant_config
+            version = str(config.full_config.get("version") or "gemm").lower()
+            _require(version == "gemm" and config.zero_point, "its AWQ is not GEMM's, with zeros")
+            format = Format("uint4", (1, config.group_size))
+            return Storage(format, "qweight", "scales", rearrangement=packing.awq)
+        case "AutoGPTQMoEMethod":
+            config = method.quant_config
+            _require(config.is_sym, "its GPTQ weights have zero points")
+            _require(not config.desc_act, "its columns are reordered")
+            format = _describe_integers(config.quant_type.size_bits, config.group_size)
+            return Storage(format, "qweight", "scales", "", packing.gptq, may_load_biases=True)
     raise UnsupportedError(f"its weights are those of {name}")
+
+
+def _find_packed_storage(weights: Any, has_fp8_inputs: bool) -> Storage:
+    """`weights` are compressed-tensors' arguments."""
+    _require(weights.actorder != "group", "its columns are reordered")
+    block = 1, weights.group_size
+    if has_fp8_inputs:
+        _check_inputs(differ=True)
+        format, rearrangement = Format("int4_a8", block), packing.compressed_int4_a8
+    elif not weights.symmetric:
+        _require(weights.num_bits == 4, f"its weights of {weights.num_bits} bits have zero points")
+        format, rearrangement = Format("uint4", block), packing.compressed_uint4
+    else:
+        return Storage(_describe_integers(weights.num_bits, weights.group_size), "weight_packed")
+    return Storage(format, "weight_packed", rearrangement=rearrangement)
+
+
+def _describe_integers(bits: int, group_size: int) -> Format:
+    _require(bits in (4, 8), f"its weights have {bits} bits")
+    return Format("int4" if bits == 4 else "int8", (1, group_size) if group_size > 0 else "channel")
+
+
+def _check_inputs(differ: bool) -> None:
+    """`differ` says that we round inputs more finely than the checkpoint asks, or not at all."""
+    _require(not (differ and envs.VLLM_STRICT_QUANT_SCHEME), "VLLM_STRICT_QUANT_SCHEME is set")
 
 
 def _describe_fp8(block: Any, is_static: bool) -> Format:
     # We scale inputs by groups of columns, which is finer than by token or by tensor.
-    is_finer = isinstance(block, str)
-    _require(not (is_finer and envs.VLLM_STRICT_QUANT_SCHEME), "VLLM_STRICT_QUANT_SCHEME is set")
+    _check_inputs(differ=isinstance(block, str))
     return Format("e4m3", block, "static" if is_static else "dynamic")
 
 
 def _check_sizes(
     format: Format | None, gating: Gating, hidden: int, width: int, dtype: torch.dtype
 ) -> None:
-    bits = {"e4m3": 8, "mxfp4": 4, "int4": 4}[format.encoding] if format else 8 * dtype.itemsize
+    bits = (8 if format.encoding in ("e4m3", "int8") else 4) if format else 8 * dtype.itemsize
     for size in hidden, width:
         # The library would pad a copy of the weights in every call.
         _require(size * bits % (8 * ALIGNMENT) == 0, f"rows of {size} weights are not aligned")

@@ -1,7 +1,7 @@
 """Runs a compiled layer on the parameters that vLLM has loaded.
 
 vLLM keeps its loaders, collectives and shared experts. Parameters are looked up in every call and
-never copied, so balancing, reloading and sleeping may change them in place.
+never kept twice, so balancing, reloading and sleeping may change them in place.
 """
 
 import functools
@@ -26,7 +26,8 @@ from moe_mlir.description import Description
 from moe_mlir.manifest import CPU, GPU
 from moe_mlir.runtime import read_manifest, workspace_size
 from moe_mlir.torch import op
-from moe_mlir.vllm.describe import Plan, UnsupportedError, with_logits
+from moe_mlir.vllm.describe import Plan, Storage, UnsupportedError, with_logits
+from moe_mlir.vllm.packing import rearrange
 
 
 @functools.cache
@@ -35,11 +36,12 @@ def _compile(description: Description, logits: torch.dtype | None = None) -> str
     return str(compile(description, target=CPU if current_platform.is_cpu() else GPU))
 
 
-def _name_parameters(plan: Plan) -> dict[str, str]:
+def _name_parameters(storage: Storage) -> dict[str, str]:
     names = {"gate_bias": "e_score_correction_bias", "expert_map": "expert_map"}
     for ours, theirs in ("gate_up", "w13"), ("up", "w13"), ("down", "w2"):
-        names[ours] = f"{theirs}_{plan.weight}"
-        names[f"{ours}_scales"] = f"{theirs}_{plan.scale}"
+        names[ours] = f"{theirs}_{storage.weight}"
+        names[f"{ours}_scales"] = f"{theirs}_{storage.scale}"
+        names[f"{ours}_channel_scales"] = f"{theirs}_{storage.channel_scale}"
         names[f"{ours}_input_scale"] = f"{theirs}_input_scale"
         names[f"{ours}_bias"] = f"{theirs}_bias"
     return names
@@ -52,7 +54,7 @@ class Experts(modular_kernel.FusedMoEExpertsModular):
         super().__init__(moe_config, quant_config)
         self.library = _compile(plan.description)
         self._layer = weakref.proxy(layer)
-        names = _name_parameters(plan)
+        names = _name_parameters(plan.storage)
         self._specs = [(names[spec.name], spec) for spec in read_manifest(self.library).weights]
 
     def get_weights(self) -> list[Tensor]:
@@ -62,7 +64,7 @@ class Experts(modular_kernel.FusedMoEExpertsModular):
         for name, spec in self._specs:
             weight, dtype = getattr(self._layer, name), op.TORCH_DTYPES[spec.dtype]
             if weight.dtype != dtype and not weight.is_floating_point():
-                # vLLM holds int4 in words, and e8m0 in bytes.
+                # vLLM holds integers in words, and e8m0 in bytes.
                 weight = weight.view(dtype)
             if weight.dim() < len(spec.shape):
                 weight = weight.view(spec.shape)
@@ -140,7 +142,14 @@ class _Method:
         return FusedMoEQuantConfig.make()
 
     def process_weights_after_loading(self, layer: Any) -> None:
-        if getattr(layer, "w13_input_scale", None) is not None:
+        description, storage = self.plan
+        if storage.rearrangement:
+            rearrange(layer, storage.rearrangement, description)
+        if storage.may_load_biases:
+            # A reload leaves them uninitialised.
+            for name in {"w13_bias", "w2_bias"} - layer._loaded_expert_biases:
+                getattr(layer, name).data.zero_()
+        if storage.format and storage.format.input_scale == "static":
             scales = layer.w13_input_scale, layer.w2_input_scale
             eplb = self.moe.moe_parallel_config.enable_eplb
             first, second = process_fp8_input_tensor_strategy_moe(*scales, eplb)
@@ -163,8 +172,8 @@ class _Method:
     ) -> Any:
         return self.moe_kernel.apply(
             x,
-            getattr(layer, f"w13_{self.plan.weight}"),
-            getattr(layer, f"w2_{self.plan.weight}"),
+            getattr(layer, f"w13_{self.plan.storage.weight}"),
+            getattr(layer, f"w2_{self.plan.storage.weight}"),
             topk_weights,
             topk_ids,
             activation=layer.activation,
