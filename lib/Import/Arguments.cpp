@@ -103,6 +103,10 @@ static Projection keepLayouts(Projection projection) {
   if (projection.isInterleaved && scheme->blockRows != 1)
     llvm::erase_if(projection.weights,
                    [](auto &names) { return names.size() > 1; });
+  if (projection.alternates && scheme->blockRows != 1) {
+    projection.weights.erase(projection.weights.begin());
+    projection.alternates = false;
+  }
   // These work on modules, so they have a tensor for each expert.
   if (scheme->quantizer != Quantizer::Plain || scheme->isReordered ||
       describe(scheme->encoding).extra != Extra::None) {
@@ -113,6 +117,7 @@ static Projection keepLayouts(Projection projection) {
     if (layout == projection.weights.end())
       layout = projection.weights.begin();
     projection.isTransposed &= layout == projection.weights.begin();
+    projection.alternates &= layout == projection.weights.begin();
     projection.weights = Layouts{*layout};
   }
   return projection;
@@ -148,6 +153,8 @@ ProductOperands Arguments::addProjection(const Projection &given, Type dtype,
       llvm::any_of(projection.weights,
                    [](auto &names) { return names.size() > 1; }))
     rows.set(WeightConversion::kParts, "interleaved");
+  if (projection.alternates)
+    rows.set(WeightConversion::kParts, "separated");
   if (projection.isFlat)
     rows.set(WeightConversion::kParts, "flat");
 

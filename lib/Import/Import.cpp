@@ -11,6 +11,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Verifier.h"
 #include "moe/Codegen/Common/ScalarMath.h"
+#include "moe/Codegen/Common/Tables.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/Moe/IR/WeightSource.h"
 #include "moe/Runtime/Host/Checkpoint.h"
@@ -41,6 +42,8 @@ namespace {
 struct Choice {
   Value ids;
   Value weights;
+  /// Those of the shared experts, if the router weighs them.
+  Value sharedWeights = nullptr;
 };
 
 /// Fills a layer's function. Each input and weight becomes an argument where it
@@ -61,8 +64,9 @@ private:
   Choice buildChoice(Value tokens);
   Value buildLocalIds(Value tokens, Value ids);
   Value buildRoutedExperts(Value tokens, Choice choice, Type resultElement);
-  /// `plan` is null for the shared expert.
+  /// `plan` is null for a dense expert.
   Value buildExpert(const ProjectionPair &expert, Value rows, Value plan);
+  Value buildWeighedShared(Value tokens, Value weights);
   Value buildSum(Value tokens, Value routed, Value shared);
   Value buildProjection(const Projection &projection, Value input, Type element,
                         Value plan = nullptr, const Projection *next = nullptr);
@@ -97,6 +101,9 @@ private:
   }
   int64_t countIds() const {
     return spec.numExperts + spec.router.numZeroExperts;
+  }
+  int64_t countLogits() const {
+    return countIds() + spec.router.numSharedLogits;
   }
   /// Returns the builder, which gives this name to what it builds.
   ImplicitLocOpBuilder &at(const Twine &name) {
@@ -146,7 +153,9 @@ Value LayerBuilder::build() {
                              routedElement);
   if (spec.shared) {
     Value shared = normalize(NormPlace::SharedInput, tokens, dtype);
-    shared = buildExpert(*spec.shared, shared, /*plan=*/nullptr);
+    shared = choice.sharedWeights
+                 ? buildWeighedShared(shared, choice.sharedWeights)
+                 : buildExpert(*spec.shared, shared, /*plan=*/nullptr);
     output = buildSum(tokens, output,
                       normalize(NormPlace::SharedOutput, shared, dtype));
   }
@@ -162,20 +171,20 @@ Value LayerBuilder::build() {
 
 Value LayerBuilder::buildLogits(Value tokens) {
   if (spec.routing == Routing::Logits)
-    return arguments.addInput("router_logits", countIds(),
+    return arguments.addInput("router_logits", countLogits(),
                               getFloatType(b, spec.router.inputType));
   const RouterSpec &router = spec.router;
   tokens = normalize(NormPlace::RouterInput, tokens, dtype);
-  int64_t shape[] = {countIds(), spec.hiddenSize};
+  int64_t shape[] = {countLogits(), spec.hiddenSize};
   Value gate =
       router.transposedGate.empty()
           ? addWeight("gate", shape, dtype, router.gate)
           : arguments.addTransposed("gate", shape, dtype,
                                     {{router.transposedGate}, {router.gate}});
   Value bias =
-      addWeight("router_bias", countIds(), spec.router.hasF32Gate ? f32 : dtype,
-                spec.router.routerBias);
-  Type type = getRowsType(countIds(), f32);
+      addWeight("router_bias", countLogits(),
+                spec.router.hasF32Gate ? f32 : dtype, spec.router.routerBias);
+  Type type = getRowsType(countLogits(), f32);
   Value logits =
       MatmulOp::create(b, getLoc("logits"), type, tokens, gate,
                        /*scale_levels=*/ValueRange(), /*input_scale=*/nullptr,
@@ -214,6 +223,12 @@ Choice LayerBuilder::buildChoice(Value tokens) {
         [&](ImplicitLocOpBuilder &body, ValueRange in) {
           return buildSoftCap(body, in[0], router.logitCap);
         });
+  Value sharedLogits;
+  if (router.numSharedLogits > 0) {
+    sharedLogits = buildColumns(at("shared_logits"), logits, countIds(),
+                                router.numSharedLogits);
+    logits = buildColumns(at("routed_logits"), logits, 0, countIds());
+  }
   Value bias = addWeight("gate_bias", countIds(), f32, router.gateBias);
   Value given;
   if (!router.idTable.empty()) {
@@ -242,6 +257,15 @@ Choice LayerBuilder::buildChoice(Value tokens) {
           addWeight("expert_scales", spec.numExperts, f32, router.expertScales))
     choice.weights = buildScaledWeights(at("scaled_weights"), choice.ids,
                                         choice.weights, scales);
+  if (sharedLogits) {
+    choice.sharedWeights =
+        buildElementwise(at("shared_scores"), f32, sharedLogits,
+                         [](ImplicitLocOpBuilder &body, ValueRange in) {
+                           return createSigmoid(body, in[0]);
+                         });
+    normalizeTogether(at("joint_weights"), choice.weights, choice.sharedWeights,
+                      addWeight("global_scale", 1, f32, router.globalScale));
+  }
   return choice;
 }
 
@@ -295,8 +319,26 @@ Value LayerBuilder::buildExpert(const ProjectionPair &expert, Value rows,
                                 Value plan) {
   Value gateUp = buildProjection(
       expert.in, buildReordered(expert.in, rows, plan), f32, plan, &expert.out);
-  Value hidden = buildActivation(/*isShared=*/!plan, gateUp);
+  Value hidden = buildActivation(/*isShared=*/&expert != &spec.experts, gateUp);
   return buildProjection(expert.out, hidden, dtype, plan);
+}
+
+/// Every token goes to each shared expert, by a plan of their own.
+Value LayerBuilder::buildWeighedShared(Value tokens, Value weights) {
+  int64_t count = getWidth(weights);
+  Value ids =
+      tabulate(at("shared_ids"), getRowsType(count, b.getI32Type()), tokens,
+               [&](Value, Value slot) {
+                 return arith::IndexCastOp::create(b, b.getI32Type(), slot);
+               });
+  auto dispatch = DispatchOp::create(at("shared_dispatch"), tokens.getType(),
+                                     b.getType<PlanType>(count, count), tokens,
+                                     ids, /*weights=*/nullptr);
+  Value down =
+      buildExpert(*spec.shared, dispatch.getRows(), dispatch.getPlan());
+  return CombineOp::create(at("shared"), getRowsType(getWidth(tokens), f32),
+                           down, weights, dispatch.getPlan(),
+                           b.getF32FloatAttr(spec.router.scale));
 }
 
 Value LayerBuilder::buildSum(Value tokens, Value routed, Value shared) {

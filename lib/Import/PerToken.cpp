@@ -171,6 +171,34 @@ Value moe::buildNearSoftmax(ImplicitLocOpBuilder &b, Value logits, Value ids,
       });
 }
 
+Value moe::buildColumns(ImplicitLocOpBuilder &b, Value rows, int64_t first,
+                        int64_t count) {
+  OpFoldResult one = b.getIndexAttr(1);
+  return tensor::ExtractSliceOp::create(
+      b, rows, {b.getIndexAttr(0), b.getIndexAttr(first)},
+      {tensor::getMixedSize(b, b.getLoc(), rows, 0), b.getIndexAttr(count)},
+      {one, one});
+}
+
+void moe::normalizeTogether(ImplicitLocOpBuilder &b, Value &first,
+                            Value &second, Value total) {
+  auto sum = [&](Value weights) {
+    return buildSums(b, weights, 1, [&](const Term &term) {
+      return arith::DivFOp::create(
+          b, term.element,
+          extractF32(b, total, {arith::ConstantIndexOp::create(b, 0)}));
+    });
+  };
+  Value sums[] = {sum(first), sum(second)};
+  for (Value *weights : {&first, &second})
+    *weights = buildElementwise(b, b.getF32Type(), {*weights, sums[0], sums[1]},
+                                [](ImplicitLocOpBuilder &b, ValueRange in) {
+                                  return arith::DivFOp::create(
+                                      b, in[0],
+                                      arith::AddFOp::create(b, in[1], in[2]));
+                                });
+}
+
 Value moe::buildWeightOfIds(ImplicitLocOpBuilder &b, Value ids, Value weights,
                             int64_t first, int64_t end) {
   return buildSums(b, weights, 1, [&](const Term &term) {

@@ -33,6 +33,15 @@ Value buildScaledWeights(ImplicitLocOpBuilder &b, Value ids, Value weights,
 Value buildNearSoftmax(ImplicitLocOpBuilder &b, Value logits, Value ids,
                        float nearness);
 
+/// Returns `count` columns of `rows`, from `first` on.
+Value buildColumns(ImplicitLocOpBuilder &b, Value rows, int64_t first,
+                   int64_t count);
+
+/// Scales each token's weights so that they sum to `total[0]` over both
+/// matrices.
+void normalizeTogether(ImplicitLocOpBuilder &b, Value &first, Value &second,
+                       Value total);
+
 /// Returns a column with the weight of each token's ids from `first` up to
 /// `end`.
 Value buildWeightOfIds(ImplicitLocOpBuilder &b, Value ids, Value weights,

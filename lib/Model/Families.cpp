@@ -795,7 +795,7 @@ static Family describeErgo() {
       {"{feed_forward|mlp.experts}.", {"up_proj"}, "down_proj"}};
   family.tensors.isTransposed = true;
   family.tensors.shared.gateUp = {"up_proj.weight"};
-  family.tensors.transposedShared = {
+  family.tensors.storedShared = {
       "feed_forward.shared_", {"up_proj"}, "down_proj"};
   Setting<float> epsilon = {{"rms_norm_eps"}, 1e-12F};
   family.norms = {{NormPlace::ExpertOutput,
@@ -838,6 +838,43 @@ static Family describeGemma4(StringRef modelType) {
   family.topK.keys = {"top_k_experts"};
   family.renormalize = Setting<bool>::fixed(true);
   addSharedExpert(family, "mlp.", "intermediate_size", 9216);
+  return family;
+}
+
+static Family deriveInkling(StringRef modelType, Sizes sizes) {
+  Family family = deriveUngrouped(modelType, sizes, 8, 0);
+  family.tensors.gateBias = "gate.{bias|e_score_correction_bias}";
+  family.tensors.experts.insert(family.tensors.experts.begin(),
+                                {"experts.", {"w13_weight"}, "w2_weight"});
+  family.tensors.alternates = true;
+  family.hasF32Gate = true;
+  fixRouting(family, 1e-20F);
+  family.routedScale.keys = {"route_scale", "routed_scaling_factor"};
+  return family;
+}
+
+static Family describeInkling() {
+  Family family = deriveInkling("inkling_text", {66, 6144, 3072, 256, 6});
+  family.tensors.globalScale = "gate.global_scale";
+  family.tensors.shared = {
+      "shared_experts.", {"gate_proj", "up_proj"}, "down_proj"};
+  family.tensors.storedShared = {
+      "shared_experts.", {"shared_w13_weight"}, "shared_w2_weight"};
+  family.layers.firstSparse.keys = {"dense_mlp_idx"};
+  family.fixedKeys = {{"shared_expert_sink", true}};
+  family.denseSizeKey = "dense_intermediate_size";
+  family.renormalize = Setting<bool>::fixed(false);
+  family.numSharedExperts.fallback = 2;
+  return family;
+}
+
+static Family describeInkling2(StringRef modelType, Sizes sizes) {
+  Family family = deriveInkling(modelType, sizes);
+  family.intermediateSize.keys.push_back("intermediate_size");
+  family.activation = Text::fixed("situ");
+  family.gateCap = {{"mlp_gate_softcap"}, 4};
+  family.upCap = {{"mlp_up_softcap"}, 25};
+  family.numSharedExperts = Integer::fixed(0);
   return family;
 }
 
@@ -943,6 +980,9 @@ ArrayRef<Family> moe::getFamilies() {
       describeHyV3(),
       describeHyV4("hy_v4", {34, 2816, 768, 256, 8}),
       describeHyV4("hy_v4_vl_text", {78, 6144, 2048, 256, 8}),
+      describeInkling(),
+      describeInkling2("inkling2_loop_text", {24, 2304, 1152, 128, 8}),
+      describeInkling2("inkling2_text", {48, 4608, 2304, 384, 8}),
       describeJamba(),
       describeJetMoe(),
       rename(describeDeepseekV3(), "kimi_k2"),
@@ -984,6 +1024,8 @@ ArrayRef<Family> moe::getFamilies() {
 }
 
 ArrayRef<Wrapper> moe::getWrappers() {
+  static constexpr StringLiteral kInklingRoot =
+      "model.{llm|language_model}.layers.{layer}.";
   static constexpr Wrapper kWrappers[] = {
       {"aria", "aria_text"},
       {"deepseek_ocr2", "deepseek_ocr2_text"},
@@ -994,6 +1036,9 @@ ArrayRef<Wrapper> moe::getWrappers() {
       {"glm4v_moe", "glm4v_moe_text"},
       {"glm5_next", "glm5_next_text"},
       {"hy_v4_vl", "hy_v4_vl_text"},
+      {"inkling2", "inkling2_text", kInklingRoot},
+      {"inkling2_loop", "inkling2_loop_text", kInklingRoot},
+      {"inkling_mm_model", "inkling_text", kInklingRoot},
       // transformers 5.17 saves "blocks" where the publisher has "layers".
       {"kimi_k25", "deepseek_v3",
        "{language_model.model|model.language_model}.{layers|blocks}.{layer}."},

@@ -37,6 +37,9 @@ struct TensorNames {
   StringRef idTable;
   /// A factor for each expert's routing weights.
   StringRef expertScales;
+  /// A factor for all of them. Families that have it weigh their shared experts
+  /// together with the routed ones.
+  StringRef globalScale;
 
   /// Each layout in which checkpoints hold the routed experts.
   SmallVector<ExpertNames, 2> experts = {
@@ -44,12 +47,14 @@ struct TensorNames {
   /// Whether the first layout holds [K, N] matrices, unless they are packed. If
   /// another has its names, the tensors' shapes decide.
   bool isTransposed = false;
+  /// Whether gate and up rows alternate in the first layout alone.
+  bool alternates = false;
   /// Whether each is one matrix of [experts * intermediate, hidden].
   bool isFlat = false;
 
   ExpertNames shared;
-  /// Its matrices as [K, N], in checkpoints that lack those.
-  std::optional<ExpertNames> transposedShared;
+  /// Its publisher's layout, which lies as the routed experts' first does.
+  std::optional<ExpertNames> storedShared;
   /// One tensor that may hold its gate and up projections instead.
   StringRef sharedGateUp;
   /// The projection whose sigmoid scales the shared expert.
@@ -128,6 +133,8 @@ struct Family {
 
   Integer hiddenSize;
   Integer intermediateSize;
+  /// If a config has this key, its `intermediate_size` is the experts'.
+  StringRef denseSizeKey;
   Integer numExperts;
   /// The width in which the routed experts work; zero for the hidden size.
   Integer latentSize = Integer::fixed(0);
@@ -144,6 +151,9 @@ struct Family {
   std::optional<Setting<float>> sharedLimit;
   /// Whether the gate is bounded after its activation.
   bool limitsActivated = false;
+  /// The bounds of the activation `situ`.
+  Setting<float> gateCap = {{"activation_situ_beta"}, 1, /*ifNull=*/1};
+  Setting<float> upCap = {{"activation_situ_linear_beta"}, 0, /*ifNull=*/0};
   /// Added to the up value.
   float upOffset = 0;
   /// The `swiglu_alpha` that the activation amounts to.

@@ -281,10 +281,10 @@ void SpecReader::readActivation() {
   note("activation", family.activation,
        llvm::find_if(kActivations, isSame)->name);
   if (activation.function == Nonlinearity::Situ) {
-    Setting<float> gateCap = {{"activation_situ_beta"}, 1, /*ifNull=*/1};
-    Setting<float> upCap = {{"activation_situ_linear_beta"}, 0, /*ifNull=*/0};
-    note("gate_cap", gateCap, activation.gateCap = config.getPositive(gateCap));
-    note("up_cap", upCap, activation.upCap = config.getFloat(upCap));
+    activation.gateCap = config.getPositive(family.gateCap);
+    activation.upCap = config.getFloat(family.upCap);
+    note("gate_cap", family.gateCap, activation.gateCap);
+    note("up_cap", family.upCap, activation.upCap);
   }
   activation.upOffset = family.upOffset;
   activation.limitsActivated = family.limitsActivated;
@@ -312,6 +312,7 @@ ProjectionPair SpecReader::describeExpert(ArrayRef<ExpertNames> layouts,
   expert.in.width = (family.gating ? 2 : 1) * intermediateSize;
   expert.in.parts = family.gating == Gating::Stacked ? 2 : 1;
   expert.in.isInterleaved = family.gating == Gating::Interleaved;
+  expert.in.alternates = names.alternates;
   expert.in.depth = expert.out.width = width;
   expert.out.depth = intermediateSize;
   for (const ExpertNames &layout : layouts) {
@@ -340,7 +341,10 @@ int64_t SpecReader::readSharedSize(int64_t intermediateSize) {
 
 void SpecReader::readExperts() {
   int64_t hidden = spec.hiddenSize;
-  int64_t size = config.getInteger(family.intermediateSize, 1, kMaxWidth);
+  int64_t size = config.getInteger(config.lookup(family.denseSizeKey)
+                                       ? Family::Integer{{"intermediate_size"}}
+                                       : family.intermediateSize,
+                                   1, kMaxWidth);
   int64_t latent = config.getInteger(family.latentSize, 0, kMaxWidth);
   bool hasDenseBias = config.getBool(family.hasDenseBias);
 
@@ -368,16 +372,24 @@ void SpecReader::readExperts() {
     SmallVector<ExpertNames, 2> layouts = {names.shared};
     if (!names.sharedGateUp.empty())
       layouts.push_back({names.shared.prefix, {names.sharedGateUp}});
-    if (names.transposedShared)
-      layouts.insert(layouts.begin(), *names.transposedShared);
-    spec.shared = describeExpert(layouts, hidden, sharedSize);
-    spec.shared->in.isTransposed = spec.shared->out.isTransposed =
-        names.transposedShared.has_value();
+    if (names.storedShared)
+      layouts.insert(layouts.begin(), *names.storedShared);
+    int64_t count = names.globalScale.empty() ? 0 : sharedSize / size;
+    spec.router.numSharedLogits = count;
+    spec.router.globalScale = qualify(names.globalScale);
+    spec.shared = describeExpert(layouts, hidden, count ? size : sharedSize);
+    for (Projection *projection : {&spec.shared->in, &spec.shared->out}) {
+      projection->numExperts = count;
+      projection->isTransposed = names.storedShared && names.isTransposed;
+    }
     spec.shared->in.name = "shared_gate_up";
     spec.shared->out.name = "shared_down";
     spec.shared->in.hasBias = spec.shared->out.hasBias = hasDenseBias;
     spec.sharedGate = qualify(names.sharedGate);
   }
+  if (!names.globalScale.empty() && !spec.shared)
+    config.fail("'{0}' must be at least 1",
+                config.getKey(family.numSharedExperts));
   spec.averagesShared =
       config.getChoice(family.sharedCombination, {"sum", "average"}) == 1 &&
       spec.shared;
@@ -584,10 +596,15 @@ static llvm::Expected<LayerSpec> readSpec(Config config,
   if (quantization)
     if (llvm::Error error = quantization->takeError())
       return error;
-  if (options.expertsOnly && spec.router.numZeroExperts > 0 &&
-      spec.routing != Routing::Ids)
-    return llvm::createStringError("with experts that compute nothing, "
-                                   "--experts-only needs --routing=ids");
+  if (options.expertsOnly && spec.routing != Routing::Ids &&
+      spec.router.numZeroExperts + spec.router.numSharedLogits > 0)
+    return llvm::createStringError(
+        "the router weighs more than the routed experts, so --experts-only "
+        "needs --routing=ids");
+  if (!options.expertsOnly && spec.routing == Routing::Ids &&
+      spec.router.numSharedLogits > 0)
+    return llvm::createStringError("the router weighs the shared experts, so "
+                                   "--routing=ids needs --experts-only");
   if (options.expertsOnly)
     keepOnlyExperts(spec);
   return spec;

@@ -21,13 +21,9 @@ from cases import assert_close  # noqa: E402
 from harness.compare import TOLERANCE  # noqa: E402
 from moe_mlir import tools  # noqa: E402
 
-SHARES_WEIGHTS = "routed and shared experts are normalised together"
 REFUSED = {
     "doge": "product keys retrieve its experts, which are single rows",
     "ernie4_5_vl_moe": "a token's type chooses between two sets of experts",
-    "inkling": SHARES_WEIGHTS,
-    "inkling2": SHARES_WEIGHTS,
-    "inkling2_loop": SHARES_WEIGHTS,
     "nllb_moe": "an expert's capacity makes tokens depend on each other",
     "switch_transformers": "an expert's capacity makes tokens depend on each other",
     "zaya": "its router passes a state from layer to layer",
@@ -38,7 +34,8 @@ def find_families():
     """By their folders. A family defines a module for its experts or for its block."""
     block = re.compile(r"^class \w*(Experts|M[Oo][Ee]\w*(Block|Layer)|MoE|SparseMLP)\(", re.M)
     models = Path(transformers.__file__).parent.glob("models/*/modeling_*.py")
-    return sorted({path.parent.name for path in models if block.search(path.read_text())})
+    folders = {path.parent.name for path in models if block.search(path.read_text())}
+    return sorted("inkling_mm_model" if name == "inkling" else name for name in folders)
 
 
 FAMILIES = find_families()
@@ -55,7 +52,7 @@ VALUES = {
     r"n_group|num_expert_group": 4,
     r"topk_group": 2,
     r".*rout\w*_scal(e|ing_factor)": 1.7,
-    r"swiglu_limit": 1.5,
+    r"swiglu_limit|mlp_(gate|up)_softcap": 1.5,
     r"moe_router_logit_softcapping": 2.0,
     r"(moe_)?num_shared_experts|n_shared_experts": 2,
 }

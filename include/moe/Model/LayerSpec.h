@@ -48,6 +48,10 @@ struct RouterSpec {
   int64_t topK = 0;
   /// Further ids, which pass their token through.
   int64_t numZeroExperts = 0;
+  /// Further logits, one for each shared expert, whose sigmoids are normalised
+  /// together with the slots' weights. A tensor of one element scales them all.
+  int64_t numSharedLogits = 0;
+  std::string globalScale;
   std::optional<GroupSpec> groups;
   /// The epsilon, if the weights are renormalized.
   std::optional<float> renormalize;
@@ -174,7 +178,7 @@ struct LayerSpec {
   ProjectionPair experts;
   /// Around the routed experts.
   std::optional<ProjectionPair> latent;
-  /// All shared experts, as one.
+  /// All shared experts: as one, unless the router weighs each.
   std::optional<ProjectionPair> shared;
   /// Takes the place of the activation's limit in them.
   std::optional<float> sharedLimit;

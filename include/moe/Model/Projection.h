@@ -93,6 +93,8 @@ struct Projection {
   std::optional<Scheme> scheme = std::nullopt;
   /// Whether its rows alternate between the tensors of a layout.
   bool isInterleaved = false;
+  /// Whether its parts' rows alternate in the first layout.
+  bool alternates = false;
   /// Whether each tensor is one matrix, with the experts' below each other.
   bool isFlat = false;
 };

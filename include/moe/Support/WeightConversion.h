@@ -27,7 +27,7 @@ struct WeightConversion {
     if (step == kValue)
       return text == "order" || text == "reciprocal";
     if (step == kParts)
-      return text == "flat" || text == "interleaved";
+      return llvm::is_contained({"flat", "interleaved", "separated"}, text);
     return !text.empty() &&
            llvm::is_contained({kZeroPoints, kColumnsBy, kRowsBy}, step);
   }

@@ -50,7 +50,7 @@ public:
       mayBeEither |= others == names;
       if (!holds(names.front()) && holds(others.front())) {
         names = std::move(others);
-        isTransposed = false;
+        isTransposed = alternates = false;
       }
     }
   }
@@ -95,6 +95,7 @@ private:
   /// That of the current expert's parts, once one has been reordered.
   std::vector<int32_t> columnOrder;
   bool isTransposed = weight.isTransposed;
+  bool alternates = getStep(Step::kParts) == "separated";
   /// Whether a layout that is not transposed has the same names.
   bool mayBeEither = false;
 };
@@ -293,6 +294,13 @@ Expected<TensorView> WeightFinder::convertPart(StringRef name,
     if (!order)
       return order.takeError();
     part = TensorView::ownElements(*DType::lookup("i32"), shape, *order);
+  }
+  if (alternates && shape.size() >= 2) {
+    std::vector<int32_t> order;
+    for (int32_t first : {0, 1})
+      for (int32_t row = first; row < shape.end()[-2]; row += 2)
+        order.push_back(row);
+    part = reorder(*part, shape.size() - 2, order);
   }
   if (!getStep(Step::kColumnsBy).empty())
     if (Error error = reorderColumns(name, *part))
