@@ -115,6 +115,8 @@ def configure(family, options):
     if family == "qwen3_omni_moe":
         # The talker's defaults make no model.
         default.enable_audio_output = False
+    if family == "diffusion_gemma" and default.vision_config is None:
+        default.vision_config = CONFIG_MAPPING["gemma4_vision"]()
     return default
 
 
@@ -198,6 +200,11 @@ def test_block_matches_transformers(family, options, device, tmp_path):
             module.router.proj.register_forward_pre_hook(lambda _, x: x[0].bfloat16().float())
     expected = compute(modules, x)
     config.save_pretrained(tmp_path)
+    if family == "longcat_flash":
+        # transformers 5.17 also holds matrices for the experts that compute nothing.
+        tensors = {
+            k: v[: config.n_routed_experts] if v.ndim == 3 else v for k, v in tensors.items()
+        }
 
     dtype, name = (torch.float32, "f32") if device == "cpu" else (torch.bfloat16, "bf16")
     # As the publisher stores them, and as transformers holds them.

@@ -92,8 +92,9 @@ static Replacement lowerRoles(TileBuilder &b, RolesOp op, Operands<RolesOp>) {
   auto roundDown = [](int registers) { return registers / 8 * 8; };
   int share =
       roundDown(kRegisters / (countThreads(schedule) * schedule.blocks));
-  bool loadsManyRows = schedule.rows > kMmaWeightRows &&
-                       (pipeline.getGathers() || pipeline.getOddScaleBytes() != 0);
+  bool loadsManyRows =
+      schedule.rows > kMmaWeightRows &&
+      (pipeline.getGathers() || pipeline.getOddScaleBytes() != 0);
   int loaderRegisters = loadsManyRows ? 56 : 40;
   int consumerRegisters =
       roundDown(share + (share - loaderRegisters) / consumers);

@@ -95,7 +95,8 @@ Value ElementEmitter::load(Value buffer, Indices indices) {
   return vector::ExtractOp::create(b, vector, run.lane);
 }
 
-void ElementEmitter::remember(Value tensor, Indices indices, Value element) {
+void ElementEmitter::remember(Value tensor, const Indices &indices,
+                              Value element) {
   known[getKey(tensor, indices)] = element;
 }
 

@@ -39,7 +39,7 @@ protected:
 
   Value getElement(Value tensor, Indices indices);
   /// Makes `getElement` give `element`, within the current region.
-  void remember(Value tensor, Indices indices, Value element);
+  void remember(Value tensor, const Indices &indices, Value element);
 
   /// Inserts a region's code. What it computes is forgotten afterwards.
   template <typename BodyT>

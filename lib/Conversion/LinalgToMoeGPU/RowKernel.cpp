@@ -301,26 +301,27 @@ void RowKernel::reduce(linalg::LinalgOp op, Operation *combiner) {
 
 void RowKernel::store(Value tensor, Value buffer) {
   Type element = getElementTypeOrSelf(tensor);
-  forEachRun(
-      getRowShape(tensor), threads, {}, [&](ArrayRef<Indices> points, Values) {
-        auto getAddress = [&](const Indices &point) {
-          return llvm::map_to_vector(locate(tensor, point), std::ref(b));
-        };
-        Values elements =
-            llvm::map_to_vector(points, [&](const Indices &point) {
-              return getElement(tensor, locate(tensor, point));
-            });
-        if (points.size() > 1 && canFormVector(element)) {
-          b.storeVector(
-              vector::FromElementsOp::create(
-                  b, VectorType::get(llvm::size(points), element), elements),
-              buffer, getAddress(points.front()));
-        } else {
-          for (auto [point, value] : llvm::zip_equal(points, elements))
-            b.store(value, buffer, getAddress(point));
-        }
-        return Values();
-      });
+  forEachRun(getRowShape(tensor), threads, {},
+             [&](ArrayRef<Indices> points, const Values &) {
+               auto getAddress = [&](const Indices &point) {
+                 return llvm::map_to_vector(locate(tensor, point), std::ref(b));
+               };
+               Values elements =
+                   llvm::map_to_vector(points, [&](const Indices &point) {
+                     return getElement(tensor, locate(tensor, point));
+                   });
+               if (points.size() > 1 && canFormVector(element)) {
+                 b.storeVector(vector::FromElementsOp::create(
+                                   b,
+                                   VectorType::get(llvm::size(points), element),
+                                   elements),
+                               buffer, getAddress(points.front()));
+               } else {
+                 for (auto [point, value] : llvm::zip_equal(points, elements))
+                   b.store(value, buffer, getAddress(point));
+               }
+               return Values();
+             });
 }
 
 void RowKernel::emitBody() {
