@@ -51,7 +51,7 @@ MLIR_CAPI_EXPORTED MlirModule moe_import_model(MlirContext context,
 
 typedef struct MoeCompileOptions {
   size_t struct_size;
-  /** "cpu" (the default) or "sm_90a". */
+  /** "cpu" (the default), or a GPU such as "sm_90a". */
   const char *target;
   /** "library" (the default), "object", "ptx", "llvm" or "mlir". */
   const char *emit;

@@ -3,4 +3,4 @@ add_subdirectory(GPU)
 
 moe_add_library(MoeCodegenTargets
   Targets.cpp
-  LINK MoeCodegenSM90)
+  LINK MoeCodegenSM80 MoeCodegenSM90)

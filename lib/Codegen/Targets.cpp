@@ -2,6 +2,7 @@
 
 #include "moe/Codegen/Targets.h"
 
+#include "GPU/SM80/Generator.h"
 #include "GPU/SM90/Generator.h"
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/StringExtras.h"
@@ -23,15 +24,40 @@ struct Chip {
 };
 } // namespace
 
+/// A chip that runs the mma.sync kernel. Sizes are in KiB and MiB.
+static constexpr Chip withMmaSync(StringLiteral name, int capability,
+                                  int shared, int l2, int multiprocessors,
+                                  int bandwidth, int l2Bandwidth,
+                                  int tensorRate) {
+  return {name,
+          capability,
+          /*ptx=*/87,
+          ampere::AmpereDialect::getDialectNamespace(),
+          /*dependentLaunch=*/0,
+          shared << 10,
+          l2 << 20,
+          multiprocessors,
+          bandwidth,
+          l2Bandwidth,
+          tensorRate};
+}
+
 constexpr Chip kChips[] = {
     // An H100 SXM.
     {"sm_90a", /*capability=*/90, /*ptx=*/87,
      hopper::HopperDialect::getDialectNamespace(), /*dependentLaunch=*/1,
      hopper::kMaxSharedBytes, /*l2Bytes=*/50 << 20, /*multiprocessors=*/132,
-     /*bandwidth=*/3200, /*l2Bandwidth=*/10000, /*tensorRate=*/700}};
+     /*bandwidth=*/3200, /*l2Bandwidth=*/10000, /*tensorRate=*/700},
+    // An A100 SXM, an RTX 3090, an L40S, a B200 and an RTX 5090. Their rates
+    // are estimates from their specifications.
+    withMmaSync("sm_80", 80, 163, 40, 108, 1800, 4000, 250),
+    withMmaSync("sm_86", 86, 99, 6, 82, 850, 2000, 70),
+    withMmaSync("sm_89", 89, 99, 96, 142, 780, 4000, 180),
+    withMmaSync("sm_100", 100, 227, 126, 148, 7000, 12000, 500),
+    withMmaSync("sm_120", 120, 99, 96, 170, 1600, 6000, 200)};
 
 void moegpu::registerTargets(DialectRegistry &registry) {
-  registry.insert<hopper::HopperDialect>();
+  registry.insert<ampere::AmpereDialect, hopper::HopperDialect>();
   registry.addExtension(+[](MLIRContext *, hopper::HopperDialect *dialect) {
     dialect->addInterfaces<hopper::SM90Generator>();
   });

@@ -29,8 +29,24 @@ StringRef moe::getTargetName(Target target) {
     return "cpu";
   case Target::SM90a:
     return "sm_90a";
+  case Target::SM80:
+    return "sm_80";
+  case Target::SM86:
+    return "sm_86";
+  case Target::SM89:
+    return "sm_89";
+  case Target::SM100:
+    return "sm_100";
+  case Target::SM120:
+    return "sm_120";
   }
   llvm_unreachable("unknown target");
+}
+
+NVVMOptions CompileOptions::getGPUOptions() const {
+  NVVMOptions options = gpu;
+  options.chip = getTargetName(target);
+  return options;
 }
 
 void moe::registerCompilerDialects(DialectRegistry &registry) {
@@ -52,7 +68,7 @@ static LogicalResult verifyOptions(Location loc,
     return emitError(loc) << "the prefix '" << options.prefix
                           << "' is not a C identifier";
   if (options.output == OutputKind::PTX && options.target == Target::CPU)
-    return emitError(loc) << "PTX is for the target sm_90a, but the target is "
+    return emitError(loc) << "PTX is for a GPU, but the target is "
                           << getTargetName(options.target);
   if (describesSchedules(options.output) ||
       !options.gpu.schedules.scheduleFile.empty() ||
@@ -60,9 +76,8 @@ static LogicalResult verifyOptions(Location loc,
     constexpr StringLiteral kSubject =
         "schedules, devices and reports are for ";
     if (options.target == Target::CPU)
-      return emitError(loc)
-             << kSubject << "the target sm_90a, but the target is "
-             << getTargetName(options.target);
+      return emitError(loc) << kSubject << "a GPU, but the target is "
+                            << getTargetName(options.target);
     if (!options.pipeline.empty())
       return emitError(loc)
              << kSubject << "the target's pipeline, but the pipeline is '"
@@ -121,12 +136,6 @@ static FailureOr<LayerSignature> distribute(ModuleOp module,
   return LayerSignature::get(module);
 }
 
-static NVVMOptions getGPUOptions(const CompileOptions &options) {
-  NVVMOptions gpu = options.gpu;
-  gpu.chip = getTargetName(options.target);
-  return gpu;
-}
-
 static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
   Location loc = UnknownLoc::get(module.getContext());
   auto passes = PassManager::on<ModuleOp>(module.getContext());
@@ -139,7 +148,7 @@ static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
   } else if (options.target == Target::CPU) {
     buildLowerToCPUPipeline(passes);
   } else {
-    buildLowerToNVVMPipeline(passes, getGPUOptions(options));
+    buildLowerToNVVMPipeline(passes, options.getGPUOptions());
   }
   return run(passes, module, options);
 }
@@ -147,7 +156,7 @@ static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
 static FailureOr<Artifacts> describeSchedules(ModuleOp module,
                                               const LayerSignature &signature,
                                               const CompileOptions &options) {
-  NVVMOptions gpu = getGPUOptions(options);
+  NVVMOptions gpu = options.getGPUOptions();
   gpu.schedules.record = true;
   gpu.schedules.explain = options.verbose;
   auto passes = PassManager::on<ModuleOp>(module.getContext());

@@ -10,6 +10,7 @@
 #include "moe/ABI/ForwardFunction.h"
 #include "moe/Runtime/Generated.h"
 #include "llvm/ADT/StringSet.h"
+#include "llvm/BinaryFormat/ELF.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/Transforms/IPO/Internalize.h"
@@ -74,6 +75,16 @@ static llvm::Constant *defineBytes(llvm::Module &module, StringRef name,
       llvm::ConstantDataArray::getString(module.getContext(), bytes));
 }
 
+/// A cubin runs on the later GPUs of its major version, and PTX on all later
+/// ones, unless they are for a chip like sm_90a.
+static int32_t getLastCapability(const KernelImage &image) {
+  int capability = image.target.getCapability();
+  if (image.target.getChip().ends_with("a"))
+    return capability;
+  bool isCubin = StringRef(image.bytes).starts_with(llvm::ELF::ElfMagic);
+  return isCubin ? capability / 10 * 10 + 9 : INT32_MAX;
+}
+
 /// Defines `moeVariants`, from what the pipeline has defined for one target.
 static LogicalResult defineVariants(Backend &backend,
                                     const std::optional<KernelImage> &kernels) {
@@ -95,6 +106,7 @@ static LogicalResult defineVariants(Backend &backend,
   }
   if (kernels)
     fields.append({builder.getInt32(kernels->target.getCapability()),
+                   builder.getInt32(getLastCapability(*kernels)),
                    builder.getInt32(kernels->target.getDependentLaunch()),
                    defineBytes(module, "moeKernelImage", kernels->bytes)});
   else

@@ -257,13 +257,17 @@ std::string Report::print() {
                       target.getTensorRate());
   if (signature.mesh)
     os << "For one rank, when each is given this many tokens\n";
-  auto stopAtNvfp4 = [](moegpu::MatmulOp op) {
-    return WalkResult(failure(op.getFormat() && op.getFormat()->getEncoding() ==
-                                                    Encoding::NVFP4));
-  };
-  if (forward.walk(stopAtNvfp4).wasInterrupted())
-    os << "This GPU has no fp4 unit, so nvfp4 weights meet 16-bit "
-          "activations\n";
+  llvm::SetVector<Encoding> widened;
+  forward.walk([&](moegpu::MatmulOp op) {
+    FormatAttr format = op.getFormatAttr();
+    if (format &&
+        (format.getEncoding() == Encoding::NVFP4 ||
+         format.quantizesInput() != moegpu::quantizesInput(format, op)))
+      widened.insert(format.getEncoding());
+  });
+  for (Encoding encoding : widened)
+    os << "On this target, " << stringifyEncoding(encoding)
+       << " weights meet 16-bit activations\n";
   for (int64_t first = 1; first <= signature.maxTokens;) {
     int64_t last = findEnd(first);
     printRange(os, first, last);

@@ -49,7 +49,7 @@ static FailureOr<int64_t> planWorkspace(ModuleOp layer,
   if (options.target == Target::CPU)
     buildPlanForCPUPipeline(passes);
   else
-    buildPlanForNVVMPipeline(passes, options.gpu);
+    buildPlanForNVVMPipeline(passes, options.getGPUOptions());
   OwningOpRef<ModuleOp> copy = layer.clone();
   if (failed(passes.run(*copy)))
     return failure();

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from moe_mlir import cache, cuda, native, progress, tools
 from moe_mlir.description import Description
 from moe_mlir.hub import CONFIG, Location, Model
-from moe_mlir.manifest import CPU, GPU
+from moe_mlir.manifest import CPU
 from moe_mlir.tools import CompileError
 from moe_mlir_tools import COMPILER
 
@@ -51,7 +51,8 @@ def compile(
 
 
 def find_best_target() -> str:
-    return CPU if cuda.find_device() is None else GPU
+    device = cuda.find_device()
+    return CPU if device is None else cuda.get_target(device)
 
 
 def build(

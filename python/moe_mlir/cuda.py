@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
+from moe_mlir.manifest import HOPPER
 from moe_mlir.runtime import LibraryError, Status
 
 _COMPUTE_CAPABILITY_ATTRIBUTES = (75, 76)
-_HOPPER = [9, 0]
+_TARGETS = {80: "sm_80", 86: "sm_86", 89: "sm_89", 90: HOPPER, 100: "sm_100", 120: "sm_120"}
 
 
 @functools.cache
@@ -47,15 +48,36 @@ def get_current_device() -> int:
     return int(torch.cuda.current_device()) if torch and torch.cuda.is_initialized() else 0
 
 
+def choose_target(major: int, minor: int) -> str | None:
+    """Code for one compute capability runs on the later ones of its major version."""
+    usable = range(10 * major + minor, 10 * major - 1, -1)
+    return next((_TARGETS[capability] for capability in usable if capability in _TARGETS), None)
+
+
+@functools.cache
+def _find_target(device: int) -> str | None:
+    handle = _query("cuDeviceGet", device)
+    attributes = _COMPUTE_CAPABILITY_ATTRIBUTES
+    return choose_target(*(_query("cuDeviceGetAttribute", key, handle) for key in attributes))
+
+
 def find_device() -> int | None:
-    """Returns a GPU of compute capability 9.0, the current one if it is such."""
+    """Returns a GPU for which there is a target, the current one if it is such."""
     with contextlib.suppress(LibraryError):
         for device in get_current_device(), *range(_query("cuDeviceGetCount")):
-            handle = _query("cuDeviceGet", device)
-            attributes = _COMPUTE_CAPABILITY_ATTRIBUTES
-            if [_query("cuDeviceGetAttribute", key, handle) for key in attributes] == _HOPPER:
+            if _find_target(device):
                 return device
     return None
+
+
+def get_target(device: int | None = None) -> str:
+    """The target of a GPU, by default the current one.
+
+    Without one it is Hopper's, whose library will say what is amiss.
+    """
+    with contextlib.suppress(LibraryError):
+        return _find_target(get_current_device() if device is None else device) or HOPPER
+    return HOPPER
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from moe_mlir.compiler import IR_SUFFIXES, Option, Source, build, find_best_targ
 from moe_mlir.description import Description
 from moe_mlir.hub import Location, Model
 from moe_mlir.layer import Layer
-from moe_mlir.manifest import CPU, GPU
+from moe_mlir.manifest import CPU
 from moe_mlir.runtime import read_manifest
 
 _ELF_MAGIC = b"\x7fELF"
@@ -39,7 +39,7 @@ def load(
     Args:
         source: What `compile` takes, or an emitted library.
         layer: Its index in the model. By default the first MoE layer.
-        target: "cpu" or "sm_90a". By default that of `device`, or else the best one present.
+        target: "cpu", or a GPU like "sm_90a". By default that of `device`, else the best present.
         weights: A checkpoint or Hub id, or tensors by name, which are used where they lie. By
             default the checkpoint of `source`.
         device: Such as "cpu", "cuda:1" or a `torch.device`. By default that of the tensors in
@@ -86,7 +86,7 @@ def load(
     manifest = read_manifest(str(library))
     if target not in (None, manifest.target):
         raise ValueError(f"{source}: is for {manifest.target}, but the target is {target}")
-    if device_target not in (None, manifest.target):
+    if device_target and (device_target == CPU) != (manifest.target == CPU):
         where = f"cuda:{device}" if isinstance(device, int) else device
         raise ValueError(f"the layer is for {manifest.target}, but the device is {where}")
 
@@ -119,5 +119,6 @@ def _parse_device(device: object) -> tuple[str | None, int | None]:
     if str(device) == "cpu":
         return CPU, None
     if match := re.fullmatch(r"cuda|(?:cuda:)?(\d+)", str(device)):
-        return GPU, int(match[1]) if match[1] else None
+        index = int(match[1]) if match[1] else None
+        return cuda.get_target(cuda.find_device() if index is None else index), index
     raise ValueError(f"the device is '{device}', but must be 'cpu', 'cuda' or 'cuda:N'")

@@ -11,7 +11,7 @@ from moe_mlir import native
 T = TypeVar("T")
 
 CPU = "cpu"
-GPU = "sm_90a"
+HOPPER = "sm_90a"
 TOKENS = -1
 # In bytes. It suits every buffer.
 ALIGNMENT = 16

@@ -3,11 +3,13 @@
 import contextlib
 import importlib.util
 import os
+import re
+import shutil
 
 import pytest
 
 from harness import gpu
-from harness.build import CPU, GPU, CompileError
+from harness.build import BUILD, CPU, GPU, CompileError
 from moe_mlir.runtime import Library
 from support.memory import DeviceMemory, HostMemory
 from support.subject import Subject
@@ -49,6 +51,13 @@ def target(request):
     if request.param == GPU and not gpu.has_hopper():
         pytest.skip("needs a GPU of compute capability 9.0")
     return request.param
+
+
+@pytest.fixture
+def ptxas():
+    """The one that the build was configured with."""
+    configured = re.search(r"^MOE_PTXAS:\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.M)
+    return shutil.which(configured[1] if configured else "ptxas") or pytest.skip("needs ptxas")
 
 
 @pytest.fixture

@@ -2,23 +2,14 @@
 
 import os
 import re
-import shutil
 import subprocess
 
 import pytest
 
 from harness.benchmark_cases import MODELS, Layer
-from harness.build import BUILD, COMPILER, GPU, ROOT
+from harness.build import COMPILER, GPU, ROOT
 from support import layers
 from support.tools import run
-
-
-@pytest.fixture
-def ptxas():
-    """The one that the build was configured with."""
-    configured = re.search(r"^MOE_PTXAS:\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.M)
-    return shutil.which(configured[1] if configured else "ptxas") or pytest.skip("needs ptxas")
-
 
 # After its sums, a wgmma names the weights by a descriptor or by four registers.
 BF16 = r"k16\.f32\.bf16\.bf16 \{[^}]*\}, %rd"

@@ -16,7 +16,7 @@ import pytest
 
 import moe_mlir
 from cases import FAMILIES, ROOT, TARGETS, Case, count_threads
-from moe_mlir import Array, progress
+from moe_mlir import Array, cuda, progress
 from moe_mlir.array import get_numpy_dtype
 from moe_mlir.manifest import DTYPES, Manifest
 from moe_mlir.runtime import read_manifest
@@ -54,6 +54,21 @@ def test_default_target(device):
     command = [sys.executable, "-c", script, QWEN3.folder]
     printed = subprocess.check_output(command, text=True, env=os.environ | hidden)
     assert printed.strip() == TARGETS[device]
+
+
+def test_a_gpu_gets_the_latest_target_that_it_runs():
+    capabilities = [(7, 5), (8, 0), (8, 7), (8, 9), (9, 0), (10, 3), (11, 0), (12, 1)]
+    targets = [None, "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", None, "sm_120"]
+    assert [cuda.choose_target(*capability) for capability in capabilities] == targets
+
+
+def test_an_earlier_gpus_ptx_runs_on_any_gpu(device):
+    if device == "cpu":
+        with pytest.raises(ValueError, match="is for sm_80, but the device is cpu"):
+            moe_mlir.load(QWEN3.folder, device=device, target="sm_80", ptxas="none")
+        return
+    layer = moe_mlir.load(QWEN3.folder, device=device, target="sm_80", ptxas="none")
+    QWEN3.check(layer(Foreign(Array.view(QWEN3.x).to(layer.device))).numpy())
 
 
 def test_numpy_shapes_and_strides(layer):

@@ -40,7 +40,12 @@ struct Flags {
       "target", cl::Required, cl::cat(category),
       cl::desc("Where the layer runs"),
       cl::values(clEnumValN(Target::CPU, "cpu", "An x86-64-v3 processor"),
-                 clEnumValN(Target::SM90a, "sm_90a", "An H100 or H200"))};
+                 clEnumValN(Target::SM80, "sm_80", "An A100"),
+                 clEnumValN(Target::SM86, "sm_86", "An A10 or RTX 30"),
+                 clEnumValN(Target::SM89, "sm_89", "An L4, L40S or RTX 40"),
+                 clEnumValN(Target::SM90a, "sm_90a", "An H100 or H200"),
+                 clEnumValN(Target::SM100, "sm_100", "A B200"),
+                 clEnumValN(Target::SM120, "sm_120", "An RTX 50"))};
   cl::opt<OutputKind> emit{
       "emit", cl::init(OutputKind::Library), cl::cat(category),
       cl::desc("What to write"),
@@ -280,7 +285,7 @@ int main(int argc, char **argv) {
   DialectRegistry registry;
   registerCompilerDialects(registry);
   // The CPU's layer is one function, and threads would shuffle dumps of the IR.
-  bool usesThreads = options.target == Target::SM90a && !printsIR();
+  bool usesThreads = options.target != Target::CPU && !printsIR();
   MLIRContext context(registry, usesThreads ? MLIRContext::Threading::ENABLED
                                             : MLIRContext::Threading::DISABLED);
   llvm::SourceMgr sources;

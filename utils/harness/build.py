@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,9 @@ LOADER = BUILD / "python/libMoeLoader.so"
 LIBRARIES = BUILD / "libraries"
 
 CPU = "cpu"
-GPU = "sm_90a"
+HOPPER = "sm_90a"
+# An earlier GPU's code runs on Hopper through its PTX.
+GPU = os.environ.get("MOE_TEST_GPU", HOPPER)
 
 
 class CompileError(Exception):
@@ -71,7 +74,9 @@ class Recipe:
     def _update(self, target: str, output: Path, *flags: str) -> None:
         inputs = [self.source_file(output.parent)]
         command = [str(COMPILER), str(inputs[0]), f"--target={target}", *self.flags]
-        if self.schedules and target == GPU:
+        if target == GPU != HOPPER:
+            command.append("--ptxas=none")
+        if self.schedules and target == HOPPER:
             text = json.dumps({"format_version": 1, "matmuls": self.schedules})
             inputs.append(_write_if_changed(output.parent / "schedule.json", text))
             command.append(f"--schedule={inputs[-1]}")

@@ -60,8 +60,9 @@ struct MoeGPUCode {
   /// The streams besides the caller's, of which there are fewer than 32.
   int32_t sideStreamCount;
   int32_t eventCount;
-  /// The compute capability that it runs on, as 90 for 9.0.
+  /// The first and last compute capability that it runs on, as 90 for 9.0.
   int32_t capability;
+  int32_t lastCapability;
   /// Whether each kernel waits for the one before by itself.
   int32_t hasDependentLaunch;
   /// A cubin, or PTX that ends in a zero byte.

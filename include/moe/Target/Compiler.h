@@ -15,9 +15,9 @@
 
 namespace mlir::moe {
 
-enum class Target : uint8_t { CPU, SM90a };
+enum class Target : uint8_t { CPU, SM90a, SM80, SM86, SM89, SM100, SM120 };
 
-/// Returns "cpu" or "sm_90a".
+/// Returns "cpu", or a name like "sm_90a".
 StringRef getTargetName(Target target);
 
 enum class OutputKind : uint8_t {
@@ -42,6 +42,8 @@ struct CompileOptions {
 
   /// For a GPU: the schedule file and the device.
   NVVMOptions gpu;
+  /// Returns those, with the target as their chip.
+  NVVMOptions getGPUOptions() const;
 
   /// The most bytes of workspace, at any token count. It picks the chunk size.
   std::optional<int64_t> workspaceLimit;

@@ -3,6 +3,8 @@ moe_add_library(MoeCodegenCommon
   ExpandMath.cpp
   KernelBuilder.cpp
   MathExpansions.cpp
+  MatmulOperands.cpp
+  PairDecoder.cpp
   ScalarMath.cpp
   Tables.cpp
-  LINK MoeDialect)
+  LINK MoeGPUDialect)

@@ -2,6 +2,7 @@
 
 #include "Kernels.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -30,6 +31,9 @@ static void launch(KernelBuilder &b, const Kernel &kernel, TargetAttr target) {
   auto op = gpu::LaunchOp::create(b, blocks, one, one, threads, one, one,
                                   b.i32(kernel.sharedBytes));
   op.setFunction(kernel.name);
+  if (kernel.residentBlocks != 0)
+    op->setDiscardableAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                           b.getI32IntegerAttr(kernel.residentBlocks));
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(&op.getBody().front());
   kernel.emitBody();

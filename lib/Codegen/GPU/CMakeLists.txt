@@ -7,4 +7,5 @@ moe_add_library(MoeCodegenGPU
   TileWalk.cpp
   LINK MoeCodegenCommon MoeGPUDialect)
 
+add_subdirectory(SM80)
 add_subdirectory(SM90)

@@ -20,6 +20,8 @@ struct Kernel {
   int sharedBytes;
   /// Inserts the device's code, which may use any value of the host.
   std::function<void()> emitBody;
+  /// If not zero, so many blocks share a multiprocessor's registers.
+  int residentBlocks = 0;
 };
 
 using Kernels = SmallVector<Kernel, 2>;

@@ -38,10 +38,11 @@ static LogicalResult outline(gpu::LaunchOp launch, SymbolTable &kernels) {
       })))
     return failure();
   SmallVector<Value> operands;
-  gpu::GPUFuncOp kernel =
-      insertOnce(outlineKernelFunc(
-                     launch, launch.getFunction().value_or("kernel"), operands),
-                 kernels);
+  gpu::GPUFuncOp kernel = outlineKernelFunc(
+      launch, launch.getFunction().value_or("kernel"), operands);
+  for (NamedAttribute attr : launch->getDiscardableAttrs())
+    kernel->setAttr(attr.getName(), attr.getValue());
+  kernel = insertOnce(kernel, kernels);
   OpBuilder b(launch);
   gpu::LaunchFuncOp::create(b, launch.getLoc(), kernel,
                             launch.getGridSizeOperandValues(),

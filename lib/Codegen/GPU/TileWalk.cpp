@@ -5,9 +5,17 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
+
+std::string moegpu::getKernelName(MatmulOp op) {
+  Schedule schedule = *op.getSchedule();
+  return llvm::formatv(
+      "{0}_k{1}_n{2}_{3}x{4}", op.getTiles() ? "expert_matmul" : "matmul",
+      op.getDepth(), op.getColumns(), schedule.rows, schedule.getWeightRows());
+}
 
 TileWalk::TileWalk(KernelBuilder &b, MatmulOp op, TileQueue &queue)
     : subtileColumns(op.getSubtileColumns(*op.getSchedule())),

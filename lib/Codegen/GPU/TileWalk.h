@@ -18,6 +18,9 @@ struct Tile {
   Int column;
 };
 
+/// Names the kernel of a scheduled matmul by its sizes and those of its tiles.
+std::string getKernelName(MatmulOp op);
+
 /// How the loader that claims tiles tells the other roles of its cluster.
 class TileQueue {
 public:

@@ -8,8 +8,6 @@ using namespace mlir;
 using namespace mlir::moegpu;
 using namespace mlir::moegpu::hopper;
 
-constexpr int kPairsPerRun = 4;
-
 namespace {
 class PackedMmaLowering {
 public:
@@ -88,7 +86,7 @@ Replacement PackedMmaLowering::build() {
   int weightRows = type.getWeightRowsPerThread();
   // A batch takes 16 registers, and is unpacked while the last is multiplied.
   int batchDepth = 2 * kRunLength / type.getBlocks();
-  PairDecoder decoder(b, pipeline.type);
+  PairDecoder decoder(b, pipeline.type.getFormat(), pipeline.type.getElement());
   auto load = [&](int k) {
     return loadCodes(b, pipeline, position, subtile * type.getSubtileN(),
                      weightRows, k);

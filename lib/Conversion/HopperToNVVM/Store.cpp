@@ -12,6 +12,7 @@
 
 #include "Decoding.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "moe/Codegen/Common/MatmulOperands.h"
 #include "moe/Codegen/Common/ScalarMath.h"
 
 using namespace mlir;
@@ -110,24 +111,11 @@ Value StoreLowering::getSum(int weightRow, int index) {
 /// Loads what the epilogue takes from its inputs. A place outside the tile gets
 /// that of a neighbour within, as nothing is stored there.
 void StoreLowering::loadInputs(Place place, SmallVectorImpl<Value> &arguments) {
-  int64_t width = op.getColumns();
   Int inputRow = row + place.row.min(count - 1);
-  Int own = (column + place.column).min(width - 1);
-  for (ValueRange converted : operands.getInputs()) {
-    Value input = converted.front();
-    SmallVector<Int, 2> columns = {moe::getWidth(input) > 1 ? own : b.i32(0)};
-    if (countArguments(input, op.getGating(), width) == 2) {
-      bool isStacked = op.getGating() == moe::Gating::Stacked;
-      columns = {isStacked ? own : own * 2,
-                 isStacked ? own + width : own * 2 + 1};
-    }
-    for (Int inputColumn : columns) {
-      bool isVector = cast<MemRefType>(input.getType()).getRank() == 1;
-      Value value = isVector ? b.load(input, inputColumn)
-                             : b.load(input, {inputRow, inputColumn});
-      arguments.push_back(moe::convertFloat(b, value, b.getF32Type()));
-    }
-  }
+  for (ValueRange input : operands.getInputs())
+    arguments.append(loadEpilogueInput(b, input.front(), op.getGating(),
+                                       op.getColumns(), inputRow,
+                                       column + place.column));
 }
 
 /// Runs the epilogue twice. Both callbacks take the number of the run.

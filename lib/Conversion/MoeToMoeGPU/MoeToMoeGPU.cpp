@@ -10,6 +10,7 @@
 #include "moe/Codegen/Common/Tables.h"
 #include "moe/Codegen/Targets.h"
 #include "moe/Conversion/Passes.h"
+#include "moe/Dialect/MoeGPU/IR/MatmulGenerator.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "moe/Dialect/MoeGPU/Utils/Destinations.h"
 
@@ -55,12 +56,13 @@ static void addScalingBody(KernelBuilder &b, Operation *kernel, float scale) {
   moe::YieldOp::create(b, value);
 }
 
-/// Appends zero columns until the rows are whole vectors.
-static Value alignRows(KernelBuilder &b, Value tensor) {
+/// Appends zero columns until the rows are whole vectors, or whole `bytes`.
+static Value alignRows(KernelBuilder &b, Value tensor,
+                       int bytes = moegpu::kVectorBytes) {
   auto type = cast<RankedTensorType>(tensor.getType());
   SmallVector<int64_t> shape(type.getShape());
-  shape.back() = llvm::alignTo(shape.back(), moegpu::kVectorBytes * 8 /
-                                                 type.getElementTypeBitWidth());
+  shape.back() =
+      llvm::alignTo(shape.back(), bytes * 8 / type.getElementTypeBitWidth());
   if (shape == type.getShape())
     return tensor;
   Value padded = createEmptyLike(b, type.clone(shape), tensor);
@@ -277,13 +279,17 @@ static moe::FormatAttr widenWholeBlock(moe::FormatAttr format, int64_t depth) {
 
 static Value encode(KernelBuilder &b, Value input, Value scale,
                     moe::FormatAttr format, int64_t depth) {
+  bool quantizes =
+      moegpu::quantizesInput(format, b.getInsertionBlock()->getParentOp());
+  bool shuffles = !quantizes || !format.getTraits().isNative();
+  if (shuffles)
+    input = alignRows(b, input, moegpu::kRunLength * moegpu::kElementBytes);
   auto encoding = b.getAttr<moegpu::RowEncodingAttr>(
       getElementTypeOrSelf(input), moe::getWidth(input),
-      format.quantizesInput() ? static_cast<int>(format.getGroupSize(depth))
-                              : 0,
-      format.getPowerOfTwo(), /*shuffled=*/!format.getTraits().isNative());
+      quantizes ? static_cast<int>(format.getGroupSize(depth)) : 0,
+      quantizes && format.getPowerOfTwo(), shuffles);
   Type type = encoding.getRowsType();
-  return moegpu::EncodeOp::create(b, type, input, scale,
+  return moegpu::EncodeOp::create(b, type, input, quantizes ? scale : Value(),
                                   createEmptyLike(b, type, input), encoding)
       .getResult(0);
 }

@@ -43,13 +43,17 @@ static MoeStatus selectVariant(Device &device, int ordinal, int capability) {
   char needed[128] = "";
   for (int32_t i = 0; i < moeVariantCount; ++i) {
     int own = moeVariants[i].gpu.capability;
-    if (own == capability) {
+    int last = moeVariants[i].gpu.lastCapability;
+    if (own <= capability && capability <= last) {
       device.variant = &moeVariants[i];
       return MOE_SUCCESS;
     }
     size_t length = strlen(needed);
-    snprintf(needed + length, sizeof(needed) - length, "%s%d.%d",
-             i > 0 ? " or " : "", own / 10, own % 10);
+    snprintf(needed + length, sizeof(needed) - length, "%s%d.%d%s",
+             i > 0 ? " or " : "", own / 10, own % 10,
+             last == own         ? ""
+             : last == INT32_MAX ? " or later"
+                                 : " or a later minor version");
   }
   char name[256] = "unnamed";
   device.driver.cuDeviceGetName(name, sizeof(name), device.handle);

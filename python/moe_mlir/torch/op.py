@@ -14,8 +14,8 @@ from torch import Tensor
 from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 from torch.utils.flop_counter import register_flop_formula
 
-from moe_mlir import cache
-from moe_mlir.manifest import ALIGNMENT, CPU, DTYPES, GPU, Manifest
+from moe_mlir import cache, cuda
+from moe_mlir.manifest import ALIGNMENT, CPU, DTYPES, Manifest
 from moe_mlir.runtime import Arguments, Library, get_library, read_manifest
 from moe_mlir.torch.ranks import get_ranks
 
@@ -46,10 +46,15 @@ def name_dtype(dtype: torch.dtype) -> str:
     return _DTYPE_NAMES.get(dtype) or str(dtype)
 
 
+@torch.compiler.assume_constant_result
+def _get_gpu_target() -> str:
+    return cuda.get_target()
+
+
 def get_target(device_type: str) -> str:
     if device_type not in ("cpu", "cuda"):
         raise ValueError(f"the experts are on {device_type}, but moe_mlir runs on cpu and cuda")
-    return CPU if device_type == "cpu" else GPU
+    return CPU if device_type == "cpu" else _get_gpu_target()
 
 
 def is_usable(tensor: Tensor, alignment: int = ALIGNMENT) -> bool:

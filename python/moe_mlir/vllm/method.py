@@ -23,7 +23,7 @@ from vllm.platforms import current_platform
 
 from moe_mlir.compiler import compile
 from moe_mlir.description import Description
-from moe_mlir.manifest import CPU, GPU
+from moe_mlir.manifest import CPU, HOPPER
 from moe_mlir.runtime import read_manifest, workspace_size
 from moe_mlir.torch import op
 from moe_mlir.vllm.describe import Plan, Storage, UnsupportedError, with_logits
@@ -33,7 +33,7 @@ from moe_mlir.vllm.packing import rearrange
 @functools.cache
 def _compile(description: Description, logits: torch.dtype | None = None) -> str:
     description = with_logits(description, logits) if logits else description
-    return str(compile(description, target=CPU if current_platform.is_cpu() else GPU))
+    return str(compile(description, target=CPU if current_platform.is_cpu() else HOPPER))
 
 
 def _name_parameters(storage: Storage) -> dict[str, str]:

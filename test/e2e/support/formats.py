@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harness.build import GPU, HOPPER
 from support.memory import DTYPES
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
@@ -40,10 +41,12 @@ class Format:
     columns: int | None
     pow2: bool = False
     static: bool = False
+    # Other GPUs than Hopper keep their activations in 16 bits.
+    has_fp8_unit: bool = GPU == HOPPER
 
     @property
     def quantizes_input(self):
-        return self.encoding in ("e4m3", "int4_a8")
+        return self.has_fp8_unit and self.encoding in ("e4m3", "int4_a8")
 
 
 class Tensor(NamedTuple):
@@ -191,10 +194,9 @@ class Product:
         if weights.shape[1] < self.depth:
             weights = np.stack([weights & 15, weights >> 4], axis=2).reshape(self.width, -1)
         match self.format.encoding:
-            case "e4m3":
-                return weights * scales
-            case "int4_a8":
-                return (weights - 8.0) * scales
+            case "e4m3" | "int4_a8":
+                exact = (weights if self.format.encoding == "e4m3" else weights - 8.0) * scales
+                return exact if self.format.quantizes_input else round_to(exact, self.dtype)
             case "nvfp4":
                 channels = tensors[f"{self.name}_channel_scales"][expert]
                 return E2M1[weights] * scales * channels[:, None]

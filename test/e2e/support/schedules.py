@@ -1,5 +1,7 @@
 """The compiler's candidate schedules, and layers that run each of them."""
 
+from dataclasses import replace
+
 from support.blocks import Block, Router
 from support.formats import Format
 from support.layers import with_schedules
@@ -64,7 +66,7 @@ def _with_each(name, candidates, **options):
     schedules = {
         matmul: [
             {"max_tokens": base + index}
-            | (candidates[key] if block.format else as_candidate(key, matmul))
+            | (candidates[key] if isinstance(candidates, dict) else as_candidate(key, matmul))
             for base in BASES
             for index, key in enumerate(candidates)
         ]
@@ -76,13 +78,13 @@ def _with_each(name, candidates, **options):
     return with_schedules(block.layer(f"every_schedule_{name}"), schedules)
 
 
-def _both(*format):
-    return {"format": Format(*format), "shared_format": Format(*format)}
+def _both(*format, **options):
+    return dict.fromkeys(["format", "shared_format"], Format(*format, **options))
 
 
 # A shared expert of the others' width runs in their matmuls.
 EVERY_SCHEDULE = [
-    _with_each("bf16", CANDIDATES, hidden=648, width=328, shared_width=200, shared_gate=True),
+    _with_each("bf16", list(CANDIDATES), hidden=648, width=328, shared_width=200, shared_gate=True),
     _with_each("transposed", ["few", "twins"], transposed=True, shared_width=352),
     _with_each(
         "e4m3",
@@ -119,5 +121,34 @@ EVERY_SCHEDULE = [
         {"some": PACKED_CANDIDATES["some"], "many": _SCALED | {"rows": 176, "slab": 64}},
         **_both("int4_a8", 1, 128),
         shared_width=352,
+    ),
+]
+
+_TALL = {"rows": 128, "step": 64, "slab": 128, "depth": 64}
+MMA_SYNC_CANDIDATES = {
+    "few": CANDIDATES["few"],
+    "more": {"rows": 32, "depth": 64, "blocks": 3},
+    "some": _TALL | {"rows": 64, "step": 32},
+    "many": _TALL,
+    "wide": _TALL | {"consumers": 2},
+}
+_SHALLOW = {"shallow": _TALL | {"consumers": 2, "depth": 32}}
+_ENDS = {key: MMA_SYNC_CANDIDATES[key] for key in ("few", "many")}
+
+
+def _for_chip(chip, name, candidates, **options):
+    """Hopper runs an earlier GPU's code through its PTX."""
+    layer = _with_each(f"{chip}_{name}", candidates, **options)
+    flags = *layer.recipe.flags, f"--target={chip}", "--ptxas=none"
+    return replace(layer, recipe=replace(layer.recipe, flags=flags))
+
+
+EVERY_SCHEDULE += [
+    _for_chip("sm_80", "bf16", MMA_SYNC_CANDIDATES | _SHALLOW, hidden=648, width=328),
+    _for_chip("sm_89", "f16", _ENDS | _SHALLOW, transposed=True, dtype="f16", shared_width=352),
+    _for_chip("sm_89", "mxfp4", MMA_SYNC_CANDIDATES, **_both("e2m1", 1, 32), bias=True),
+    *(
+        _for_chip("sm_80", format[0], _ENDS, **_both(*format, has_fp8_unit=False), shared_width=352)
+        for format in [("nvfp4", 1, 16), ("uint4", 1, 64), ("int8", 1, 128), ("e4m3", 32, 128)]
     ),
 ]

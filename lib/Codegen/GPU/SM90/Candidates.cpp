@@ -3,7 +3,6 @@
 #include "Generator.h"
 #include "moe/Dialect/Hopper/IR/SharedLayout.h"
 #include "moe/Dialect/MoeGPU/Utils/MatmulProblem.h"
-#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
@@ -172,28 +171,15 @@ llvm::Expected<Schedule> SM90Generator::fit(MatmulOp op, Schedule schedule,
     return llvm::createStringError(
         "the matmul has a bias, so cannot be upright");
 
-  constexpr int kMostStages = 16, kFewestStages = 2;
-  int fewest = schedule.stages ? schedule.stages : kFewestStages;
-  if (schedule.stages == 0)
-    schedule.stages = kMostStages;
-  if (llvm::Error error = verifySchedule(schedule))
+  auto countBytes = [&](const Schedule &tried) -> llvm::Expected<int> {
+    if (llvm::Error error = verifySchedule(tried))
+      return error;
+    return SharedLayout(getPipelineType(op, tried)).totalBytes;
+  };
+  if (llvm::Error error = fitStages(schedule, /*most=*/16, target, countBytes)
+                              .moveInto(schedule))
     return error;
-
-  // The system keeps 1 KiB for each block.
-  constexpr int kReservedBytes = 1024;
-  int room = (target.getSharedBytes() + kReservedBytes) / schedule.blocks -
-             kReservedBytes;
-  for (;; --schedule.stages) {
-    PipelineType pipeline = getPipelineType(op, schedule);
-    int bytes = SharedLayout(pipeline).totalBytes;
-    if (bytes <= room) {
-      if (llvm::Error error = verifyPipeline(pipeline))
-        return error;
-      return schedule;
-    }
-    if (schedule.stages == fewest)
-      return llvm::createStringError(llvm::formatv(
-          "{0} stages take {1} bytes of shared memory, but a block has {2}",
-          fewest, bytes, room));
-  }
+  if (llvm::Error error = verifyPipeline(getPipelineType(op, schedule)))
+    return error;
+  return schedule;
 }

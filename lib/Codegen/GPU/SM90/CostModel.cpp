@@ -90,14 +90,6 @@ MatmulGenerator::Costs SM90Generator::getCosts(TargetAttr target) const {
   return costs;
 }
 
-/// The time of two things that overlap: the longer one's, and up to 19% more
-/// where they are alike, as each then stalls the other at times.
-static double overlap(double a, double b) {
-  constexpr double kSharpness = 4;
-  return std::pow(std::pow(a, kSharpness) + std::pow(b, kSharpness),
-                  1 / kSharpness);
-}
-
 /// The time for which the mean tile occupies a multiprocessor.
 static double estimateTile(const MatmulProblem &problem, const RowTiles &cut,
                            const Schedule &schedule, double waves,

@@ -14,7 +14,6 @@
 #include "mlir/IR/IRMapping.h"
 #include "moe/Dialect/Hopper/IR/SharedLayout.h"
 #include "moe/Dialect/Hopper/Utils/Fragments.h"
-#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
@@ -339,10 +338,7 @@ Kernel MatmulKernel::describe() {
         Sizes{moe::getWidth(op.getInput()), 1},
         Sizes{schedule.step, pipelineType.getLineElements()});
   }
-  std::string name = llvm::formatv(
-      "{0}_k{1}_n{2}_{3}x{4}", op.getTiles() ? "expert_matmul" : "matmul",
-      depth, op.getColumns(), schedule.rows, schedule.getWeightRows());
-  return {name, tiles.countBlocks(), countThreads(schedule),
+  return {getKernelName(op), tiles.countBlocks(), countThreads(schedule),
           SharedLayout(pipelineType).totalBytes, /*emitBody=*/nullptr};
 }
 

@@ -2,7 +2,7 @@
 
 #include "Weights.h"
 
-#include "moe/Codegen/Common/ScalarMath.h"
+#include "moe/Codegen/Common/MatmulOperands.h"
 #include "moe/Dialect/Hopper/IR/SharedLayout.h"
 #include "moe/Dialect/Hopper/Utils/Fragments.h"
 
@@ -115,24 +115,11 @@ void Weights::prefetch(Int expert, int64_t bytes, Int part, Int parts) {
 // Values for each weight row
 //===----------------------------------------------------------------------===//
 
-/// Returns which of its expert's rows has been copied to the n-th after the
-/// start of the result's `column`. Those past the end are clamped.
-Int Weights::findRow(Int column, Int n) {
-  if (!op.getGating())
-    return (column + n).min(op.getColumns() - 1);
-  Int isUp = n / kFragmentSize % 2;
-  column = column + n / kFragmentSize / 2 * kFragmentSize + n % kFragmentSize;
-  column = column.min(op.getColumns() - 1);
-  return op.getGating() == moe::Gating::Stacked
-             ? column + isUp * op.getColumns()
-             : column * 2 + isUp;
-}
-
 Int Weights::findScaleRow(const Tile &tile, Int column, Int n) {
   // The shared expert's scales lie apart.
   Int expert =
       op.getSharedWeights() ? tile.expert % op.getNumExperts() : tile.expert;
-  return expert * op.getWeightRows() + findRow(column, n);
+  return expert * op.getWeightRows() + findWeightRow(op, column, n);
 }
 
 void Weights::loadOddScales(const Tile &tile, Value stages, Int position, Int k,
@@ -152,16 +139,10 @@ Values Weights::loadOwnRows(Value vectors, Value ofShared, const Tile &tile,
                                          /*inFlight=*/false);
   Values values;
   for (int row = 0; row < sums.getWeightRowsPerThread(); ++row) {
-    Int own = findRow(column,
-                      getStripColumn(b, row, /*gated=*/false) + b.laneId() / 4);
-    auto load = [&] {
-      return op.getTiles() ? b.load(vectors, {tile.expert, own})
-                           : b.load(vectors, own);
-    };
-    Value value = ofShared ? b.whenOr(tile.expert < op.getNumExperts(), load,
-                                      [&] { return b.load(ofShared, own); })
-                           : load();
-    values.push_back(moe::convertFloat(b, value, b.getF32Type()));
+    Int own = findWeightRow(
+        op, column, getStripColumn(b, row, /*gated=*/false) + b.laneId() / 4);
+    values.push_back(
+        loadOfWeightRow(b, op, vectors, ofShared, tile.expert, own));
   }
   return values;
 }
@@ -183,8 +164,8 @@ void Weights::loadScales(const Tile &tile, Value stages, Int position, Int k,
     Int n = count == schedule.subtileN ? slot
                                        : slot / count * schedule.subtileN +
                                              slot % count * kFragmentSize;
-    Int row =
-        expert * shape[0] + findRow(tile.column, n) / format.getBlockRows();
+    Int row = expert * shape[0] +
+              findWeightRow(op, tile.column, n) / format.getBlockRows();
     for (int group = 0; group < pipeline.getGroupsPerStage(); ++group) {
       Int column =
           (k + int64_t{group} * pipeline.getGroup()) / format.getBlockColumns();

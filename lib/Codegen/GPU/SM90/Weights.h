@@ -55,7 +55,6 @@ private:
   Values getCoordinates(Int expert, Int column, Int k);
   Values loadOwnRows(Value vectors, Value ofShared, const Tile &tile,
                      Int column);
-  Int findRow(Int column, Int n);
   void forOwner(const Tile &tile, function_ref<void(bool, Int)> body);
 
   KernelBuilder &b;

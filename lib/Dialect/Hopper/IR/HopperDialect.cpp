@@ -3,6 +3,7 @@
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "moe/Dialect/Hopper/IR/Hopper.h"
+#include "moe/Dialect/MoeGPU/IR/MatmulGenerator.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -56,25 +57,6 @@ MmaKind hopper::getMmaKind(moe::FormatAttr format) {
   if (!format)
     return MmaKind::Plain;
   return format.quantizesInput() ? MmaKind::Scaled : MmaKind::Packed;
-}
-
-namespace {
-struct Bounded {
-  StringRef name;
-  int value, unit, least, most;
-};
-} // namespace
-
-static llvm::Error verifyBounds(ArrayRef<Bounded> values) {
-  for (auto [name, value, unit, least, most] : values) {
-    if (value < least || value > most)
-      return llvm::createStringError(llvm::formatv(
-          "{0} is {1}, but must be from {2} to {3}", name, value, least, most));
-    if (value % unit != 0)
-      return llvm::createStringError(llvm::formatv(
-          "{0} is {1}, but must be a multiple of {2}", name, value, unit));
-  }
-  return llvm::Error::success();
 }
 
 static LogicalResult report(llvm::Error error,
@@ -163,8 +145,7 @@ int PipelineType::getScalesPerGroup() const {
 }
 
 int PipelineType::getWeightScaleBytes() const {
-  return getFormat().getScaleType(getElement()).getIntOrFloatBitWidth() / 8 *
-         (getFormat().hasZeroPoints() ? 2 : 1);
+  return getScaleBytes(getFormat(), getElement());
 }
 
 int PipelineType::getOddScaleWords() const {

@@ -3,6 +3,7 @@
 #include "KernelOperands.h"
 
 #include "mlir/IR/TypeUtilities.h"
+#include "moe/Dialect/MoeGPU/IR/MatmulGenerator.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
@@ -231,7 +232,7 @@ LogicalResult moegpu::verifyOperands(MatmulOp op) {
   if (format) {
     weights = {format.getStorageType()};
     scales = {format.getScaleType(scales.front())};
-    if (format.getTraits().input == moe::InputQuantization::E4M3)
+    if (quantizesInput(format, op))
       input = {is.e4m3};
   }
   int64_t depth = is.expect("input", op.getInput(), {kRows, kAny}, input);

@@ -282,15 +282,28 @@ readConfiguration(ArrayRef<MatmulOp> matmuls, const ScheduleFile &file,
   return configuration;
 }
 
+/// Says why there is no configuration, by a matmul's first candidate.
+static llvm::Error explainMisfit(ArrayRef<MatmulOp> matmuls,
+                                 TargetAttr target) {
+  const MatmulGenerator &generator = target.getGenerator();
+  for (MatmulOp op : matmuls) {
+    Schedule first = generator.getCandidates(MatmulProblem(op), target).front();
+    if (llvm::Error error = generator.fit(op, first, target).takeError())
+      return llvm::createStringError(
+          "no schedule for " + getMatmulName(op) +
+          " fits the device: " + llvm::toString(std::move(error)));
+  }
+  return llvm::createStringError("no tiles suit all matmuls of " +
+                                 getMatmulName(matmuls.front()) + "'s plan");
+}
+
 llvm::Expected<SmallVector<TokenRange>>
 moegpu::chooseTokenRanges(ArrayRef<MatmulOp> matmuls, const ScheduleFile &file,
                           TargetAttr target) {
   Selector selector(matmuls, target);
   SmallVector<TokenRange> usual = selector.choose();
   if (usual.empty())
-    return llvm::createStringError("no schedule for " +
-                                   getMatmulName(matmuls.front()) +
-                                   " fits the device's shared memory");
+    return explainMisfit(matmuls, target);
 
   std::set<int64_t> fileEnds = {kAllTokens};
   for (MatmulOp op : matmuls)

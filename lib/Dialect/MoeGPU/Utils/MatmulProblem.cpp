@@ -3,6 +3,7 @@
 #include "moe/Dialect/MoeGPU/Utils/MatmulProblem.h"
 
 #include "mlir/IR/TypeUtilities.h"
+#include "moe/Dialect/MoeGPU/IR/MatmulGenerator.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
@@ -10,16 +11,8 @@
 using namespace mlir;
 using namespace mlir::moegpu;
 
-static double getTensorSpeedup(moe::FormatAttr format) {
-  switch (format ? format.getTraits().input : moe::InputQuantization::None) {
-  case moe::InputQuantization::None:
-    return 1;
-  case moe::InputQuantization::E4M3:
-    // Twice at the peak, but less when it is sustained.
-    return 1.8;
-  }
-  llvm_unreachable("unknown quantisation");
-}
+/// Twice at the peak, but less when it is sustained.
+constexpr double kE4M3Speedup = 1.8;
 
 /// The bytes along the last dimension.
 static double getRowBytes(Value buffer) {
@@ -44,7 +37,7 @@ MatmulProblem::MatmulProblem(MatmulOp op)
       weightBytes((countBytes(op.getWeights()) + countBytes(op.getScales())) /
                   (experts * weightRows * depth)),
       inputBytes(getRowBytes(op.getInput()) / depth),
-      tensorSpeedup(getTensorSpeedup(format)) {
+      tensorSpeedup(quantizesInput(format, op) ? kE4M3Speedup : 1) {
   for (ValueRange buffers : {op.getInputs(), op.getOutputs()})
     for (Value buffer : buffers)
       if (moe::hasDynamicRows(buffer))

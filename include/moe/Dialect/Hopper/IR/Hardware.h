@@ -16,9 +16,6 @@ constexpr int kRegisters = 64 * 1024;
 /// The most shared memory that one block can have.
 constexpr int kMaxSharedBytes = 227 * 1024;
 
-/// The least that `cp.async` copies.
-constexpr int kWordBytes = 4;
-
 /// A wgmma multiplies 64 rows of weights by up to 256 of activations, over 32
 /// bytes of each.
 constexpr int kMmaWeightRows = 64;

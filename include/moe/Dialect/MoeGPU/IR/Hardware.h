@@ -13,6 +13,9 @@ constexpr int kWarpSize = 32;
 constexpr int kElementBytes = 2;
 constexpr int kScaleBytes = 4;
 
+/// The least that `cp.async` copies.
+constexpr int kWordBytes = 4;
+
 /// The widest access of a thread.
 constexpr int kVectorBytes = 16;
 constexpr int kVectorElements = kVectorBytes / kElementBytes;

@@ -22,6 +22,9 @@ public:
 
   explicit MatmulGenerator(Dialect *dialect) : Base(dialect) {}
 
+  /// Whether it multiplies e4m3 by e4m3. If not, inputs are never quantised.
+  virtual bool hasE4M3() const = 0;
+
   /// Returns the schedules that are worth ranking. Some may not fit.
   virtual SmallVector<Schedule> getCandidates(const MatmulProblem &problem,
                                               TargetAttr target) const = 0;
@@ -41,6 +44,29 @@ public:
   /// Inserts what the host must do for a scheduled `op`, but for the launch.
   virtual Kernel createKernel(KernelBuilder &b, MatmulOp op) const = 0;
 };
+
+/// Whether a matmul by such weights quantises its input on the target of `op`.
+bool quantizesInput(moe::FormatAttr format, Operation *op);
+
+/// A value must be a multiple of `unit`, from `least` to `most`.
+struct Bounded {
+  StringRef name;
+  int value, unit, least, most;
+};
+llvm::Error verifyBounds(ArrayRef<Bounded> values);
+
+/// Returns `schedule` if it fits in shared memory. If it states no stages, it
+/// gets as many as fit, up to `most`.
+llvm::Expected<Schedule>
+fitStages(Schedule schedule, int most, TargetAttr target,
+          function_ref<llvm::Expected<int>(const Schedule &)> countBytes);
+
+/// The size of a group's scale, with its zero point if it has one.
+int getScaleBytes(moe::FormatAttr format, Type element);
+
+/// The time of two things that overlap: the longer one's, and up to 19% more
+/// where they are alike, as each then stalls the other at times.
+double overlap(double a, double b);
 
 } // namespace mlir::moegpu
 

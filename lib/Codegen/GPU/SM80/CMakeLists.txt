@@ -1,0 +1,5 @@
+moe_add_library(MoeCodegenSM80
+  Generator.cpp
+  MainLoop.cpp
+  Matmul.cpp
+  LINK MoeCodegenGPU MoeGPUUtils)
