@@ -61,12 +61,12 @@ def _find_target(device: int) -> str | None:
     return choose_target(*(_query("cuDeviceGetAttribute", key, handle) for key in attributes))
 
 
-def find_device() -> int | None:
-    """Returns a GPU for which there is a target, the current one if it is such."""
+def find_device(target: str | None = None) -> int | None:
+    """Returns a GPU of this target, or else of any: the current one if it is such."""
     with contextlib.suppress(LibraryError):
-        for device in get_current_device(), *range(_query("cuDeviceGetCount")):
-            if _find_target(device):
-                return device
+        devices = get_current_device(), *range(_query("cuDeviceGetCount"))
+        usable = [device for device in devices if _find_target(device)]
+        return min(usable, key=lambda device: _find_target(device) != target, default=None)
     return None
 
 

@@ -92,7 +92,7 @@ def load(
 
     if checkpoint:
         if manifest.target != CPU and index is None:
-            index = cuda.find_device() or 0
+            index = cuda.find_device(manifest.target) or 0
         rank = 0
         if manifest.num_ranks > 1:
             from moe_mlir.torch.ranks import find_rank
