@@ -61,8 +61,8 @@ class Quantised(NamedTuple):
 
 def list_tensors(layer: Layer) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]:
     hidden, intermediate, experts, _ = layer.model.shape
-    if layer.weights != "bf16" and layer.kind == "whole":
-        raise ValueError(f"whole layers are timed in bf16, not {layer.weights}")
+    if layer.weights != "bf16" and layer.shared:
+        raise ValueError(f"shared experts are timed in bf16, not {layer.weights}")
     tensors: dict[str, tuple[torch.dtype, tuple[int, ...]]] = {}
     for name, n, k in ("gate_up", 2 * intermediate, hidden), ("down", hidden, intermediate):
         if layer.weights == "bf16":

@@ -66,6 +66,11 @@ typedef struct MoeContextOptions {
   int32_t num_threads;
   /** CPU: if not zero, communicators point to a MoeMessenger. */
   int64_t use_messenger;
+  /**
+   * One of the manifest's variants. Null takes that of the environment variable
+   * MOE_VARIANT, or else the best for the device.
+   */
+  const char *variant;
 } MoeContextOptions;
 
 typedef struct MoePrepareArgs {

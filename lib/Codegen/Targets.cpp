@@ -92,6 +92,7 @@ static TargetAttr applyDevice(Location loc, Chip chip, StringRef device) {
     properties.push_back({name, nullptr, 1, 0, 1000});
 
   NamedAttrList costs;
+  SmallVector<int Chip::*> given;
   SmallVector<StringRef> settings;
   device.split(settings, ',', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
   for (StringRef setting : settings) {
@@ -112,11 +113,16 @@ static TargetAttr applyDevice(Location loc, Chip chip, StringRef device) {
                      << " to " << property.most;
       return nullptr;
     }
+    given.push_back(property.field);
     if (property.field)
       chip.*property.field = std::lround(value * property.unit);
     else
       costs.set(name, b.getF64FloatAttr(value));
   }
+  // Each multiprocessor has its own tensor cores.
+  if (!llvm::is_contained(given, &Chip::tensorRate))
+    chip.tensorRate = llvm::divideCeilSigned(
+        chip.tensorRate * chip.multiprocessors, usual.getMultiprocessors());
   return makeAttr(b.getContext(), chip,
                   costs.empty() ? nullptr
                                 : costs.getDictionary(b.getContext()));

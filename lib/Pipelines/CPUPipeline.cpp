@@ -14,9 +14,11 @@
 
 using namespace mlir;
 
-static void addCodeGeneration(OpPassManager &pm) {
+static void addCodeGeneration(OpPassManager &pm, MoeProcessor processor) {
   pm.addPass(moe::createConvertLinalgToTasks());
-  pm.addPass(moe::createConvertLinalgToVector());
+  pm.addPass(moe::createConvertLinalgToVector(
+      {processor != MoeProcessor::AVX2,
+       processor == MoeProcessor::AVX512BF16}));
   pm.addPass(createConvertLinalgToLoopsPass());
   pm.addPass(createConvertVectorToSCFPass(
       VectorTransferToSCFOptions().enableFullUnroll()));
@@ -47,12 +49,12 @@ void moe::buildPlanForCPUPipeline(OpPassManager &pm) {
   pm.addPass(createPlanWorkspacePass());
 }
 
-void moe::buildLowerToCPUPipeline(OpPassManager &pm) {
+void moe::buildLowerToCPUPipeline(OpPassManager &pm, MoeProcessor processor) {
   buildPlanForCPUPipeline(pm);
-  addCodeGeneration(pm);
+  addCodeGeneration(pm, processor);
   addArithmeticExpansion(pm);
   addRuntimeInterface(pm);
-  addBodyConversionToLLVM(pm);
+  addBodyConversionToLLVM(pm, processor == MoeProcessor::AVX512BF16);
   pm.addPass(createFinalizeMemRefToLLVMConversionPass());
   addFunctionConversionToLLVM(pm);
   pm.addPass(createReconcileUnrealizedCastsPass());

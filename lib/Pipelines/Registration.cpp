@@ -39,12 +39,14 @@ using namespace mlir;
 
 namespace {
 struct NVVMFlags : PassPipelineOptions<NVVMFlags> {
+  Option<std::string> chip{*this, "chip",
+                           llvm::cl::desc("The GPU (default: sm_90a)")};
   Option<std::string> schedule{*this, "schedule",
                                llvm::cl::desc("A file of schedules to use")};
   Option<std::string> device{
       *this, "device",
       llvm::cl::desc(
-          "How the GPU differs from an H100 SXM, as name=value,...")};
+          "How the GPU differs from the chip's usual one, as name=value,...")};
 };
 } // namespace
 
@@ -90,10 +92,11 @@ static void registerPassesOnce() {
                              });
   PassPipelineRegistration<NVVMFlags>(
       "moe-lower-to-nvvm",
-      "Lowers a layer to the LLVM and NVVM dialects, for sm_90a",
+      "Lowers a layer to the LLVM and NVVM dialects, for a GPU",
       [](OpPassManager &pm, const NVVMFlags &flags) {
         NVVMOptions options;
         options.schedules.scheduleFile = flags.schedule;
+        options.chip = flags.chip;
         options.device = flags.device;
         buildInlinePipeline(pm);
         buildLowerToNVVMPipeline(pm, options);

@@ -35,10 +35,12 @@ void moe::addBufferization(OpPassManager &pm) {
   addCleanup(pm);
 }
 
-void moe::addBodyConversionToLLVM(OpPassManager &pm) {
+void moe::addBodyConversionToLLVM(OpPassManager &pm, bool x86Vector) {
   pm.addPass(memref::createExpandStridedMetadataPass());
   pm.addPass(createLowerAffinePass());
-  pm.addPass(createConvertVectorToLLVMPass());
+  ConvertVectorToLLVMPassOptions vectors;
+  vectors.x86Vector = x86Vector;
+  pm.addPass(createConvertVectorToLLVMPass(vectors));
   pm.addPass(createSCFToControlFlowPass());
   pm.addPass(createConvertMathToLLVMPass());
   pm.addPass(createArithToLLVMConversionPass());

@@ -18,7 +18,7 @@ void addRuntimeInterface(OpPassManager &pm);
 
 /// Converts vectors, arithmetic and structured loops to the LLVM dialect, and
 /// leaves memrefs, functions and branches.
-void addBodyConversionToLLVM(OpPassManager &pm);
+void addBodyConversionToLLVM(OpPassManager &pm, bool x86Vector = false);
 
 /// Converts the host's functions and branches.
 void addFunctionConversionToLLVM(OpPassManager &pm);

@@ -59,15 +59,12 @@ static WalkResult refuseLeftover(Operation *op) {
   return op->emitOpError("has no lowering for this target");
 }
 
-std::unique_ptr<Backend> Backend::create(Operation *module,
+std::unique_ptr<Backend> Backend::create(MLIRContext *context,
                                          const MachineSpec &spec) {
-  if (module->walk<WalkOrder::PreOrder>(refuseLeftover).wasInterrupted())
-    return nullptr;
   static std::once_flag once;
   std::call_once(once, initializeTargets);
 
-  auto backend =
-      std::make_unique<Backend>(UnknownLoc::get(module->getContext()));
+  auto backend = std::make_unique<Backend>(UnknownLoc::get(context));
   llvm::Triple triple(spec.triple);
   std::string error;
   const llvm::Target *target =
@@ -81,16 +78,29 @@ std::unique_ptr<Backend> Backend::create(Operation *module,
       triple, spec.processor, spec.features, llvm::TargetOptions(),
       llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::Aggressive));
 
-  // Translation takes alignments from the module's data layout.
-  llvm::DataLayout layout = backend->machine->createDataLayout();
-  module->setAttr(
-      LLVM::LLVMDialect::getDataLayoutAttrName(),
-      StringAttr::get(module->getContext(), layout.getStringRepresentation()));
-  backend->module = translateModuleToLLVMIR(module, backend->context, "layer");
-  if (!backend->module)
-    return nullptr;
-  backend->module->setTargetTriple(triple);
   return backend;
+}
+
+std::unique_ptr<llvm::Module> Backend::translate(Operation *op) {
+  if (op->walk<WalkOrder::PreOrder>(refuseLeftover).wasInterrupted())
+    return nullptr;
+  // Translation takes alignments from the module's data layout.
+  llvm::DataLayout layout = machine->createDataLayout();
+  op->setAttr(
+      LLVM::LLVMDialect::getDataLayoutAttrName(),
+      StringAttr::get(op->getContext(), layout.getStringRepresentation()));
+  std::unique_ptr<llvm::Module> result =
+      translateModuleToLLVMIR(op, context, "layer");
+  if (result)
+    result->setTargetTriple(machine->getTargetTriple());
+  return result;
+}
+
+LogicalResult Backend::link(std::unique_ptr<llvm::Module> other) {
+  if (module && other)
+    return failure(llvm::Linker::linkModules(*module, std::move(other)));
+  module = std::move(other);
+  return success(module != nullptr);
 }
 
 LogicalResult Backend::linkBitcode(StringRef bitcode) {
@@ -99,7 +109,7 @@ LogicalResult Backend::linkBitcode(StringRef bitcode) {
   if (!other)
     return emitError(loc) << "cannot read the runtime: "
                           << toString(other.takeError());
-  return failure(llvm::Linker::linkModules(*module, std::move(*other)));
+  return link(std::move(*other));
 }
 
 LogicalResult Backend::optimize() {

@@ -24,8 +24,8 @@ struct MachineSpec {
 /// Takes one module through LLVM, whose errors become diagnostics.
 class Backend {
 public:
-  /// Translates a module that holds the LLVM dialects. Null on failure.
-  static std::unique_ptr<Backend> create(Operation *module,
+  /// Null on failure.
+  static std::unique_ptr<Backend> create(MLIRContext *context,
                                          const MachineSpec &spec);
 
   explicit Backend(Location loc);
@@ -33,6 +33,10 @@ public:
   llvm::Module &getModule() { return *module; }
   Location getLoc() const { return loc; }
 
+  /// Translates a module that holds the LLVM dialects. Null on failure.
+  std::unique_ptr<llvm::Module> translate(Operation *op);
+  /// Adds to this one's module, or begins it. Fails for null.
+  LogicalResult link(std::unique_ptr<llvm::Module> other);
   LogicalResult linkBitcode(StringRef bitcode);
   LogicalResult optimize();
   FailureOr<std::string> generate(llvm::CodeGenFileType type);

@@ -21,6 +21,7 @@ moe_add_library(MoeTarget
   Linker.cpp
   Ptxas.cpp
   Report.cpp
+  Variant.cpp
   WorkspaceLimit.cpp
   LINK
   MoeLld

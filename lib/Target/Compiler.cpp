@@ -14,7 +14,6 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "moe/ABI/ForwardFunction.h"
-#include "moe/Codegen/Targets.h"
 #include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 #include "moe/Dialect/Moe/IR/Moe.h"
 #include "moe/Dialect/MoeGPU/Transforms/ScheduleFile.h"
@@ -22,32 +21,6 @@
 
 using namespace mlir;
 using namespace mlir::moe;
-
-StringRef moe::getTargetName(Target target) {
-  switch (target) {
-  case Target::CPU:
-    return "cpu";
-  case Target::SM90a:
-    return "sm_90a";
-  case Target::SM80:
-    return "sm_80";
-  case Target::SM86:
-    return "sm_86";
-  case Target::SM89:
-    return "sm_89";
-  case Target::SM100:
-    return "sm_100";
-  case Target::SM120:
-    return "sm_120";
-  }
-  llvm_unreachable("unknown target");
-}
-
-NVVMOptions CompileOptions::getGPUOptions() const {
-  NVVMOptions options = gpu;
-  options.chip = getTargetName(target);
-  return options;
-}
 
 void moe::registerCompilerDialects(DialectRegistry &registry) {
   registerDialects(registry);
@@ -67,22 +40,29 @@ static LogicalResult verifyOptions(Location loc,
   if (makePrefix(options.prefix) != options.prefix)
     return emitError(loc) << "the prefix '" << options.prefix
                           << "' is not a C identifier";
-  if (options.output == OutputKind::PTX && options.target == Target::CPU)
+  if (options.output == OutputKind::PTX && !options.isForGPU())
     return emitError(loc) << "PTX is for a GPU, but the target is "
-                          << getTargetName(options.target);
+                          << options.target;
   if (describesSchedules(options.output) ||
       !options.gpu.schedules.scheduleFile.empty() ||
       !options.gpu.device.empty()) {
     constexpr StringLiteral kSubject =
         "schedules, devices and reports are for ";
-    if (options.target == Target::CPU)
-      return emitError(loc) << kSubject << "a GPU, but the target is "
-                            << getTargetName(options.target);
+    if (!options.isForGPU())
+      return emitError(loc)
+             << kSubject << "a GPU, but the target is " << options.target;
     if (!options.pipeline.empty())
       return emitError(loc)
              << kSubject << "the target's pipeline, but the pipeline is '"
              << options.pipeline << "'";
   }
+  if (StringRef(options.target).contains(',') &&
+      (!options.pipeline.empty() ||
+       llvm::is_contained(
+           {OutputKind::PTX, OutputKind::MLIR, OutputKind::Schedule},
+           options.output)))
+    return emitError(loc) << "PTX, MLIR, schedules and pipelines are for one "
+                          << "GPU, but the target is " << options.target;
   if (options.workspaceLimit && options.distribute.chunkSize)
     return emitError(loc) << "a workspace limit picks the chunk size, but that "
                           << "is given as " << *options.distribute.chunkSize;
@@ -122,10 +102,11 @@ static LogicalResult run(PassManager &passes, ModuleOp module,
 
 /// Leaves the layer that one rank runs, and returns its signature.
 static FailureOr<LayerSignature> distribute(ModuleOp module,
+                                            ArrayRef<Variant> variants,
                                             const CompileOptions &options) {
   DistributeOptions layout = options.distribute;
   if (options.workspaceLimit) {
-    layout.chunkSize = chooseChunkSize(module, options);
+    layout.chunkSize = chooseChunkSize(module, variants, options);
     if (!layout.chunkSize)
       return failure();
   }
@@ -136,84 +117,86 @@ static FailureOr<LayerSignature> distribute(ModuleOp module,
   return LayerSignature::get(module);
 }
 
-static LogicalResult lower(ModuleOp module, const CompileOptions &options) {
-  Location loc = UnknownLoc::get(module.getContext());
+static LogicalResult lower(Variant &variant, const CompileOptions &options) {
+  ModuleOp module = *variant.module;
   auto passes = PassManager::on<ModuleOp>(module.getContext());
-  if (!options.pipeline.empty()) {
-    std::string problem;
-    llvm::raw_string_ostream stream(problem);
-    if (failed(parsePassPipeline(options.pipeline, passes, stream)))
-      return emitError(loc) << "the pipeline '" << options.pipeline
-                            << "' is invalid: " << StringRef(problem).rtrim();
-  } else if (options.target == Target::CPU) {
-    buildLowerToCPUPipeline(passes);
-  } else {
-    buildLowerToNVVMPipeline(passes, options.getGPUOptions());
-  }
-  return run(passes, module, options);
+  std::string problem;
+  llvm::raw_string_ostream stream(problem);
+  if (options.pipeline.empty())
+    variant.buildPipeline(passes, options.gpu);
+  else if (failed(parsePassPipeline(options.pipeline, passes, stream)))
+    return emitError(UnknownLoc::get(module.getContext()))
+           << "the pipeline '" << options.pipeline
+           << "' is invalid: " << StringRef(problem).rtrim();
+  if (failed(run(passes, module, options)))
+    return failure();
+  // Another pipeline than ours need not have named its target.
+  if (auto target = moegpu::TargetAttr::lookup(module); target && variant.gpu)
+    variant.gpu = target;
+  return success();
 }
 
-static FailureOr<Artifacts> describeSchedules(ModuleOp module,
-                                              const LayerSignature &signature,
-                                              const CompileOptions &options) {
-  NVVMOptions gpu = options.getGPUOptions();
+static FailureOr<std::string> describeSchedules(const Variant &variant,
+                                                const LayerSignature &signature,
+                                                const CompileOptions &options) {
+  ModuleOp module = *variant.module;
+  NVVMOptions gpu = options.gpu;
   gpu.schedules.record = true;
   gpu.schedules.explain = options.verbose;
   auto passes = PassManager::on<ModuleOp>(module.getContext());
-  buildPlanForNVVMPipeline(passes, gpu);
+  variant.buildPlanPipeline(passes, gpu);
   if (failed(run(passes, module, options)))
     return failure();
-  if (options.output == OutputKind::Schedule) {
-    func::FuncOp forward = *getForwardFunction(module);
-    auto file =
-        forward->getAttrOfType<StringAttr>(moegpu::kRecordedSchedulesAttr);
-    return Artifacts{file.str(), {}};
-  }
-  FailureOr<std::string> report = printReport(module, signature);
-  if (failed(report))
+  if (options.output == OutputKind::Report)
+    return printReport(module, signature);
+  return (*getForwardFunction(module))
+      ->getAttrOfType<StringAttr>(moegpu::kRecordedSchedulesAttr)
+      .str();
+}
+
+/// Takes `variant` as far as the output needs, and returns any text of that.
+static FailureOr<std::string> build(Variant &variant,
+                                    const LayerSignature &signature,
+                                    const CompileOptions &options) {
+  if (describesSchedules(options.output))
+    return describeSchedules(variant, signature, options);
+  if (failed(lower(variant, options)))
     return failure();
-  return Artifacts{std::move(*report), {}};
+  std::string text;
+  if (options.output == OutputKind::MLIR)
+    llvm::raw_string_ostream(text) << *variant.module << "\n";
+  else if (variant.gpu && failed(extractKernels(variant, options)))
+    return failure();
+  return options.output == OutputKind::PTX ? variant.ptx : text;
 }
 
 FailureOr<Artifacts> moe::compile(ModuleOp module,
                                   const CompileOptions &options) {
   Location loc = UnknownLoc::get(module.getContext());
-  if (failed(verifyOptions(loc, options)) || failed(verify(module)) ||
-      failed(isolateLayer(module)))
+  auto variants = Variant::list(*module.getContext(), options);
+  if (failed(variants) || failed(verifyOptions(loc, options)) ||
+      failed(verify(module)) || failed(isolateLayer(module)))
     return failure();
   LayerTraits traits = LayerTraits::get(module);
-  FailureOr<LayerSignature> signature = distribute(module, options);
+  FailureOr<LayerSignature> signature = distribute(module, *variants, options);
   if (failed(signature))
-    return failure();
-  if (describesSchedules(options.output))
-    return describeSchedules(module, *signature, options);
-  if (failed(lower(module, options)))
     return failure();
 
   Artifacts artifacts;
-  if (options.output == OutputKind::MLIR) {
-    llvm::raw_string_ostream(artifacts.output) << module << "\n";
-    return artifacts;
-  }
-
-  std::optional<KernelImage> kernels;
-  if (options.target != Target::CPU) {
-    // Another pipeline than ours need not have named its target.
-    auto target = moegpu::TargetAttr::lookup(module);
-    if (!target) {
-      module.getContext()->loadDialect<moegpu::MoeGPUDialect>();
-      target = moegpu::getTarget(loc, getTargetName(options.target));
-    }
-    FailureOr<std::string> image = extractKernelImage(module, target, options);
-    if (failed(image))
+  for (Variant &variant : *variants) {
+    variant.module = module.clone();
+    FailureOr<std::string> text = build(variant, *signature, options);
+    if (failed(text))
       return failure();
-    if (options.output == OutputKind::PTX)
-      return Artifacts{std::move(*image), {}};
-    kernels = {target, std::move(*image)};
+    if (options.output == OutputKind::Report && variants->size() > 1)
+      artifacts.output += ("\n== " + variant.name + " ==\n").str();
+    artifacts.output += *text;
   }
+  if (!hasHeader(options.output) && options.output != OutputKind::LLVM)
+    return artifacts;
 
   FailureOr<std::string> code =
-      emitHostCode(module, *signature, traits, kernels, options);
+      emitHostCode(*variants, *signature, traits, options);
   if (failed(code))
     return failure();
   artifacts.output = std::move(*code);

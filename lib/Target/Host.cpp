@@ -10,7 +10,6 @@
 #include "moe/ABI/ForwardFunction.h"
 #include "moe/Runtime/Generated.h"
 #include "llvm/ADT/StringSet.h"
-#include "llvm/BinaryFormat/ELF.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/Transforms/IPO/Internalize.h"
@@ -25,12 +24,17 @@ constexpr MachineSpec kBaseline = {"x86_64-unknown-linux-gnu", "x86-64", ""};
 /// Begins the names of the functions that lib/Runtime/Embedded exports.
 constexpr StringLiteral kRuntimePrefix = "moe_prefix_";
 
-/// Lets the layer's computation use x86-64-v3. The runtime and the sizes stay
+/// Lets the layer's computation use vectors. The runtime and the sizes stay
 /// within the baseline, since they run before any context has checked the CPU.
-static void raiseProcessor(llvm::Module &module) {
+static void raiseProcessor(llvm::Module &module, MoeProcessor processor) {
   for (llvm::Function &function : module) {
-    if (!function.isDeclaration() && function.getName() != kWorkspaceSizeEntry)
-      function.addFnAttr("target-cpu", "x86-64-v3");
+    if (function.isDeclaration() || function.getName() == kWorkspaceSizeEntry)
+      continue;
+    function.addFnAttr("target-cpu", processor == MoeProcessor::AVX2
+                                         ? "x86-64-v3"
+                                         : "x86-64-v4");
+    if (processor == MoeProcessor::AVX512BF16)
+      function.addFnAttr("target-features", "+avx512bf16");
   }
 }
 
@@ -58,8 +62,8 @@ static void leaveCountsUnoptimized(llvm::Module &module, MeshAttr mesh) {
   }
 }
 
-static llvm::Constant *defineConstant(llvm::Module &module, StringRef name,
-                                      llvm::Constant *value) {
+static llvm::GlobalVariable *
+defineConstant(llvm::Module &module, StringRef name, llvm::Constant *value) {
   auto *global =
       new llvm::GlobalVariable(module, value->getType(), /*isConstant=*/true,
                                llvm::GlobalValue::ExternalLinkage, value, name);
@@ -75,50 +79,76 @@ static llvm::Constant *defineBytes(llvm::Module &module, StringRef name,
       llvm::ConstantDataArray::getString(module.getContext(), bytes));
 }
 
-/// A cubin runs on the later GPUs of its major version, and PTX on all later
-/// ones, unless they are for a chip like sm_90a.
-static int32_t getLastCapability(const KernelImage &image) {
-  int capability = image.target.getCapability();
-  if (image.target.getChip().ends_with("a"))
-    return capability;
-  bool isCubin = StringRef(image.bytes).starts_with(llvm::ELF::ElfMagic);
-  return isCubin ? capability / 10 * 10 + 9 : INT32_MAX;
-}
+constexpr StringLiteral kVariants = "moeVariants";
 
-/// Defines `moeVariants`, from what the pipeline has defined for one target.
-static LogicalResult defineVariants(Backend &backend,
-                                    const std::optional<KernelImage> &kernels) {
-  llvm::Module &module = backend.getModule();
+/// Gives `module` its entry of `moeVariants`, which the linker will join with
+/// the others', and hides all else.
+static LogicalResult defineVariant(Location loc, llvm::Module &module,
+                                   const Variant &variant) {
   llvm::IRBuilder<> builder(module.getContext());
   SmallVector<StringRef> names = {kForwardEntry, kWorkspaceSizeEntry};
-  if (kernels)
+  if (variant.gpu)
     names.append({"moeKernels", "moeKernelCount", "moeSideStreamCount",
                   "moeEventCount"});
-  SmallVector<llvm::Constant *> fields;
+  SmallVector<llvm::Constant *> fields = {
+      defineBytes(module, "moeVariantName", variant.name),
+      builder.getInt64(llvm::to_underlying(variant.processor))};
   for (StringRef name : names) {
     llvm::GlobalValue *symbol = module.getNamedValue(name);
     if (!symbol || symbol->isDeclaration())
-      return emitUnresolvedSymbol(backend.getLoc(), name);
+      return emitUnresolvedSymbol(loc, name);
     auto *count = dyn_cast<llvm::GlobalVariable>(symbol);
     fields.push_back(count && count->getValueType()->isIntegerTy()
                          ? count->getInitializer()
                          : symbol);
   }
-  if (kernels)
-    fields.append({builder.getInt32(kernels->target.getCapability()),
-                   builder.getInt32(getLastCapability(*kernels)),
-                   builder.getInt32(kernels->target.getDependentLaunch()),
-                   defineBytes(module, "moeKernelImage", kernels->bytes)});
+  auto defineImage = [&](StringRef name, StringRef bytes) {
+    return bytes.empty() ? llvm::Constant::getNullValue(builder.getPtrTy())
+                         : defineBytes(module, name, bytes);
+  };
+  if (variant.gpu)
+    fields.append({builder.getInt32(variant.gpu.getCapability()),
+                   builder.getInt32(variant.gpu.isPortable()),
+                   builder.getInt32(variant.gpu.getDependentLaunch()),
+                   defineImage("moeCubin", variant.cubin),
+                   defineImage("moePTX", variant.ptx)});
   else
     fields.push_back(llvm::Constant::getNullValue(
         llvm::ArrayType::get(builder.getInt8Ty(), sizeof(MoeGPUCode))));
-  defineConstant(module, "moeVariants", llvm::ConstantStruct::getAnon(fields));
-  defineConstant(module, "moeVariantCount", builder.getInt32(1));
+  llvm::internalizeModule(module,
+                          [](const llvm::GlobalValue &) { return false; });
+  llvm::Constant *entry = llvm::ConstantStruct::getAnon(fields);
+  defineConstant(module, kVariants,
+                 llvm::ConstantArray::get(
+                     llvm::ArrayType::get(entry->getType(), 1), entry))
+      ->setLinkage(llvm::GlobalValue::AppendingLinkage);
+  return success();
+}
+
+static LogicalResult linkVariants(Backend &backend, ArrayRef<Variant> variants,
+                                  MeshAttr mesh) {
+  for (const Variant &variant : variants) {
+    std::unique_ptr<llvm::Module> module = backend.translate(*variant.module);
+    if (!module)
+      return failure();
+    if (!variant.gpu)
+      raiseProcessor(*module, variant.processor);
+    leaveCountsUnoptimized(*module, mesh);
+    if (failed(defineVariant(backend.getLoc(), *module, variant)) ||
+        failed(backend.link(std::move(module))))
+      return failure();
+  }
+  llvm::Module &module = backend.getModule();
+  module.getNamedGlobal(kVariants)->setLinkage(
+      llvm::GlobalValue::ExternalLinkage);
+  defineConstant(
+      module, "moeVariantCount",
+      llvm::IRBuilder<>(module.getContext()).getInt32(variants.size()));
   return success();
 }
 
 /// Defines the constants of moe/Runtime/Generated.h that describe the layer.
-static void defineConstants(llvm::Module &module,
+static void defineConstants(llvm::Module &module, ArrayRef<Variant> variants,
                             const LayerSignature &signature,
                             const LayerTraits &traits,
                             const CompileOptions &options) {
@@ -134,7 +164,7 @@ static void defineConstants(llvm::Module &module,
         {builder.CreateGlobalString(tensor.name, "name", 0, &module),
          builder.getInt32(llvm::to_underlying(tensor.role)),
          builder.getInt32(counts[tensor.role]++),
-         builder.getInt64(getAlignment(tensor, options.target)),
+         builder.getInt64(getAlignment(tensor, options.isForGPU())),
          builder.getInt64(tensor.hasTokens() ? 0 : tensor.getBytes()),
          builder.getInt64(tensor.hasTokens() ? tensor.getBytes() : 0)}));
   }
@@ -150,7 +180,8 @@ static void defineConstants(llvm::Module &module,
                         {countRanks(Axis::TP), countRanks(Axis::EP),
                          mesh && mesh.splitsTokens() ? countRanks(Axis::All)
                                                      : builder.getInt32(1)}));
-  defineBytes(module, "moeManifest", printManifest(signature, traits, options));
+  defineBytes(module, "moeManifest",
+              printManifest(variants, signature, traits, options));
 }
 
 static llvm::StringSet<> getUndefinedSymbols(const llvm::Module &module) {
@@ -165,10 +196,10 @@ static llvm::StringSet<> getUndefinedSymbols(const llvm::Module &module) {
 
 /// Links the runtime in, and returns what that needs of the C library.
 static FailureOr<llvm::StringSet<>> linkRuntime(Backend &backend,
-                                                Target target) {
+                                                bool isForGPU) {
   llvm::StringSet<> called = getUndefinedSymbols(backend.getModule());
   SmallVector<StringRef> parts = {getLibraryBitcode(), getRanksBitcode()};
-  if (target == Target::CPU)
+  if (!isForGPU)
     parts.append({getCPUBitcode(), getMPIBitcode()});
   else
     parts.append(
@@ -212,19 +243,17 @@ static LogicalResult exportInterface(Backend &backend, StringRef prefix) {
   return success();
 }
 
-FailureOr<std::string> moe::emitHostCode(
-    ModuleOp module, const LayerSignature &signature, const LayerTraits &traits,
-    const std::optional<KernelImage> &kernels, const CompileOptions &options) {
-  std::unique_ptr<Backend> backend = Backend::create(module, kBaseline);
-  if (!backend)
+FailureOr<std::string> moe::emitHostCode(ArrayRef<Variant> variants,
+                                         const LayerSignature &signature,
+                                         const LayerTraits &traits,
+                                         const CompileOptions &options) {
+  std::unique_ptr<Backend> backend =
+      Backend::create(variants.front().module.get().getContext(), kBaseline);
+  if (!backend || failed(linkVariants(*backend, variants, signature.mesh)))
     return failure();
-  if (options.target == Target::CPU)
-    raiseProcessor(backend->getModule());
-  leaveCountsUnoptimized(backend->getModule(), signature.mesh);
-  defineConstants(backend->getModule(), signature, traits, options);
-  if (failed(defineVariants(*backend, kernels)))
-    return failure();
-  FailureOr<llvm::StringSet<>> imports = linkRuntime(*backend, options.target);
+  defineConstants(backend->getModule(), variants, signature, traits, options);
+  FailureOr<llvm::StringSet<>> imports =
+      linkRuntime(*backend, options.isForGPU());
   if (failed(imports) || failed(exportInterface(*backend, options.prefix)) ||
       failed(backend->optimize()))
     return failure();

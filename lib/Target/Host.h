@@ -3,9 +3,8 @@
 #ifndef MOE_LIB_TARGET_HOST_H
 #define MOE_LIB_TARGET_HOST_H
 
-#include "Kernels.h"
 #include "LayerTraits.h"
-#include "mlir/IR/BuiltinOps.h"
+#include "Variant.h"
 #include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 #include "moe/Target/Compiler.h"
 
@@ -13,12 +12,11 @@
 
 namespace mlir::moe {
 
-/// Turns `module`, in the LLVM dialect, into the LLVM IR, object or library
-/// that `options` ask for. The CPU has no `kernels`.
-FailureOr<std::string> emitHostCode(ModuleOp module,
+/// Joins lowered `variants` into the LLVM IR, object or library that `options`
+/// ask for.
+FailureOr<std::string> emitHostCode(ArrayRef<Variant> variants,
                                     const LayerSignature &signature,
                                     const LayerTraits &traits,
-                                    const std::optional<KernelImage> &kernels,
                                     const CompileOptions &options);
 
 } // namespace mlir::moe

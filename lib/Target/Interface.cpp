@@ -36,9 +36,9 @@ static std::string getDType(const LayerTensor &tensor) {
   return element.isInteger(8) ? "u8" : llvm::formatv("{0}", element).str();
 }
 
-int64_t moe::getAlignment(const LayerTensor &tensor, Target target) {
+int64_t moe::getAlignment(const LayerTensor &tensor, bool isForGPU) {
   // A mapped checkpoint aligns its tensors no further.
-  if (target == Target::CPU && tensor.role == MoeRole::Weight)
+  if (!isForGPU && tensor.role == MoeRole::Weight)
     return tensor.type.getElementTypeBitWidth() / 8;
   return MOE_ALIGNMENT;
 }
@@ -117,14 +117,14 @@ static void printMesh(llvm::json::OStream &json,
 }
 
 static void printTensor(llvm::json::OStream &json, const LayerTensor &tensor,
-                        Target target) {
+                        bool isForGPU) {
   json.attribute("name", tensor.name);
   json.attribute("dtype", getDType(tensor));
   json.attributeArray("shape", [&] {
     for (int64_t size : tensor.type.getShape())
       json.value(ShapedType::isDynamic(size) ? -1 : size);
   });
-  if (int64_t alignment = getAlignment(tensor, target);
+  if (int64_t alignment = getAlignment(tensor, isForGPU);
       alignment != MOE_ALIGNMENT)
     json.attribute("alignment", alignment);
   printSource(json, tensor.source);
@@ -134,7 +134,8 @@ static void printTensor(llvm::json::OStream &json, const LayerTensor &tensor,
     json.attribute("role", "expert_placement");
 }
 
-std::string moe::printManifest(const LayerSignature &signature,
+std::string moe::printManifest(ArrayRef<Variant> variants,
+                               const LayerSignature &signature,
                                const LayerTraits &traits,
                                const CompileOptions &options) {
   std::string text;
@@ -142,7 +143,7 @@ std::string moe::printManifest(const LayerSignature &signature,
   llvm::json::OStream json(stream);
   json.object([&] {
     json.attribute("format_version", MOE_FORMAT_VERSION);
-    json.attribute("target", getTargetName(options.target));
+    json.attribute("target", options.isForGPU() ? options.target : "cpu");
     json.attribute("prefix", options.prefix);
     if (signature.layer)
       json.attribute("layer", *signature.layer);
@@ -155,12 +156,16 @@ std::string moe::printManifest(const LayerSignature &signature,
     for (const RoleName &role : kRoles) {
       json.attributeArray(role.plural, [&] {
         for (const LayerTensor &tensor : signature.getTensors(role.role))
-          json.object([&] { printTensor(json, tensor, options.target); });
+          json.object([&] { printTensor(json, tensor, options.isForGPU()); });
       });
     }
     if (traits.flopsPerToken)
       json.attribute("flops_per_token", *traits.flopsPerToken);
     json.attribute("independent_tokens", traits.hasIndependentTokens);
+    json.attributeArray("variants", [&] {
+      for (const Variant &variant : variants)
+        json.value(variant.name);
+    });
   });
   return text;
 }
@@ -277,7 +282,7 @@ std::string moe::printHeader(const LayerSignature &signature,
   std::string guard = "MOE_LAYER_" + upper + "_H";
   std::string text;
   llvm::raw_string_ostream stream(text);
-  stream << "/* An MoE layer for " << getTargetName(options.target)
+  stream << "/* An MoE layer for " << options.target
          << ", written by moe-compile. Do not edit. */\n\n"
          << "#ifndef " << guard << "\n#define " << guard << "\n\n"
          << getRuntimeHeader() << "\n/** The most tokens of one call. */\n"

@@ -4,6 +4,7 @@
 #define MOE_LIB_TARGET_INTERFACE_H
 
 #include "LayerTraits.h"
+#include "Variant.h"
 #include "moe/Dialect/Moe/Analysis/LayerSignature.h"
 #include "moe/Target/Compiler.h"
 
@@ -12,7 +13,8 @@
 namespace mlir::moe {
 
 /// Returns the JSON that the library's `manifest` function gives.
-std::string printManifest(const LayerSignature &signature,
+std::string printManifest(ArrayRef<Variant> variants,
+                          const LayerSignature &signature,
                           const LayerTraits &traits,
                           const CompileOptions &options);
 
@@ -21,7 +23,7 @@ std::string printHeader(const LayerSignature &signature,
                         const CompileOptions &options);
 
 /// Returns the alignment in bytes that a tensor's buffer must have.
-int64_t getAlignment(const LayerTensor &tensor, Target target);
+int64_t getAlignment(const LayerTensor &tensor, bool isForGPU);
 
 } // namespace mlir::moe
 

@@ -32,8 +32,10 @@ static SmallVector<GPUModule> splitKernels(GPUModule whole) {
 
 static FailureOr<std::string> generatePTX(gpu::GPUModuleOp module,
                                           const MachineSpec &machine) {
-  std::unique_ptr<Backend> backend = Backend::create(module, machine);
-  if (!backend || failed(backend->optimize()))
+  std::unique_ptr<Backend> backend =
+      Backend::create(module.getContext(), machine);
+  if (!backend || failed(backend->link(backend->translate(module))) ||
+      failed(backend->optimize()))
     return failure();
   for (const llvm::Function &function : backend->getModule()) {
     if (function.isDeclaration() && !function.isIntrinsic() &&
@@ -69,38 +71,43 @@ static GPUModule takeGPUModule(ModuleOp module) {
   return gpuModules[0];
 }
 
-FailureOr<std::string> moe::extractKernelImage(ModuleOp module,
-                                               moegpu::TargetAttr target,
-                                               const CompileOptions &options) {
-  Location loc = UnknownLoc::get(module.getContext());
-  std::string features = "+ptx" + std::to_string(target.getPtx());
-  MachineSpec machine = {"nvptx64-nvidia-cuda", target.getChip(), features};
-  GPUModule kernels = takeGPUModule(module);
+LogicalResult moe::extractKernels(Variant &variant,
+                                  const CompileOptions &options) {
+  Location loc = UnknownLoc::get(variant.gpu.getContext());
+  std::string features = "+ptx" + std::to_string(variant.gpu.getPtx());
+  MachineSpec machine = {"nvptx64-nvidia-cuda", variant.gpu.getChip(),
+                         features};
+  GPUModule kernels = takeGPUModule(*variant.module);
   if (!kernels)
     return failure();
-  if (options.output == OutputKind::PTX)
-    return generatePTX(*kernels, machine);
-  llvm::Expected<std::optional<std::string>> found = findPtxas(options.ptxas);
+  bool wantsPTX = options.output == OutputKind::PTX;
+  llvm::Expected<std::optional<std::string>> found =
+      findPtxas(wantsPTX ? "none" : options.ptxas);
   if (!found)
     return emitError(loc, toString(found.takeError()));
   std::optional<std::string> ptxas = std::move(*found);
-  if (!ptxas) {
-    // The driver takes one module.
-    FailureOr<std::string> ptx = generatePTX(*kernels, machine);
-    if (succeeded(ptx))
-      emitRemark(loc, "no ptxas: embedding PTX, which a driver for CUDA 12.8 "
-                      "or later compiles when a context is created");
-    return ptx;
-  }
 
-  // The kernels of another pipeline than ours may share their globals.
+  // The driver takes one module of PTX, and the kernels of another pipeline
+  // than ours may share their globals.
+  bool keepsPTX = !ptxas || variant.gpu.isPortable();
   SmallVector<GPUModule> parts;
-  if (options.pipeline.empty())
-    parts = splitKernels(std::move(kernels));
-  else
+  if (keepsPTX || !options.pipeline.empty())
     parts.push_back(std::move(kernels));
+  else
+    parts = splitKernels(std::move(kernels));
   FailureOr<SmallVector<std::string>> ptx = generatePTX(parts, machine);
   if (failed(ptx))
     return failure();
-  return Ptxas{*ptxas, machine.processor, options.verbose}.assemble(loc, *ptx);
+  if (keepsPTX)
+    variant.ptx = ptx->front();
+  if (!ptxas) {
+    if (!wantsPTX)
+      emitRemark(loc, "no ptxas: embedding PTX, which a driver for CUDA 12.8 "
+                      "or later compiles when a context is created");
+    return success();
+  }
+  FailureOr<std::string> cubin =
+      Ptxas{*ptxas, machine.processor, options.verbose}.assemble(loc, *ptx);
+  variant.cubin = cubin.value_or("");
+  return cubin;
 }

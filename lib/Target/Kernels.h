@@ -3,25 +3,13 @@
 #ifndef MOE_LIB_TARGET_KERNELS_H
 #define MOE_LIB_TARGET_KERNELS_H
 
-#include "mlir/IR/BuiltinOps.h"
-#include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
-#include "moe/Target/Compiler.h"
-
-#include <string>
+#include "Variant.h"
 
 namespace mlir::moe {
 
-struct KernelImage {
-  moegpu::TargetAttr target;
-  /// A cubin, or PTX.
-  std::string bytes;
-};
-
-/// Removes the one `gpu.module` from `module`, and returns it as a cubin.
-/// Returns PTX instead where `options` ask for that, or there is no ptxas.
-FailureOr<std::string> extractKernelImage(ModuleOp module,
-                                          moegpu::TargetAttr target,
-                                          const CompileOptions &options);
+/// Turns the one `gpu.module` of a lowered `variant` into its cubin and PTX.
+/// There is no cubin without ptxas, and no PTX if it would serve no other GPU.
+LogicalResult extractKernels(Variant &variant, const CompileOptions &options);
 
 } // namespace mlir::moe
 

@@ -39,17 +39,14 @@ static FailureOr<int64_t> evaluate(func::FuncOp function, int64_t argument) {
 }
 
 /// Returns the workspace for `tokens`, in chunks of `chunkSize`.
-static FailureOr<int64_t> planWorkspace(ModuleOp layer,
+static FailureOr<int64_t> planWorkspace(ModuleOp layer, const Variant &variant,
                                         const CompileOptions &options,
                                         int64_t chunkSize, int64_t tokens) {
   DistributeOptions layout = options.distribute;
   layout.chunkSize = chunkSize;
   auto passes = PassManager::on<ModuleOp>(layer.getContext());
   buildDistributePipeline(passes, layout);
-  if (options.target == Target::CPU)
-    buildPlanForCPUPipeline(passes);
-  else
-    buildPlanForNVVMPipeline(passes, options.getGPUOptions());
+  variant.buildPlanPipeline(passes, options.gpu);
   OwningOpRef<ModuleOp> copy = layer.clone();
   if (failed(passes.run(*copy)))
     return failure();
@@ -58,14 +55,25 @@ static FailureOr<int64_t> planWorkspace(ModuleOp layer,
 }
 
 FailureOr<int64_t> moe::chooseChunkSize(ModuleOp layer,
+                                        ArrayRef<Variant> variants,
                                         const CompileOptions &options) {
   Location loc = UnknownLoc::get(layer.getContext());
   FailureOr<LayerSignature> signature = LayerSignature::get(layer);
   if (failed(signature))
     return failure();
   int64_t limit = options.workspaceLimit.value_or(INT64_MAX);
-  auto plan = [&](int64_t chunkSize) {
-    return planWorkspace(layer, options, chunkSize, signature->maxTokens);
+  auto plan = [&](int64_t chunkSize) -> FailureOr<int64_t> {
+    int64_t most = 0;
+    // Those of the CPU have one plan.
+    for (const Variant &variant :
+         options.isForGPU() ? variants : variants.take_back()) {
+      FailureOr<int64_t> bytes = planWorkspace(layer, variant, options,
+                                               chunkSize, signature->maxTokens);
+      if (failed(bytes))
+        return failure();
+      most = std::max(most, *bytes);
+    }
+    return most;
   };
 
   FailureOr<int64_t> bytes = plan(1);

@@ -73,6 +73,8 @@ def build(
     else:
         import_options = {name: options.pop(name, None) for name in _IMPORT_OPTIONS}
         text, layer = _import(source, import_options, for_any_layer)
+    if target.startswith("sm_") and not options.keys() & {"device", "pipeline"}:
+        options["device"] = cuda.describe_device(target)
     flags = _to_flags({**options, "target": target})
 
     def make(library: Path) -> None:
@@ -83,7 +85,7 @@ def build(
         tools.run("moe-compile", [*flags, "-o", str(library), str(input)])
 
     key = [_identify(COMPILER), text, *map(os.fsencode, flags)]
-    if target != CPU:
+    if target.startswith("sm_"):
         ptxas = native.ask(CompileError, "moeFindPtxas", os.fsencode(str(options.get("ptxas", ""))))
         key.append(_identify(ptxas) if ptxas else b"")
     key += [

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import re
 import sys
 import weakref
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from typing import Any
 from moe_mlir.manifest import HOPPER
 from moe_mlir.runtime import LibraryError, Status
 
-_COMPUTE_CAPABILITY_ATTRIBUTES = (75, 76)
+# Attributes of a device.
+_MULTIPROCESSORS, _MEMORY_KHZ, _BUS_BITS, _MAJOR, _MINOR = 16, 36, 37, 75, 76
 _TARGETS = {80: "sm_80", 86: "sm_86", 89: "sm_89", 90: HOPPER, 100: "sm_100", 120: "sm_120"}
 
 
@@ -49,25 +51,55 @@ def get_current_device() -> int:
 
 
 def choose_target(major: int, minor: int) -> str | None:
-    """Code for one compute capability runs on the later ones of its major version."""
-    usable = range(10 * major + minor, 10 * major - 1, -1)
-    return next((_TARGETS[capability] for capability in usable if capability in _TARGETS), None)
+    """Code for one compute capability runs on all later ones, but for Hopper's."""
+    own = 10 * major + minor
+    usable = [
+        target
+        for capability, target in _TARGETS.items()
+        if capability == own or (capability < own and target != HOPPER)
+    ]
+    return usable[-1] if usable else None
 
 
 @functools.cache
+def _get_attribute(device: int, key: int) -> int:
+    return _query("cuDeviceGetAttribute", key, _query("cuDeviceGet", device))
+
+
+def get_capability(device: int) -> tuple[int, int]:
+    return _get_attribute(device, _MAJOR), _get_attribute(device, _MINOR)
+
+
 def _find_target(device: int) -> str | None:
-    handle = _query("cuDeviceGet", device)
-    attributes = _COMPUTE_CAPABILITY_ATTRIBUTES
-    return choose_target(*(_query("cuDeviceGetAttribute", key, handle) for key in attributes))
+    return choose_target(*get_capability(device))
 
 
-def find_device(target: str | None = None) -> int | None:
-    """Returns a GPU of this target, or else of any: the current one if it is such."""
+def find_device(target: str = "") -> int | None:
+    """Returns a GPU of these targets, or else of any: the current one if it is such."""
     with contextlib.suppress(LibraryError):
         devices = get_current_device(), *range(_query("cuDeviceGetCount"))
         usable = [device for device in devices if _find_target(device)]
-        return min(usable, key=lambda device: _find_target(device) != target, default=None)
+        chips = target.split(",")
+        return min(usable, key=lambda device: _find_target(device) not in chips, default=None)
     return None
+
+
+def describe_device(target: str) -> str | None:
+    """Returns moe-compile's `--device` for the GPU of this target, if there is one."""
+    device = find_device(target)
+    if device is None or _find_target(device) != target:
+        return None
+    settings = [f"multiprocessors={_get_attribute(device, _MULTIPROCESSORS)}"]
+    # Two transfers a clock, of which about 95% are sustained. In GB/s.
+    peak = 2 * _get_attribute(device, _MEMORY_KHZ) * _get_attribute(device, _BUS_BITS) / 8e6
+    if bandwidth := round(0.95 * peak / 50) * 50:
+        settings.append(f"bandwidth={bandwidth}")
+    name = ctypes.create_string_buffer(256)
+    _call("cuDeviceGetName", name, len(name), _query("cuDeviceGet", device))
+    # No attribute tells that its tensor cores are throttled.
+    if re.search(rb"\bH20\b", name.value):
+        settings.append("tensor-rate=140")
+    return ",".join(settings)
 
 
 def get_target(device: int | None = None) -> str:

@@ -84,7 +84,7 @@ def load(
         library, imported = build(found, target, flags, for_any_layer=True)
         layer = imported if is_config else layer
     manifest = read_manifest(str(library))
-    if target not in (None, manifest.target):
+    if is_library and target not in (None, manifest.target, *manifest.target.split(",")):
         raise ValueError(f"{source}: is for {manifest.target}, but the target is {target}")
     if device_target and (device_target == CPU) != (manifest.target == CPU):
         where = f"cuda:{device}" if isinstance(device, int) else device

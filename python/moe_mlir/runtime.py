@@ -53,6 +53,7 @@ class _ContextOptions(ctypes.Structure):
         ("device", c_int32),
         ("num_threads", c_int32),
         ("use_messenger", c_int64),
+        ("variant", c_char_p),
     )
 
 
@@ -158,7 +159,12 @@ class Library:
     """An emitted library and one context of it. Several threads may call it at once."""
 
     def __init__(
-        self, path: str | Path, num_threads: int = 0, device: int = 0, use_messenger: bool = False
+        self,
+        path: str | Path,
+        num_threads: int = 0,
+        device: int = 0,
+        use_messenger: bool = False,
+        variant: str | None = None,
     ) -> None:
         self._functions = _open(path)
         self.manifest = read_manifest(path)
@@ -170,6 +176,7 @@ class Library:
         self._context = c_void_p()
         size = ctypes.sizeof(_ContextOptions)
         options = _ContextOptions(size, device, num_threads, use_messenger)
+        options.variant = variant.encode() if variant else None
         self._check(self._functions.create(byref(options), byref(self._context)))
 
     def close(self) -> None:

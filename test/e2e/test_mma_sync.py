@@ -31,5 +31,6 @@ def test_kernels_assemble_without_spills(chip, model, weights, ptxas, tmp_path):
 def test_the_report_says_that_activations_keep_16_bits(tmp_path):
     source = Layer(MODELS["qwen3"], weights="fp8").recipe().source_file(tmp_path)
     note = "e4m3 weights meet 16-bit activations"
-    assert note in run(COMPILER, source, "--target=sm_89", "--report")
+    assert note not in run(COMPILER, source, "--target=sm_89", "--report")
+    assert note in run(COMPILER, source, "--target=sm_80", "--report")
     assert note not in run(COMPILER, source, "--target=sm_90a", "--report")

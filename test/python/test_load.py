@@ -58,8 +58,30 @@ def test_default_target(device):
 
 def test_a_gpu_gets_the_latest_target_that_it_runs():
     capabilities = [(7, 5), (8, 0), (8, 7), (8, 9), (9, 0), (10, 3), (11, 0), (12, 1)]
-    targets = [None, "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", None, "sm_120"]
+    targets = [None, "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_100", "sm_120"]
     assert [cuda.choose_target(*capability) for capability in capabilities] == targets
+
+
+@pytest.mark.parametrize(
+    ("name", "multiprocessors", "khz", "bits", "expected"),
+    [
+        ("H100 80GB HBM3", 132, 2619000, 5120, "multiprocessors=132,bandwidth=3200"),
+        ("H200", 132, 3201000, 6016, "multiprocessors=132,bandwidth=4550"),
+        ("H20", 78, 2619000, 6144, "multiprocessors=78,bandwidth=3800,tensor-rate=140"),
+    ],
+)
+def test_schedules_are_for_the_gpu_that_is_there(
+    name, multiprocessors, khz, bits, expected, monkeypatch
+):
+    def name_device(_, buffer, *rest):
+        buffer.value = f"NVIDIA {name}".encode()
+
+    attributes = {16: multiprocessors, 36: khz, 37: bits, 75: 9, 76: 0}
+    monkeypatch.setattr(cuda, "_get_attribute", lambda device, key: attributes[key])
+    monkeypatch.setattr(cuda, "_query", lambda *arguments: 1)
+    monkeypatch.setattr(cuda, "_call", name_device)
+    assert cuda.describe_device("sm_90a") == expected
+    assert cuda.describe_device("sm_80") is None
 
 
 def test_an_earlier_gpus_ptx_runs_on_any_gpu(device):

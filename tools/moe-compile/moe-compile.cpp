@@ -36,16 +36,13 @@ struct Flags {
                  cl::desc("<model folder, config.json or layer.mlir>")};
   PathFlag output{"o", cl::cat(category), cl::value_desc("layer.so"),
                   cl::desc("The output (default for text: stdout)")};
-  cl::opt<Target> target{
+  cl::opt<std::string> target{
       "target", cl::Required, cl::cat(category),
-      cl::desc("Where the layer runs"),
-      cl::values(clEnumValN(Target::CPU, "cpu", "An x86-64-v3 processor"),
-                 clEnumValN(Target::SM80, "sm_80", "An A100"),
-                 clEnumValN(Target::SM86, "sm_86", "An A10 or RTX 30"),
-                 clEnumValN(Target::SM89, "sm_89", "An L4, L40S or RTX 40"),
-                 clEnumValN(Target::SM90a, "sm_90a", "An H100 or H200"),
-                 clEnumValN(Target::SM100, "sm_100", "A B200"),
-                 clEnumValN(Target::SM120, "sm_120", "An RTX 50"))};
+      cl::value_desc("cpu|sm_NN,..."),
+      cl::desc(
+          "Where the layer runs: cpu, or any of sm_80 (A100), sm_86 (RTX 30), "
+          "sm_89 (L40S, RTX 40), sm_90a (H100), sm_100 (B200) and sm_120 (RTX "
+          "50)")};
   cl::opt<OutputKind> emit{
       "emit", cl::init(OutputKind::Library), cl::cat(category),
       cl::desc("What to write"),
@@ -109,9 +106,10 @@ struct Flags {
       cl::desc("Schedules to use in place of the compiler's choices")};
   cl::opt<std::string> device{
       "device", cl::cat(category), cl::value_desc("name=value,..."),
-      cl::desc("How the GPU differs from an H100 SXM: multiprocessors, "
-               "bandwidth and l2-bandwidth (GB/s), tensor-rate (TFLOP/s), "
-               "shared-memory (KiB)")};
+      cl::desc(
+          "How the GPU differs from the target's usual one: multiprocessors, "
+          "bandwidth and l2-bandwidth (GB/s), tensor-rate (TFLOP/s), "
+          "shared-memory (KiB)")};
   cl::opt<bool> report{
       "report", cl::cat(category),
       cl::desc("Print the kernels, schedules, workspace and floor for each "
@@ -285,7 +283,7 @@ int main(int argc, char **argv) {
   DialectRegistry registry;
   registerCompilerDialects(registry);
   // The CPU's layer is one function, and threads would shuffle dumps of the IR.
-  bool usesThreads = options.target != Target::CPU && !printsIR();
+  bool usesThreads = options.isForGPU() && !printsIR();
   MLIRContext context(registry, usesThreads ? MLIRContext::Threading::ENABLED
                                             : MLIRContext::Threading::DISABLED);
   llvm::SourceMgr sources;

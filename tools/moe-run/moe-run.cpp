@@ -52,6 +52,9 @@ struct Flags {
   IntegerFlag<int32_t> threads{
       "threads", cl::cat(category), cl::value_desc("N"),
       cl::desc("CPU: how many threads compute (default: one a core)")};
+  cl::opt<std::string> variant{
+      "variant", cl::cat(category), cl::value_desc("name"),
+      cl::desc("Which of the library's variants runs (default: the best)")};
   IntegerFlag<int32_t> device{
       "device", cl::cat(category), cl::value_desc("N"),
       cl::desc("GPU: the CUDA device (default: the host's "
@@ -163,6 +166,7 @@ static MoeContextOptions getOptions(const Flags &flags, const Job &job,
   options.struct_size = sizeof(options);
   options.device = flags.device;
   options.num_threads = flags.threads;
+  options.variant = flags.variant.empty() ? nullptr : flags.variant.c_str();
   if (ranks.getLocalCount() == 1)
     return options;
   if (job.library.manifest.target != "cpu") {

@@ -18,9 +18,12 @@ LOADER = BUILD / "python/libMoeLoader.so"
 LIBRARIES = BUILD / "libraries"
 
 CPU = "cpu"
+_CPU_INFO = Path("/proc/cpuinfo").read_text()
+HAS_AVX512_BF16 = "avx512_bf16" in _CPU_INFO
 HOPPER = "sm_90a"
 # An earlier GPU's code runs on Hopper through its PTX.
 GPU = os.environ.get("MOE_TEST_GPU", HOPPER)
+HAS_FP8_UNIT = GPU in (HOPPER, "sm_89")
 
 
 class CompileError(Exception):
@@ -73,7 +76,9 @@ class Recipe:
 
     def _update(self, target: str, output: Path, *flags: str) -> None:
         inputs = [self.source_file(output.parent)]
-        command = [str(COMPILER), str(inputs[0]), f"--target={target}", *self.flags]
+        # The other variants would only cost time.
+        own = "avx2" if target == CPU and "avx512" not in _CPU_INFO else target
+        command = [str(COMPILER), str(inputs[0]), f"--target={own}", *self.flags]
         if target == GPU != HOPPER:
             command.append("--ptxas=none")
         if self.schedules and target == HOPPER:

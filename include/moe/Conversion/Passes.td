@@ -61,7 +61,7 @@ def ConvertLinalgToTasks : Pass<"convert-linalg-to-tasks"> {
 }
 
 def ConvertLinalgToVector : Pass<"convert-linalg-to-vector"> {
-  let summary = "Vectorises linalg ops on buffers for AVX2";
+  let summary = "Vectorises linalg ops on buffers for AVX2 or AVX-512";
   let description = [{
     A product becomes tiles of dot products, each summed in one fixed order. Its
     body may decode the weights. Elementwise ops go through upstream's
@@ -70,7 +70,13 @@ def ConvertLinalgToVector : Pass<"convert-linalg-to-vector"> {
   let dependentDialects = [
     "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
     "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
-    "::mlir::ub::UBDialect", "::mlir::vector::VectorDialect"
+    "::mlir::ub::UBDialect", "::mlir::vector::VectorDialect",
+    "::mlir::LLVM::LLVMDialect", "::mlir::x86vector::X86VectorDialect"
+  ];
+  let options = [
+    Option<"avx512", "avx512", "bool", "false", "Use AVX-512">,
+    Option<"bf16Dot", "bf16-dot", "bool", "false",
+           "With that, use its dot products of bf16 pairs">
   ];
 }
 

@@ -7,6 +7,7 @@
 #include "mlir/Pass/PassManager.h"
 #include "moe/Dialect/Moe/Transforms/Passes.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
+#include "moe/Runtime/Generated.h"
 
 #include <cstdint>
 #include <optional>
@@ -41,8 +42,9 @@ struct DistributeOptions {
 void buildDistributePipeline(OpPassManager &pm,
                              const DistributeOptions &options);
 
-/// Lowers a layer to the LLVM dialect, for x86-64-v3.
-void buildLowerToCPUPipeline(OpPassManager &pm);
+/// Lowers a layer to the LLVM dialect.
+void buildLowerToCPUPipeline(OpPassManager &pm,
+                             MoeProcessor processor = MoeProcessor::AVX2);
 
 struct NVVMOptions {
   /// The options of --moe-gpu-select-schedules.

@@ -60,17 +60,24 @@ struct MoeGPUCode {
   /// The streams besides the caller's, of which there are fewer than 32.
   int32_t sideStreamCount;
   int32_t eventCount;
-  /// The first and last compute capability that it runs on, as 90 for 9.0.
+  /// Its compute capability, as 90 for 9.0, and whether later ones run it: the
+  /// cubin those of its major version, and the PTX all.
   int32_t capability;
-  int32_t lastCapability;
+  int32_t isPortable;
   /// Whether each kernel waits for the one before by itself.
   int32_t hasDependentLaunch;
-  /// A cubin, or PTX that ends in a zero byte.
-  const char *image;
+  /// Either may be null. The PTX ends in a zero byte.
+  const char *cubin;
+  const char *ptx;
 };
+
+/// x86-64-v3, x86-64-v4, and that with dot products of bf16 pairs.
+enum class MoeProcessor : int64_t { AVX2, AVX512, AVX512BF16 };
 
 /// The layer, compiled for one target.
 struct MoeVariant {
+  const char *name;
+  MoeProcessor processor;
   /// `buffers` holds the layer function's arguments in order, then its results
   /// and the workspace. On the GPU a call may run it several times to build a
   /// graph, so it must have no effect but through the runtime.
@@ -79,7 +86,7 @@ struct MoeVariant {
   MoeGPUCode gpu;
 };
 
-/// A context runs the first that suits its device.
+/// The most demanding comes first.
 extern const MoeVariant moeVariants[];
 extern const int32_t moeVariantCount;
 

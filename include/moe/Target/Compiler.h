@@ -15,11 +15,6 @@
 
 namespace mlir::moe {
 
-enum class Target : uint8_t { CPU, SM90a, SM80, SM86, SM89, SM100, SM120 };
-
-/// Returns "cpu", or a name like "sm_90a".
-StringRef getTargetName(Target target);
-
 enum class OutputKind : uint8_t {
   Library,
   Object,
@@ -35,15 +30,16 @@ inline bool hasHeader(OutputKind kind) {
 }
 
 struct CompileOptions {
-  Target target = Target::CPU;
+  bool isForGPU() const { return StringRef(target).starts_with("sm_"); }
+
+  /// "cpu", one of its variants, or GPUs as in "sm_80,sm_90a".
+  std::string target = "cpu";
   OutputKind output = OutputKind::Library;
 
   DistributeOptions distribute;
 
   /// For a GPU: the schedule file and the device.
   NVVMOptions gpu;
-  /// Returns those, with the target as their chip.
-  NVVMOptions getGPUOptions() const;
 
   /// The most bytes of workspace, at any token count. It picks the chunk size.
   std::optional<int64_t> workspaceLimit;
@@ -80,8 +76,8 @@ void registerCompilerDialects(DialectRegistry &registry);
 /// Makes a valid prefix of any text.
 std::string makePrefix(StringRef text);
 
-/// Lowers `module` in place and emits it. All that it has to say goes to the
-/// context's diagnostic handlers. The context's threads share the kernels.
+/// Distributes `module` in place, and emits it. All that it has to say goes to
+/// the context's diagnostic handlers. The context's threads share the kernels.
 FailureOr<Artifacts> compile(ModuleOp module, const CompileOptions &options);
 
 } // namespace mlir::moe

@@ -7,12 +7,17 @@
 using namespace mlir;
 using namespace mlir::moegpu;
 
+Int moegpu::findColumn(MatmulOp op, Int n) {
+  return op.getGating()
+             ? n / kFragmentSize / 2 * kFragmentSize + n % kFragmentSize
+             : n;
+}
+
 Int moegpu::findWeightRow(MatmulOp op, Int column, Int n) {
+  column = (column + findColumn(op, n)).min(op.getColumns() - 1);
   if (!op.getGating())
-    return (column + n).min(op.getColumns() - 1);
+    return column;
   Int isUp = n / kFragmentSize % 2;
-  column = column + n / kFragmentSize / 2 * kFragmentSize + n % kFragmentSize;
-  column = column.min(op.getColumns() - 1);
   return op.getGating() == moe::Gating::Stacked
              ? column + isUp * op.getColumns()
              : column * 2 + isUp;

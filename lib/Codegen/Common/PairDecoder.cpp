@@ -22,10 +22,36 @@ constexpr int kE4M3Shortfall = 120;
 /// as much of `kE2M1Shortfall` as a bf16 can hold. This much is left.
 constexpr int kNvfp4Shortfall = 8;
 
-Value moegpu::makeUpForNvfp4(KernelBuilder &b, Value scale) {
+/// Multiplying by this repeats a byte throughout a word.
+constexpr int64_t kAllBytes = 0x01010101;
+
+/// An integer below 16, taken as an e4m3, is itself divided by 2 to this power.
+constexpr int kIntegerShortfall = 9;
+
+Codes moegpu::splitCodes(KernelBuilder &b, Value words) {
+  return {b(vector::ExtractOp::create(b, words, 0)),
+          b(vector::ExtractOp::create(b, words, 1))};
+}
+
+static Value makeUpFor(KernelBuilder &b, Value scale, int shortfall) {
   return arith::MulFOp::create(
       b, scale,
-      arith::ConstantOp::create(b, b.getF32FloatAttr(1 << kNvfp4Shortfall)));
+      arith::ConstantOp::create(b, b.getF32FloatAttr(1 << shortfall)));
+}
+
+Value moegpu::makeUpForNvfp4(KernelBuilder &b, Value scale) {
+  return makeUpFor(b, scale, kNvfp4Shortfall);
+}
+
+Value moegpu::makeUpForIntegers(KernelBuilder &b, Value scale) {
+  return makeUpFor(b, scale, kIntegerShortfall);
+}
+
+/// A code n from 8 up becomes n - 8, and any other a sign bit and 8 - n.
+Int moegpu::decodeToE4M3(KernelBuilder &b, Int word, bool isOdd) {
+  Int codes = word / (isOdd ? 16 : 1);
+  Int isNegative = (codes / 8 & kAllBytes) ^ b.i32(kAllBytes);
+  return ((codes ^ isNegative * 7) & 7 * kAllBytes) + isNegative * 0x81;
 }
 
 Value PairDecoder::asPair(Int bits, Type type) {

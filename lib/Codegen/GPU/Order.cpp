@@ -82,13 +82,16 @@ constexpr int kWarpSums = 2 * kWarpSize;
 // Tools
 //===----------------------------------------------------------------------===//
 
-/// Routing many experts needs more registers than 1024 threads have.
+/// Routing many experts needs more registers than 1024 threads have. Code for
+/// the RTX 50 takes more.
 int OrderKernels::countThreads() const {
   int64_t most = experts;
   for (Operation *op : tokenOps)
     if (isa<RouteAndOrderOp, RouteOp>(op))
       most = std::max(most, moe::getWidth(op->getOperand(0)));
-  return most <= 512 ? 1024 : 256;
+  bool takesMore = TargetAttr::lookup(b.getInsertionBlock()->getParentOp())
+                       .getCapability() >= 120;
+  return most <= (takesMore ? 384 : 512) ? 1024 : 256;
 }
 
 Int OrderKernels::countSharedRows() {

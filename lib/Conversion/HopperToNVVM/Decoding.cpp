@@ -2,17 +2,9 @@
 
 #include "Decoding.h"
 
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
-
 using namespace mlir;
 using namespace mlir::moegpu;
 using namespace mlir::moegpu::hopper;
-
-/// Multiplying by this repeats a byte throughout a word.
-constexpr int64_t kAllBytes = 0x01010101;
-
-/// An integer below 16, taken as an e4m3, is itself divided by 2 to this power.
-constexpr int kIntegerShortfall = 9;
 
 //===----------------------------------------------------------------------===//
 // Loading
@@ -42,8 +34,7 @@ SmallVector<Codes> hopper::loadCodes(TileBuilder &b, Pipeline &pipeline,
           VectorType::get(2, b.getI32Type()),
           b.offset(panel, findVector(pipeline, row, byte / kVectorBytes) +
                               byte % kVectorBytes));
-      codes.push_back({b(vector::ExtractOp::create(b, words, 0)),
-                       b(vector::ExtractOp::create(b, words, 1))});
+      codes.push_back(splitCodes(b, words));
     }
     return codes;
   }
@@ -74,16 +65,6 @@ Value hopper::makeUpForDecoding(KernelBuilder &b, PipelineType pipeline,
                                 Value scale) {
   if (!pipeline.decodes())
     return scale;
-  if (!pipeline.isScaled())
-    return makeUpForNvfp4(b, scale);
-  float factor = 1 << kIntegerShortfall;
-  return arith::MulFOp::create(
-      b, scale, arith::ConstantOp::create(b, b.getF32FloatAttr(factor)));
-}
-
-/// A code n from 8 up becomes n - 8, and any other a sign bit and 8 - n.
-Int hopper::decodeToE4M3(KernelBuilder &b, Int word, bool isOdd) {
-  Int codes = word / (isOdd ? 16 : 1);
-  Int isNegative = (codes / 8 & kAllBytes) ^ b.i32(kAllBytes);
-  return ((codes ^ isNegative * 7) & 7 * kAllBytes) + isNegative * 0x81;
+  return pipeline.isScaled() ? makeUpForIntegers(b, scale)
+                             : makeUpForNvfp4(b, scale);
 }

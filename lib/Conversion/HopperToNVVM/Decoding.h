@@ -25,9 +25,6 @@ SmallVector<Codes> loadCodes(TileBuilder &b, Pipeline &pipeline, Int position,
 /// small.
 Value makeUpForDecoding(KernelBuilder &b, PipelineType pipeline, Value scale);
 
-/// Returns, in `e4m3`, the even or the odd integers of a word of eight.
-Int decodeToE4M3(KernelBuilder &b, Int word, bool isOdd);
-
 } // namespace mlir::moegpu::hopper
 
 #endif // MOE_LIB_CONVERSION_HOPPERTONVVM_DECODING_H

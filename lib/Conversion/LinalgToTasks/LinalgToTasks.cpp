@@ -22,6 +22,8 @@ using LoopType = scf::SCFTilingOptions::LoopType;
 /// one token to occupy every core.
 static constexpr int64_t kProductRows = 48;
 static constexpr int64_t kProductColumns = 32;
+/// Experts make more tasks. The start of each finds no weights prefetched.
+static constexpr int64_t kExpertColumns = 64;
 
 /// Enough elements to outweigh handing a task to a thread.
 static constexpr int64_t kElementsPerTask = 16384;
@@ -101,7 +103,7 @@ static LogicalResult tileProduct(RewriterBase &rewriter, linalg::LinalgOp op) {
   if (experts && onlyLocates(experts, op) &&
       ShapedType::isStatic(op.getStaticLoopRanges()[1])) {
     FailureOr<scf::SCFTilingResult> columns =
-        tile(rewriter, op, LoopType::ForallOp, {0, kProductColumns});
+        tile(rewriter, op, LoopType::ForallOp, {0, kExpertColumns});
     if (failed(columns))
       return failure();
     block = columns->tiledOps.front();

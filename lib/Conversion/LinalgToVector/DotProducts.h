@@ -7,8 +7,13 @@
 
 namespace mlir::moe {
 
+struct Processor {
+  bool hasAVX512, hasBF16Dot;
+};
+
 /// Rewrites `op` into vector ops, if `ProductBody` matches it.
-LogicalResult rewriteAsDotProducts(RewriterBase &rewriter, linalg::LinalgOp op);
+LogicalResult rewriteAsDotProducts(RewriterBase &rewriter, linalg::LinalgOp op,
+                                   Processor processor);
 
 } // namespace mlir::moe
 

@@ -4,6 +4,7 @@
 #include "DotProducts.h"
 #include "ProductBody.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Linalg/Utils/Utils.h"
@@ -14,6 +15,7 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
 #include "mlir/Dialect/Vector/Transforms/VectorRewritePatterns.h"
+#include "mlir/Dialect/X86Vector/X86VectorDialect.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "moe/Conversion/Passes.h"
 
@@ -44,7 +46,8 @@ static void vectorizeByLanes(RewriterBase &rewriter, TilingInterface op,
     rewriter.eraseOp(tile);
 }
 
-static void vectorizeElementwise(RewriterBase &rewriter, linalg::LinalgOp op) {
+static void vectorizeElementwise(RewriterBase &rewriter, linalg::LinalgOp op,
+                                 int64_t lanes) {
   if (op.getNumLoops() == 0 || !linalg::isElementwise(op) ||
       op.hasIndexSemantics())
     return;
@@ -54,19 +57,21 @@ static void vectorizeElementwise(RewriterBase &rewriter, linalg::LinalgOp op) {
 
   // A narrower vector takes the last columns: AVX2 has no 16-bit masked loads.
   auto whole = cast<TilingInterface>(*op);
-  int64_t tail = width % kLanes;
+  int64_t tail = width % lanes;
   if (tail == 0 || tail == width)
-    return vectorizeByLanes(rewriter, whole, std::min(width, kLanes));
+    return vectorizeByLanes(rewriter, whole, std::min(width, lanes));
   rewriter.setInsertionPoint(op);
   auto [head, rest] = linalg::splitOp(rewriter, whole, op.getNumLoops() - 1,
                                       rewriter.getIndexAttr(width - tail));
-  vectorizeByLanes(rewriter, head, kLanes);
+  vectorizeByLanes(rewriter, head, lanes);
   vectorizeByLanes(rewriter, rest, tail);
 }
 
 namespace {
 struct ConvertLinalgToVector
     : moe::impl::ConvertLinalgToVectorBase<ConvertLinalgToVector> {
+  using Base::Base;
+
   void runOnOperation() override {
     SmallVector<linalg::LinalgOp> ops;
     getOperation()->walk([&](linalg::LinalgOp op) {
@@ -75,8 +80,9 @@ struct ConvertLinalgToVector
     });
     IRRewriter rewriter(&getContext());
     for (linalg::LinalgOp op : ops)
-      if (failed(rewriteAsDotProducts(rewriter, op)))
-        vectorizeElementwise(rewriter, op);
+      if (failed(
+              rewriteAsDotProducts(rewriter, op, {avx512, avx512 && bf16Dot})))
+        vectorizeElementwise(rewriter, op, avx512 ? kAVX512Lanes : kAVX2Lanes);
 
     // A tile is one row high, so its vectors can be flat.
     RewritePatternSet patterns(&getContext());

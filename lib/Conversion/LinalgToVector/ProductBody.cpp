@@ -3,15 +3,28 @@
 #include "ProductBody.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::moe;
 
 static bool contains(unsigned loops, ProductBody::Loop loop) {
   return (loops & (1U << loop)) != 0;
+}
+
+/// Returns the constant by which `step` divides the depth's index, or 0.
+static int64_t getBlockDepth(Operation *step) {
+  auto block = dyn_cast<arith::DivUIOp>(step);
+  auto index =
+      block ? block.getLhs().getDefiningOp<linalg::IndexOp>() : nullptr;
+  if (!index || index.getDim() != ProductBody::kDepth)
+    return 0;
+  return getConstantIntValue(block.getRhs()).value_or(0);
 }
 
 /// Returns the loop that indexes each dimension of `input`.
@@ -57,11 +70,9 @@ std::optional<unsigned> ProductBody::computeLoops(Value value) {
     return index.getDim() == laneLoop ? std::optional<unsigned>()
                                       : 1U << index.getDim();
   // Lanes start at a multiple of their number, so they share a block.
-  if (auto block = dyn_cast<arith::DivUIOp>(step)) {
-    auto index = block.getLhs().getDefiningOp<linalg::IndexOp>();
-    if (index && index.getDim() == kDepth &&
-        getConstantIntValue(block.getRhs()).value_or(1) % kLanes == 0)
-      return 0;
+  if (int64_t size = getBlockDepth(step); size != 0 && size % lanes == 0) {
+    blockDepth = std::gcd(blockDepth, size);
+    return 0;
   }
   for (Value operand : step->getOperands()) {
     std::optional<unsigned> found = findLoops(operand);
@@ -91,7 +102,8 @@ LogicalResult ProductBody::addTerms(Value sum) {
                  !contains(*rhs, kRow));
 }
 
-std::optional<ProductBody> ProductBody::match(linalg::LinalgOp op) {
+std::optional<ProductBody> ProductBody::match(linalg::LinalgOp op,
+                                              int64_t lanes) {
   auto onlyReads = [](Operation &step) {
     return isMemoryEffectFree(&step) || isa<memref::LoadOp>(step);
   };
@@ -106,6 +118,7 @@ std::optional<ProductBody> ProductBody::match(linalg::LinalgOp op) {
 
   ProductBody body;
   body.op = op;
+  body.lanes = lanes;
   for (OpOperand *input : op.getDpsInputOperands()) {
     SmallVector<unsigned> loops = body.getLoops(*input);
     if (loops.size() == 2 && llvm::is_contained(loops, kColumn) &&
@@ -117,7 +130,7 @@ std::optional<ProductBody> ProductBody::match(linalg::LinalgOp op) {
   OpOperand &result = *op.getDpsInitOperand(0);
   if (!body.weights || !getElementTypeOrSelf(result.get()).isF32() ||
       body.getLoops(result) != SmallVector<unsigned>{kRow, kColumn} ||
-      !body.isStreamable(result) ||
+      !cast<MemRefType>(result.get().getType()).isLastDimUnitStride() ||
       failed(body.addTerms(op.getBlock()->getTerminator()->getOperand(0))))
     return std::nullopt;
   return body;
@@ -154,6 +167,8 @@ Value ProductBody::compute(ImplicitLocOpBuilder &b, Value value, Point &point) {
 
   SmallVector<Value> operands = llvm::map_to_vector(
       step->getOperands(), [&](Value in) { return compute(b, in, point); });
+  if (int64_t size = getBlockDepth(step); size != 0 && size % lanes == 0)
+    operands.front() = point.block;
   bool varies = llvm::any_of(
       operands, [](Value in) { return isa<VectorType>(in.getType()); });
   if (varies)
@@ -170,4 +185,60 @@ Value ProductBody::compute(ImplicitLocOpBuilder &b, Value value, Point &point) {
 Value ProductBody::evaluate(ImplicitLocOpBuilder &b, Value factor,
                             Point &point) {
   return toVector(b, compute(b, factor, point), point.lanes);
+}
+
+static bool isNibble(Value value) {
+  auto mask = value.getDefiningOp<arith::AndIOp>();
+  return mask &&
+         (mask.getType().isInteger(16) || mask.getType().isInteger(32)) &&
+         getConstantIntValue(mask.getRhs()) == kAVX512Lanes - 1;
+}
+
+/// Collects the nibbles and inputs through which `value` differs among lanes.
+void ProductBody::findVaryingInputs(Value value, SetVector<Value> &inputs) {
+  SetVector<Value> seen;
+  seen.insert(value);
+  for (size_t i = 0; i < seen.size(); ++i) {
+    Value next = seen[i];
+    if (!contains(findLoops(next).value_or(0), laneLoop))
+      continue;
+    if (isNibble(next) || !next.getDefiningOp())
+      inputs.insert(next);
+    else
+      seen.insert_range(next.getDefiningOp()->getOperands());
+  }
+}
+
+Value ProductBody::lookUp(ImplicitLocOpBuilder &b, Value factor, Point &point) {
+  SetVector<Value> inputs;
+  findVaryingInputs(factor, inputs);
+  if (inputs.size() != 1 || !isNibble(inputs.front()))
+    return evaluate(b, factor, point);
+
+  Point all = {point.indices, kAVX512Lanes, point.block};
+  Type type = inputs.front().getType();
+  SmallVector<Attribute> values;
+  for (int64_t value : llvm::seq(kAVX512Lanes))
+    values.push_back(b.getIntegerAttr(type, value));
+  all.known.map(inputs.front(),
+                arith::ConstantOp::create(
+                    b, DenseElementsAttr::get(
+                           VectorType::get(kAVX512Lanes, type), values)));
+  Value table = evaluate(b, factor, all);
+  Value codes = evaluate(b, inputs.front(), point);
+  if (!type.isInteger(32))
+    codes = arith::ExtUIOp::create(
+        b, VectorType::get(point.lanes, b.getI32Type()), codes);
+  auto resize = [&](Value vector, int64_t from, int64_t to) {
+    return b.createOrFold<vector::ShuffleOp>(
+        vector, vector, llvm::map_to_vector(llvm::seq(to), [&](int64_t i) {
+          return i % from;
+        }));
+  };
+  Value found =
+      LLVM::CallIntrinsicOp::create(
+          b, table.getType(), b.getStringAttr("llvm.x86.avx512.permvar.sf.512"),
+          {table, resize(codes, point.lanes, kAVX512Lanes)})
+          .getResults();
+  return resize(found, kAVX512Lanes, point.lanes);
 }

@@ -11,8 +11,9 @@
 
 namespace mlir::moe {
 
-/// The f32 values in an AVX2 register.
-constexpr int64_t kLanes = 8;
+/// The f32 values in a register.
+constexpr int64_t kAVX2Lanes = 8;
+constexpr int64_t kAVX512Lanes = 16;
 
 /// The body of an op on buffers that adds `f(m, k) * g(n, k)` to the f32
 /// `result[m, n]`, once or several times. A factor may be any elementwise
@@ -29,13 +30,19 @@ public:
   struct Point {
     std::array<Value, 3> indices;
     int64_t lanes;
+    /// The start of its block along the depth.
+    Value block;
     IRMapping known = {};
   };
 
-  static std::optional<ProductBody> match(linalg::LinalgOp op);
+  static std::optional<ProductBody> match(linalg::LinalgOp op, int64_t lanes);
 
   /// Computes a factor at `point`, as a vector.
   Value evaluate(ImplicitLocOpBuilder &b, Value factor, Point &point);
+
+  /// Likewise, but a function of 4 bits is computed for their 16 values, once
+  /// for each block, and then looked up. That takes AVX-512.
+  Value lookUp(ImplicitLocOpBuilder &b, Value factor, Point &point);
 
   linalg::LinalgOp op;
   SmallVector<Term> terms;
@@ -43,6 +50,9 @@ public:
   Value weights;
   /// The loop along which the weights are contiguous.
   Loop laneLoop = kDepth;
+  int64_t lanes;
+  /// The depth for which all scales stay the same, or 0 for all of it.
+  int64_t blockDepth = 0;
 
 private:
   bool isInside(Value value) { return value.getParentBlock() == op.getBlock(); }
@@ -50,6 +60,7 @@ private:
   bool isStreamable(OpOperand &input);
   std::optional<unsigned> findLoops(Value value);
   std::optional<unsigned> computeLoops(Value value);
+  void findVaryingInputs(Value value, SetVector<Value> &inputs);
   LogicalResult addTerms(Value sum);
   Value compute(ImplicitLocOpBuilder &b, Value value, Point &point);
 

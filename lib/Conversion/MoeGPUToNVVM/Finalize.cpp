@@ -79,6 +79,11 @@ struct FinalizeMoeGPUToNVVMPass
     for (auto kernel : getOperation().getOps<LLVM::LLVMFuncOp>())
       if (FunctionType signature = signatures.lookup(kernel.getNameAttr()))
         dropKnownFields(kernel, signature);
+    // Upstream defines dynamic shared memory, which PTX takes for one byte.
+    for (auto global : getOperation().getOps<LLVM::GlobalOp>())
+      if (auto array = dyn_cast<LLVM::LLVMArrayType>(global.getType());
+          array && array.getNumElements() == 0)
+        global.setLinkage(LLVM::Linkage::External);
   }
 };
 } // namespace

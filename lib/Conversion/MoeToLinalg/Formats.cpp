@@ -175,20 +175,29 @@ static Value decodeE8M0(ImplicitLocOpBuilder &b, Value scale) {
                                   arith::OrIOp::create(b, bits, isEnd));
 }
 
-static Value decodeE2M1(ImplicitLocOpBuilder &b, Value byte, int64_t shift,
-                        Value scale) {
+static Value decodeE2M1(ImplicitLocOpBuilder &b, Value code, Value scale) {
   constexpr auto kSignAndMagnitude = static_cast<int16_t>(0x8E00);
-  Value bits = arith::ExtUIOp::create(b, b.getI16Type(), byte);
-  bits = apply<arith::ShRSIOp>(b, apply<arith::ShLIOp>(b, bits, 12 - shift), 3);
+  Value bits = apply<arith::ShRSIOp>(b, apply<arith::ShLIOp>(b, code, 12), 3);
   return scaleHalf(b, apply<arith::AndIOp>(b, bits, kSignAndMagnitude), 0x1p14F,
                    scale);
 }
 
+/// Rounds a decoded weight, and keeps it as an f32. No NaN of those has low
+/// bits set, so a bf16 needs no case for one.
+static Value roundWeight(ImplicitLocOpBuilder &b, Value weight, Type type) {
+  if (!type.isBF16())
+    return convertFloat(b, convertFloat(b, weight, type), b.getF32Type());
+  constexpr int64_t kLastPlace = 1 << 16;
+  Value bits = getBits(b, weight);
+  Value isOdd = apply<arith::AndIOp>(b, apply<arith::ShRUIOp>(b, bits, 16), 1);
+  bits = arith::AddIOp::create(
+      b, apply<arith::AddIOp>(b, bits, kLastPlace / 2 - 1), isOdd);
+  return arith::BitcastOp::create(b, b.getF32Type(),
+                                  apply<arith::AndIOp>(b, bits, -kLastPlace));
+}
+
 static Value decodeInteger(ImplicitLocOpBuilder &b, EncodingTraits traits,
-                           Value byte, int64_t shift, Value zeroPoint) {
-  Value bits = arith::ExtUIOp::create(b, b.getI32Type(), byte);
-  bits = apply<arith::AndIOp>(b, apply<arith::ShRUIOp>(b, bits, shift),
-                              (1 << traits.bits) - 1);
+                           Value bits, Value zeroPoint) {
   Value value = arith::SIToFPOp::create(
       b, b.getF32Type(), apply<arith::SubIOp>(b, bits, traits.getZeroPoint()));
   if (!zeroPoint)
@@ -218,15 +227,23 @@ SmallVector<Value> moe::decodeWeights(ImplicitLocOpBuilder &b,
   Value scale = decodeScale(b, traits.scaleType, block.scale);
   if (block.channelScale)
     scale = arith::MulFOp::create(b, scale, block.channelScale);
+  auto getCode = [&](int64_t shift, Type wide) {
+    Value bits = arith::ExtUIOp::create(b, wide, element);
+    return apply<arith::AndIOp>(b, apply<arith::ShRUIOp>(b, bits, shift),
+                                (1 << traits.bits) - 1);
+  };
   auto decodeExactly = [&](int64_t shift) -> Value {
     switch (traits.code) {
     case Code::E4M3:
       return decodeE4M3(b, getBits(b, element), scale);
     case Code::E2M1:
-      return decodeE2M1(b, element, shift, scale);
+      return decodeE2M1(b, getCode(shift, b.getI16Type()), scale);
     case Code::Integer:
-      return arith::MulFOp::create(
-          b, decodeInteger(b, traits, element, shift, block.zeroPoint), scale);
+      return arith::MulFOp::create(b,
+                                   decodeInteger(b, traits,
+                                                 getCode(shift, b.getI32Type()),
+                                                 block.zeroPoint),
+                                   scale);
     }
     llvm_unreachable("unknown code");
   };
@@ -236,9 +253,7 @@ SmallVector<Value> moe::decodeWeights(ImplicitLocOpBuilder &b,
                  (traits.scaleType == ScaleType::E8M0 && type.isBF16());
   auto decode = [&](int64_t shift) {
     Value weight = decodeExactly(shift);
-    return isExact
-               ? weight
-               : convertFloat(b, convertFloat(b, weight, type), b.getF32Type());
+    return isExact ? weight : roundWeight(b, weight, type);
   };
   SmallVector<Value> weights;
   for (int64_t shift = 0; shift < 8; shift += traits.bits)

@@ -7,8 +7,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "Device.h"
-#include "moe/Runtime/Generated.h"
+#include "Ranks.h"
 
+#include <alloca.h>
 #include <cpuid.h>
 #include <limits.h>
 #include <linux/futex.h>
@@ -105,6 +106,7 @@ struct moe::library::Device {
   Atomic<int64_t> nextIndex;
   Loop loop;
 
+  const MoeVariant *variant;
   pid_t process;
   int32_t numWorkers;
   pthread_t workers[kMaxThreads];
@@ -176,10 +178,18 @@ void moeParallelFor(int64_t count, void (*body)(int64_t, void *),
 // Contexts
 //===----------------------------------------------------------------------===//
 
+static bool hasAll(unsigned bits, unsigned wanted) {
+  return (bits & wanted) == wanted;
+}
+
+/// Returns which registers the operating system saves.
+static unsigned getSavedState() {
+  unsigned low, high;
+  __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
+}
+
 static bool hasX86Level3() {
-  auto hasAll = [](unsigned bits, unsigned wanted) {
-    return (bits & wanted) == wanted;
-  };
   unsigned a, b, c, d;
   if (!__get_cpuid(1, &a, &b, &c, &d) ||
       !hasAll(c, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT |
@@ -190,10 +200,38 @@ static bool hasX86Level3() {
     return false;
   if (!__get_cpuid(0x80000001, &a, &b, &c, &d) || !hasAll(c, bit_LZCNT))
     return false;
-  // The operating system has to save the SSE and AVX registers too.
-  constexpr unsigned kVectorState = 0b110;
-  __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
-  return hasAll(a, kVectorState);
+  constexpr unsigned kSSEAndAVXState = 0b110;
+  return hasAll(getSavedState(), kSSEAndAVXState);
+}
+
+/// For a processor that has x86-64-v3.
+static MoeProcessor findProcessor() {
+  constexpr unsigned kAVX512State = 0b1110'0000;
+  unsigned a, b, c, d;
+  if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) ||
+      !hasAll(getSavedState(), kAVX512State) ||
+      !hasAll(b, bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ |
+                     bit_AVX512VL))
+    return MoeProcessor::AVX2;
+  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && hasAll(a, bit_AVX512BF16)
+             ? MoeProcessor::AVX512BF16
+             : MoeProcessor::AVX512;
+}
+
+/// Returns the fastest that the processor has, or else the last.
+static const MoeVariant *chooseVariant() {
+  MoeProcessor best = findProcessor();
+  // Intel's dot products take longer than the multiplications that they
+  // replace.
+  unsigned a, vendor, c, d;
+  if (best == MoeProcessor::AVX512BF16 && __get_cpuid(0, &a, &vendor, &c, &d) &&
+      vendor == signature_INTEL_ebx)
+    best = MoeProcessor::AVX512;
+  const MoeVariant *variant = moeVariants;
+  while (variant->processor > best &&
+         variant + 1 < moeVariants + moeVariantCount)
+    ++variant;
+  return variant;
 }
 
 static int32_t countAvailableCores() {
@@ -230,6 +268,7 @@ static int startWorkers(Device &pool, int32_t count) {
 }
 
 MoeStatus moe::library::createDevice(const MoeContextOptions &options,
+                                     const MoeVariant *forced,
                                      Device *&device) {
   int32_t threads = options.num_threads;
   if (threads < 0 || threads > kMaxThreads)
@@ -240,6 +279,10 @@ MoeStatus moe::library::createDevice(const MoeContextOptions &options,
     return fail(MOE_UNSUPPORTED_DEVICE,
                 "this library needs an x86-64-v3 processor (AVX2, FMA, F16C "
                 "and BMI2), but this one is older");
+  const MoeVariant *variant = forced ? forced : chooseVariant();
+  if (variant->processor > findProcessor())
+    return fail(MOE_UNSUPPORTED_DEVICE, "this processor lacks %s",
+                variant->name);
   if (threads == 0)
     threads = countAvailableCores();
 
@@ -247,6 +290,7 @@ MoeStatus moe::library::createDevice(const MoeContextOptions &options,
   if (!device)
     return fail(MOE_OUT_OF_RESOURCES, "out of host memory");
   *device = {};
+  device->variant = variant;
   device->process = getpid();
   if (int error = startWorkers(*device, threads - 1)) {
     destroyDevice(device);
@@ -268,11 +312,26 @@ void moe::library::destroyDevice(Device *device) {
   free(device);
 }
 
+/// Returns the least demanding of the ranks' variants. It asks in every call,
+/// since ranks need not renew their contexts or communicators together.
+static const MoeVariant &agreeOnVariant(const Device &device) {
+  if (!mustShareVariant())
+    return *device.variant;
+  auto *all = static_cast<int64_t *>(
+      alloca(moe::countRanks(moeMesh) * sizeof(int64_t)));
+  int64_t last = all[moeGetRank()] = device.variant - moeVariants;
+  gatherFromRanks(all);
+  for (int32_t rank = 0; rank < moe::countRanks(moeMesh); ++rank)
+    if (last < all[rank] && all[rank] < moeVariantCount)
+      last = all[rank];
+  return moeVariants[last];
+}
+
 MoeStatus moe::library::runOnDevice(Device &device, const Call &call) {
   unsigned hostControl = _mm_getcsr();
   _mm_setcsr(kFloatControl);
   currentPool = &device;
-  moeVariants[0].forward(call.numTokens, call.buffers);
+  agreeOnVariant(device).forward(call.numTokens, call.buffers);
   currentPool = nullptr;
   _mm_setcsr(hostControl);
   return MOE_SUCCESS;

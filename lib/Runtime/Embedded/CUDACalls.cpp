@@ -1,8 +1,10 @@
 //===- CUDACalls.cpp - Queues generated kernels through the driver --------===//
 
 #include "CUDADevice.h"
+#include "Ranks.h"
 #include "moe/Runtime/Generated.h"
 
+#include <alloca.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -14,7 +16,7 @@ constexpr int64_t kSparedMultiprocessors = 16;
 
 namespace {
 struct ActiveCall {
-  const Device &device;
+  Device &device;
   const Call &call;
   CUstream stream;
   /// The first failure.
@@ -37,8 +39,47 @@ static thread_local ActiveCall *activeCall;
 /// Ends a listing or the filling of a graph. No caller sees it.
 constexpr MoeStatus kTakesNoGraph = MOE_DEVICE_ERROR;
 
+/// Checks that all ranks compute alike. That waits for the device, so only a
+/// context's first call does it.
+static MoeStatus compareWithRanks(ActiveCall &active) {
+  constexpr int64_t kPerVariant = 1 << 16;
+  Device &device = active.device;
+  size_t bytes = moe::countRanks(moeMesh) * sizeof(int64_t);
+  auto *all = static_cast<int64_t *>(alloca(bytes));
+  auto *words = static_cast<int64_t *>(active.call.buffers[moeTensorCount]);
+  int64_t own =
+      (device.variant - moeVariants) * kPerVariant + device.capability;
+  // Earlier work on the stream may still use the workspace.
+  moeCopyToHost(all, words, /*bytes=*/1);
+  MOE_RETURN_IF_FAILED(active.status);
+  MOE_RETURN_IF_FAILED(
+      device.check(device.driver.cuMemcpyHtoD(
+                       reinterpret_cast<CUdeviceptr>(words + moeGetRank()),
+                       &own, sizeof(own)),
+                   "copy to the device"));
+  MOE_RETURN_IF_FAILED(device.check(device.driver.cuStreamSynchronize(nullptr),
+                                    "wait for a copy"));
+  gatherFromRanks(words);
+  moeCopyToHost(all, words, bytes);
+  MOE_RETURN_IF_FAILED(active.status);
+  for (int32_t rank = 0; rank < moe::countRanks(moeMesh); ++rank)
+    if (all[rank] != own)
+      return fail(
+          MOE_UNSUPPORTED_DEVICE,
+          "this rank runs %s on compute capability %d.%d, but rank %d has "
+          "another variant or GPU, and would route some of the same tokens "
+          "differently",
+          device.variant->name, device.capability / 10, device.capability % 10,
+          rank);
+  __atomic_store_n(&device.isLikeOtherRanks, true, __ATOMIC_RELAXED);
+  return MOE_SUCCESS;
+}
+
 static MoeStatus runEntry(ActiveCall &active) {
   activeCall = &active;
+  if (mustShareVariant() &&
+      !__atomic_load_n(&active.device.isLikeOtherRanks, __ATOMIC_RELAXED))
+    active.status = compareWithRanks(active);
   active.device.variant->forward(active.call.numTokens, active.call.buffers);
   activeCall = nullptr;
   return active.status;

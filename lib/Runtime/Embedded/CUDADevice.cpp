@@ -5,7 +5,6 @@
 #include "Ranks.h"
 #include "moe/Runtime/Generated.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,31 +38,56 @@ static MoeStatus startDriver(Device &device) {
   return MOE_SUCCESS;
 }
 
-static MoeStatus selectVariant(Device &device, int ordinal, int capability) {
-  char needed[128] = "";
+/// Returns the cubin or else the PTX, if either runs on that GPU.
+static const char *findImage(const MoeGPUCode &code, int capability) {
+  if (code.isPortable ? capability < code.capability
+                      : capability != code.capability)
+    return nullptr;
+  return code.cubin && capability / 10 == code.capability / 10 ? code.cubin
+                                                               : code.ptx;
+}
+
+static bool fits(const MoeGPUCode &code, int sharedBytes) {
+  for (int32_t i = 0; i < code.kernelCount; ++i)
+    if (code.kernels[i].sharedBytes > sharedBytes)
+      return false;
+  return true;
+}
+
+/// Takes the newest variant that the GPU can run.
+static MoeStatus selectVariant(Device &device, int ordinal,
+                               const MoeVariant *forced, int sharedBytes) {
+  int capability = device.capability;
+  const MoeVariant *oldest = moeVariants, *tooLarge = nullptr;
   for (int32_t i = 0; i < moeVariantCount; ++i) {
-    int own = moeVariants[i].gpu.capability;
-    int last = moeVariants[i].gpu.lastCapability;
-    if (own <= capability && capability <= last) {
-      device.variant = &moeVariants[i];
+    if (forced && forced != &moeVariants[i])
+      continue;
+    oldest = device.variant = &moeVariants[i];
+    if (!findImage(oldest->gpu, capability))
+      continue;
+    if (fits(oldest->gpu, sharedBytes))
       return MOE_SUCCESS;
-    }
-    size_t length = strlen(needed);
-    snprintf(needed + length, sizeof(needed) - length, "%s%d.%d%s",
-             i > 0 ? " or " : "", own / 10, own % 10,
-             last == own         ? ""
-             : last == INT32_MAX ? " or later"
-                                 : " or a later minor version");
+    tooLarge = oldest;
   }
   char name[256] = "unnamed";
   device.driver.cuDeviceGetName(name, sizeof(name), device.handle);
-  return fail(MOE_UNSUPPORTED_DEVICE,
-              "device %d (%s) has compute capability %d.%d, but this library "
-              "needs %s",
-              ordinal, name, capability / 10, capability % 10, needed);
+  if (tooLarge)
+    return fail(
+        MOE_UNSUPPORTED_DEVICE,
+        "device %d (%s) has %d KiB of shared memory for a block, but the "
+        "kernels for %s need more; compile for its own target",
+        ordinal, name, sharedBytes / 1024, tooLarge->name);
+  const MoeGPUCode &code = oldest->gpu;
+  return fail(
+      MOE_UNSUPPORTED_DEVICE,
+      "device %d (%s) has compute capability %d.%d, but %s needs %d.%d%s",
+      ordinal, name, capability / 10, capability % 10,
+      moeVariantCount > 1 ? oldest->name : "this library", code.capability / 10,
+      code.capability % 10, code.isPortable ? " or later" : "");
 }
 
-static MoeStatus selectDevice(Device &device, int ordinal) {
+static MoeStatus selectDevice(Device &device, int ordinal,
+                              const MoeVariant *forced) {
   const Driver &driver = device.driver;
   int count = 0;
   MOE_RETURN_IF_FAILED(
@@ -82,11 +106,15 @@ static MoeStatus selectDevice(Device &device, int ordinal) {
   };
   int major = 0;
   int minor = 0;
+  int sharedBytes = 0;
   MOE_RETURN_IF_FAILED(
       query(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
   MOE_RETURN_IF_FAILED(
       query(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
-  MOE_RETURN_IF_FAILED(selectVariant(device, ordinal, 10 * major + minor));
+  MOE_RETURN_IF_FAILED(query(
+      sharedBytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+  device.capability = 10 * major + minor;
+  MOE_RETURN_IF_FAILED(selectVariant(device, ordinal, forced, sharedBytes));
   return query(device.multiprocessors,
                CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 }
@@ -99,7 +127,8 @@ static MoeStatus loadImage(Device &device) {
   void *values[] = {log, reinterpret_cast<void *>(sizeof(log) - 1)};
   CUmodule module = nullptr;
   CUresult result = device.driver.cuModuleLoadDataEx(
-      &module, device.variant->gpu.image, 2, options, values);
+      &module, findImage(device.variant->gpu, device.capability), 2, options,
+      values);
   if (result == CUDA_SUCCESS) {
     device.module = module;
     return MOE_SUCCESS;
@@ -151,9 +180,10 @@ static MoeStatus createSideStreams(Device &device) {
   return MOE_SUCCESS;
 }
 
-static MoeStatus initialize(Device &device, int ordinal) {
+static MoeStatus initialize(Device &device, int ordinal,
+                            const MoeVariant *forced) {
   MOE_RETURN_IF_FAILED(startDriver(device));
-  MOE_RETURN_IF_FAILED(selectDevice(device, ordinal));
+  MOE_RETURN_IF_FAILED(selectDevice(device, ordinal, forced));
   CUcontext context = nullptr;
   MOE_RETURN_IF_FAILED(device.check(
       device.driver.cuDevicePrimaryCtxRetain(&context, device.handle),
@@ -172,11 +202,12 @@ static MoeStatus initialize(Device &device, int ordinal) {
 }
 
 MoeStatus moe::library::createDevice(const MoeContextOptions &options,
+                                     const MoeVariant *forced,
                                      Device *&device) {
   device = static_cast<Device *>(calloc(1, sizeof(Device)));
   if (!device)
     return fail(MOE_OUT_OF_RESOURCES, "out of host memory");
-  MoeStatus status = initialize(*device, options.device);
+  MoeStatus status = initialize(*device, options.device, forced);
   if (status != MOE_SUCCESS)
     destroyDevice(device);
   return status;

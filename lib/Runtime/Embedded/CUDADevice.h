@@ -11,7 +11,8 @@
 
 namespace moe::library {
 
-/// Only `sideStreams` and `graphs` change between creation and destruction.
+/// Only `sideStreams`, `isLikeOtherRanks` and `graphs` change between creation
+/// and destruction.
 struct Device {
   MoeStatus check(cuda::CUresult result, const char *action,
                   const char *subject = "") const {
@@ -30,6 +31,7 @@ struct Device {
   cuda::Driver driver;
   int driverVersion;
   cuda::CUdevice handle;
+  int capability;
   int multiprocessors;
   cuda::CUcontext context;
   cuda::CUmodule module;
@@ -37,6 +39,8 @@ struct Device {
   /// One for each of its kernels.
   cuda::CUfunction *functions;
   SideStreams sideStreams;
+  /// Whether all ranks are known to have this variant and capability.
+  bool isLikeOtherRanks;
   bool usesGraphs;
   LaunchGraphs graphs;
 };

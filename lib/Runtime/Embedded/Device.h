@@ -11,6 +11,7 @@
 #define MOE_LIB_RUNTIME_EMBEDDED_DEVICE_H
 
 #include "moe-c/Runtime.h"
+#include "moe/Runtime/Generated.h"
 
 #include <stdint.h>
 
@@ -37,7 +38,9 @@ struct Call {
 /// The target's part of a context.
 struct Device;
 
-MoeStatus createDevice(const MoeContextOptions &options, Device *&device);
+/// `forced` is null, or the one variant that may be taken.
+MoeStatus createDevice(const MoeContextOptions &options,
+                       const MoeVariant *forced, Device *&device);
 void destroyDevice(Device *device);
 
 /// Several threads may be in here at once.

@@ -83,9 +83,27 @@ static MoeStatus checkTokens(int64_t numTokens) {
   return MOE_SUCCESS;
 }
 
+static MoeStatus findForcedVariant(const MoeContextOptions &options,
+                                   const MoeVariant *&forced) {
+  const char *name = options.variant ? options.variant : getenv("MOE_VARIANT");
+  if (!name || !*name)
+    return MOE_SUCCESS;
+  char names[128] = "";
+  for (forced = moeVariants; forced < moeVariants + moeVariantCount; ++forced) {
+    if (strcmp(forced->name, name) == 0)
+      return MOE_SUCCESS;
+    size_t length = strlen(names);
+    snprintf(names + length, sizeof(names) - length, " %s", forced->name);
+  }
+  return REFUSE("%s is '%s', but this library has only:%s",
+                options.variant ? "the variant" : "MOE_VARIANT", name, names);
+}
+
 /// Callers ask without a context, so the size must serve every variant.
 static size_t getWorkspaceSize(int64_t numTokens) {
-  int64_t most = 0;
+  // GPUs compare their variants in the workspace.
+  int64_t most =
+      mustShareVariant() ? moe::countRanks(moeMesh) * sizeof(int64_t) : 0;
   for (int32_t i = 0; i < moeVariantCount; ++i) {
     int64_t size = moeVariants[i].getWorkspaceSize(numTokens);
     most = size > most ? size : most;
@@ -174,13 +192,16 @@ MoeStatus moe_prefix_create(const MoeContextOptions *given,
   if (given)
     MOE_RETURN_IF_FAILED(readStruct("MoeContextOptions", given, options));
 
+  const MoeVariant *forced = nullptr;
+  MOE_RETURN_IF_FAILED(findForcedVariant(options, forced));
+
   auto *context = static_cast<MoeContext *>(calloc(1, sizeof(MoeContext)));
   if (!context)
     return fail(MOE_OUT_OF_RESOURCES, "out of host memory");
   MoeStatus status =
       isSharded() ? createTransport(options, context->transport) : MOE_SUCCESS;
   if (status == MOE_SUCCESS)
-    status = createDevice(options, context->device);
+    status = createDevice(options, forced, context->device);
   if (status != MOE_SUCCESS) {
     free(context->transport);
     free(context);

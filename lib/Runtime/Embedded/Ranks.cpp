@@ -164,6 +164,13 @@ void moeAllGather(MoeAxis axis, void *target, const void *source,
   });
 }
 
+void library::gatherFromRanks(int64_t *words) {
+  transferAll(MoeAxis::All, allGather, [&](int32_t member, int32_t self) {
+    return Transfer{reinterpret_cast<char *>(words + self), sizeof(*words),
+                    reinterpret_cast<char *>(words + member), sizeof(*words)};
+  });
+}
+
 void moeAllToAll(MoeAxis axis, void *target, const int64_t *targetRows,
                  const void *source, const int64_t *sourceRows,
                  int64_t rowBytes) {

@@ -12,6 +12,15 @@ namespace moe::library {
 /// this guards in an unsharded one.
 inline bool isSharded() { return countRanks(moeMesh) > 1; }
 
+/// Variants round differently. Ranks that hold the same tokens would then send
+/// some of them to different experts.
+inline bool mustShareVariant() {
+  return moeVariantCount > 1 && countReplicas(moeMesh) > 1;
+}
+
+/// Completes an array on the device, in which each rank has set its own entry.
+void gatherFromRanks(int64_t *words);
+
 /// The functions of MPI or NCCL. It is freed by `free`.
 struct Transport;
 

@@ -88,7 +88,8 @@ Expected<Instance> mlir::moe::getInstance(StringRef name, Place place) {
       entry->contexts[place.isCPU ? place.numThreads : place.device];
   if (!context) {
     MoeContextOptions options = {sizeof(options), place.device,
-                                 place.numThreads, /*use_messenger=*/0};
+                                 place.numThreads, /*use_messenger=*/0,
+                                 /*variant=*/nullptr};
     if (Error error = library.check(library.api->create(&options, &context)))
       return error;
   }

@@ -1,14 +1,16 @@
 """Connects the ranks of a sharded layer, given their `torch.distributed` group."""
 
 import ctypes
+import os
 import traceback
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from moe_mlir import nccl
+from moe_mlir import cuda, nccl
 from moe_mlir.manifest import Manifest
 from moe_mlir.runtime import LibraryError, Messenger, Peers, SendReceive, Status
 
@@ -51,6 +53,19 @@ class Ranks:
                 f"rank_tokens has {len(rank_tokens)} counts, but there are {self._size} ranks"
             )
         return self._peers._replace(rank_tokens=rank_tokens)
+
+    def check_alike(self, target: str, device: int) -> None:
+        """GPUs and targets round differently, so they would route some tokens differently."""
+        variant = os.environ.get("MOE_VARIANT") or target
+        major, minor = cuda.get_capability(device)
+        own = [major, minor, zlib.crc32(variant.encode())]
+        for rank, other in enumerate(self._gather(own)):
+            if other != own:
+                raise ValueError(
+                    f"this rank runs {variant} on compute capability {major}.{minor}, but rank "
+                    f"{rank} has another target or GPU, and would route some of the same tokens "
+                    "differently"
+                )
 
     def _gather(self, values: Sequence[int]) -> list[list[int]]:
         own = torch.tensor(values, dtype=torch.int64, device=self._device)
@@ -121,6 +136,8 @@ def connect(manifest: Manifest, group: Any, device: int | None) -> Ranks | None:
     # A new group may have the name of one that was destroyed.
     if key not in _connected or _connected[key].group is not group:
         _connected[key] = Ranks(manifest, group, device)
+    if device is not None and not manifest.splits_tokens:
+        _connected[key].check_alike(manifest.target, device)
     return _connected[key]
 
 

@@ -21,9 +21,10 @@ from vllm.model_executor.layers.quantization.utils.fp8_utils import (
 from vllm.model_executor.utils import replace_parameter
 from vllm.platforms import current_platform
 
+from moe_mlir import cuda
 from moe_mlir.compiler import compile
 from moe_mlir.description import Description
-from moe_mlir.manifest import CPU, HOPPER
+from moe_mlir.manifest import CPU
 from moe_mlir.runtime import read_manifest, workspace_size
 from moe_mlir.torch import op
 from moe_mlir.vllm.describe import Plan, Storage, UnsupportedError, with_logits
@@ -33,7 +34,7 @@ from moe_mlir.vllm.packing import rearrange
 @functools.cache
 def _compile(description: Description, logits: torch.dtype | None = None) -> str:
     description = with_logits(description, logits) if logits else description
-    return str(compile(description, target=CPU if current_platform.is_cpu() else HOPPER))
+    return str(compile(description, target=CPU if current_platform.is_cpu() else cuda.get_target()))
 
 
 def _name_parameters(storage: Storage) -> dict[str, str]:
@@ -107,7 +108,7 @@ class Experts(modular_kernel.FusedMoEExpertsModular):
     @staticmethod
     def _supports_current_device() -> bool:
         if current_platform.is_cuda():
-            return bool(current_platform.is_device_capability(90))
+            return bool(current_platform.has_device_capability(80))
         return bool(current_platform.is_cpu())
 
     @staticmethod

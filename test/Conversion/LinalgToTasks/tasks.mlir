@@ -14,19 +14,19 @@ func.func @dense(%x: memref<?x4096xbf16>, %w: memref<64x4096xbf16>, %y: memref<?
 }
 
 // CHECK-LABEL: func @experts
-// CHECK: scf.forall (%[[EXPERT:.*]], %{{.*}}) = (0, 0) to (%arg4, 64) step (1, 32)
+// CHECK: scf.forall (%[[EXPERT:.*]], %{{.*}}) = (0, 0) to (%arg4, 128) step (1, 64)
 // CHECK-NEXT: %[[COUNT:.*]] = memref.load %arg3[%[[EXPERT]]]
 // CHECK-NOT: scf.forall
 // CHECK: scf.for %{{.*}} = %c0 to %[[COUNT]] step %c48
-// CHECK: linalg.matmul {{.*}} memref<32x8xf32
-func.func @experts(%x: memref<?x8xf32>, %w: memref<64x8xf32>, %y: memref<?x?x64xf32>, %counts: memref<?xindex>, %n: index) {
+// CHECK: linalg.matmul {{.*}} memref<64x8xf32
+func.func @experts(%x: memref<?x8xf32>, %w: memref<128x8xf32>, %y: memref<?x?x128xf32>, %counts: memref<?xindex>, %n: index) {
   scf.forall (%e) in (%n) {
     %count = memref.load %counts[%e] : memref<?xindex>
     %in = memref.subview %x[0, 0] [%count, 8] [1, 1] : memref<?x8xf32> to memref<?x8xf32, strided<[8, 1]>>
-    %out = memref.subview %y[%e, 0, 0] [1, %count, 64] [1, 1, 1] : memref<?x?x64xf32> to memref<?x64xf32, strided<[64, 1], offset: ?>>
+    %out = memref.subview %y[%e, 0, 0] [1, %count, 128] [1, 1, 1] : memref<?x?x128xf32> to memref<?x128xf32, strided<[128, 1], offset: ?>>
     linalg.matmul indexing_maps = [#input, #weights, #result]
-        ins(%in, %w : memref<?x8xf32, strided<[8, 1]>>, memref<64x8xf32>)
-        outs(%out : memref<?x64xf32, strided<[64, 1], offset: ?>>)
+        ins(%in, %w : memref<?x8xf32, strided<[8, 1]>>, memref<128x8xf32>)
+        outs(%out : memref<?x128xf32, strided<[128, 1], offset: ?>>)
   }
   return
 }

@@ -1,8 +1,12 @@
 // RUN: moe-opt %s --convert-linalg-to-vector --canonicalize | FileCheck %s
+// RUN: moe-opt %s --convert-linalg-to-vector='avx512 bf16-dot' --canonicalize | FileCheck %s --check-prefix=WIDE
 
 #input = affine_map<(m, n, k) -> (m, k)>
 #weights = affine_map<(m, n, k) -> (n, k)>
 #result = affine_map<(m, n, k) -> (m, n)>
+
+// WIDE-LABEL: func @product
+// WIDE-COUNT-24: x86vector.avx512.dot {{.*}} : vector<32xbf16> -> vector<16xf32>
 
 // Tiles of 3, 2 and 1 rows by 4 columns, each with a tail of 3 along K.
 // CHECK-LABEL: func @product
@@ -10,7 +14,7 @@
 // CHECK-COUNT-12: vector.fma {{.*}} : vector<8xf32>
 // CHECK-NEXT: scf.yield
 // CHECK: vector.load {{.*}} vector<3xbf16>
-// CHECK-COUNT-12: memref.store
+// CHECK-COUNT-3: vector.store {{.*}} vector<4xf32>
 // CHECK: %{{.*}}:8 = scf.for %{{.*}} = %c0 to %c16 step %c8
 // CHECK: %{{.*}}:4 = scf.for %{{.*}} = %c0 to %c16 step %c8
 // CHECK-COUNT-4: memref.prefetch %arg1

@@ -36,12 +36,18 @@ static int rank;
 static void (*body)();
 
 // NOLINTBEGIN(readability-identifier-naming)
-// The first variant runs, and the second sets the size of the workspace.
+// The second variant sets the size of the workspace.
 const MoeVariant moeVariants[] = {
-    {[](int64_t, void *const *) { body(); },
+    {"first",
+     MoeProcessor::AVX2,
+     [](int64_t, void *const *) { body(); },
      [](int64_t numTokens) { return numTokens; },
      {}},
-    {nullptr, [](int64_t numTokens) { return 16 * numTokens; }, {}}};
+    {"second",
+     MoeProcessor::AVX2,
+     [](int64_t, void *const *) { body(); },
+     [](int64_t numTokens) { return 16 * numTokens; },
+     {}}};
 const int32_t moeVariantCount = 2;
 // NOLINTEND(readability-identifier-naming)
 

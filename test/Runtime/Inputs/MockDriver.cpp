@@ -92,6 +92,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute key, CUdevice) {
   *value = key == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132
            : key == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
                ? getSetting("MOCK_MAJOR", 9)
+           : key == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+               ? getSetting("MOCK_SHARED_KIB", 227) * 1024
+           : key == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+               ? getSetting("MOCK_MINOR", 0)
                : 0;
   return CUDA_SUCCESS;
 }
@@ -134,9 +138,13 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
                             CUjit_option *options, void **values) {
   const char *bytes = static_cast<const char *>(image);
-  printf("load %s\n", !strncmp(bytes, "\177ELF", 4)     ? "cubin"
-                      : strstr(bytes, ".target sm_90a") ? "ptx"
-                                                        : "garbage");
+  char chip[8] = "";
+  const char *target = strstr(bytes, ".target ");
+  if (target && sscanf(target, ".target %7s", chip) == 1)
+    printf("load ptx %s\n", chip);
+  else
+    printf("load %s\n",
+           strncmp(bytes, "\177ELF", 4) == 0 ? "cubin" : "garbage");
   if (count == 2 && options[0] == CU_JIT_ERROR_LOG_BUFFER)
     snprintf(static_cast<char *>(values[0]),
              reinterpret_cast<size_t>(values[1]), "the JIT's log");

@@ -22,7 +22,8 @@ using cuda::CUstream;
 static MoeStatus status;
 static char stream;
 
-MoeStatus library::createDevice(const MoeContextOptions &, Device *&device) {
+MoeStatus library::createDevice(const MoeContextOptions &, const MoeVariant *,
+                                Device *&device) {
   device = reinterpret_cast<Device *>(&stream);
   return MOE_SUCCESS;
 }

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.build import GPU, HOPPER
+from harness.build import HAS_FP8_UNIT
 from support.memory import DTYPES
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
@@ -42,7 +42,7 @@ class Format:
     pow2: bool = False
     static: bool = False
     # Other GPUs than Hopper keep their activations in 16 bits.
-    has_fp8_unit: bool = GPU == HOPPER
+    has_fp8_unit: bool = HAS_FP8_UNIT
 
     @property
     def quantizes_input(self):

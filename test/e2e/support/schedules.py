@@ -126,14 +126,15 @@ EVERY_SCHEDULE = [
 
 _TALL = {"rows": 128, "step": 64, "slab": 128, "depth": 64}
 MMA_SYNC_CANDIDATES = {
-    "few": CANDIDATES["few"],
-    "more": {"rows": 32, "depth": 64, "blocks": 3},
+    "few": {"rows": 16, "depth": 64, "blocks": 3, "streaming": True},
+    "more": {"rows": 32, "depth": 64, "blocks": 3, "streaming": True},
     "some": _TALL | {"rows": 64, "step": 32},
     "many": _TALL,
+    "decoding": _TALL | {"rows": 96, "step": 32},
     "wide": _TALL | {"consumers": 2},
 }
 _SHALLOW = {"shallow": _TALL | {"consumers": 2, "depth": 32}}
-_ENDS = {key: MMA_SYNC_CANDIDATES[key] for key in ("few", "many")}
+_ENDS = {key: MMA_SYNC_CANDIDATES[key] for key in ("few", "decoding")}
 
 
 def _for_chip(chip, name, candidates, **options):
@@ -145,8 +146,23 @@ def _for_chip(chip, name, candidates, **options):
 
 EVERY_SCHEDULE += [
     _for_chip("sm_80", "bf16", MMA_SYNC_CANDIDATES | _SHALLOW, hidden=648, width=328),
-    _for_chip("sm_89", "f16", _ENDS | _SHALLOW, transposed=True, dtype="f16", shared_width=352),
+    _for_chip(
+        "sm_89",
+        "f16",
+        _ENDS | _SHALLOW | {"many": _TALL},
+        transposed=True,
+        dtype="f16",
+        shared_width=352,
+    ),
     _for_chip("sm_89", "mxfp4", MMA_SYNC_CANDIDATES, **_both("e2m1", 1, 32), bias=True),
+    *(
+        _for_chip("sm_89", name, candidates, **_both(*format), shared_width=352)
+        for name, format, candidates in [
+            ("e4m3", ("e4m3", 32, 128), {"few": _FEW, "many": _TALL | {"depth": 128}}),
+            ("e4m3_fine", ("e4m3", 32, 32), _ENDS),
+            ("int4_a8", ("int4_a8", 1, 128), {"few": _FEW, "many": _SCALED | {"slab": 64}}),
+        ]
+    ),
     *(
         _for_chip("sm_80", format[0], _ENDS, **_both(*format, has_fp8_unit=False), shared_width=352)
         for format in [("nvfp4", 1, 16), ("uint4", 1, 64), ("int8", 1, 128), ("e4m3", 32, 128)]

@@ -135,6 +135,8 @@ class Job:
     layout: Layout
     target: str
     folder: Path
+    # The one that each rank is made to take.
+    variants: tuple[str, ...] = ()
     # What the last run printed.
     log: str = ""
 
@@ -151,9 +153,11 @@ class Job:
         output.unlink(missing_ok=True)
 
         mpirun = ["mpirun", "--oversubscribe", "--bind-to", "none", "--timeout", TIMEOUT]
-        mpirun += ["-n", self.layout.ranks, *(["-x", f"LD_PRELOAD={preload}"] if preload else [])]
         files = ["--weights", weights, "--input", self.folder / "in.safetensors"]
-        command = [*mpirun, RUNNER, self.library, *files, "--output", output, *flags]
+        program = [*(["-x", f"LD_PRELOAD={preload}"] if preload else []), RUNNER, self.library]
+        program += [*files, "--output", output, *flags]
+        ranks = [word for v in self.variants for word in (":", "-n", 1, *program, f"--variant={v}")]
+        command = [*mpirun, *(ranks[1:] or ["-n", self.layout.ranks, *program])]
         with _turn_on(self.target):
             self.log = run(*command, timeout=TIMEOUT + 10, env=_environment())
         return load_file(output)

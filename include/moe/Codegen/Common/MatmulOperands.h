@@ -8,6 +8,9 @@
 
 namespace mlir::moegpu {
 
+/// Returns which of a tile's columns its n-th weight row makes.
+Int findColumn(MatmulOp op, Int n);
+
 /// Returns which of its expert's rows a tile holds as the n-th after the start
 /// of the result's `column`. With gating, a fragment of gate rows alternates
 /// with one of up rows. Those past the end are clamped.

@@ -18,11 +18,20 @@ namespace mlir::moegpu {
 /// A lane's weights of one run and row: one word, or two if they have 8 bits.
 using Codes = SmallVector<Int, 2>;
 
+/// Takes a vector of two words.
+Codes splitCodes(KernelBuilder &b, Value words);
+
 constexpr int kPairsPerRun = 4;
 
 /// Returns a channel's scale times the power of two by which decoded nvfp4
 /// weights are too small.
 Value makeUpForNvfp4(KernelBuilder &b, Value scale);
+
+/// Returns, in `e4m3`, the even or the odd integers of a word of eight.
+Int decodeToE4M3(KernelBuilder &b, Int word, bool isOdd);
+
+/// Returns a scale times the power of two by which those are too small.
+Value makeUpForIntegers(KernelBuilder &b, Value scale);
 
 /// Turns codes into scaled pairs of 16-bit floats.
 class PairDecoder {

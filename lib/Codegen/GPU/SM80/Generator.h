@@ -15,12 +15,15 @@ struct AmpereDialect : Dialect {
   static constexpr StringLiteral getDialectNamespace() { return {"ampere"}; }
 };
 
-/// Uses only instructions that every GPU since the A100 has.
+/// But for e4m3, it uses only instructions that every GPU since the A100 has.
 class SM80Generator final : public MatmulGenerator {
 public:
   using MatmulGenerator::MatmulGenerator;
 
-  bool hasE4M3() const override { return false; }
+  /// Hopper's and the B200's mma.sync would only emulate it.
+  bool hasE4M3(TargetAttr target) const override {
+    return target.getCapability() == 89 || target.getCapability() >= 120;
+  }
   SmallVector<Schedule> getCandidates(const MatmulProblem &problem,
                                       TargetAttr target) const override;
   llvm::Expected<Schedule> fit(MatmulOp op, Schedule schedule,

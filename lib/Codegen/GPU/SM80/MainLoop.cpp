@@ -2,208 +2,74 @@
 
 #include "MainLoop.h"
 
+#include "StageLoader.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "moe/Codegen/Common/MatmulOperands.h"
 #include "moe/Codegen/Common/PairDecoder.h"
-#include "moe/Dialect/MoeGPU/IR/MatmulGenerator.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
 using namespace mlir::moegpu::ampere;
 using Values = KernelBuilder::Values;
 
-SharedLayout::SharedLayout(MatmulOp op, const Schedule &schedule)
-    : weightBits(op.getFormat() ? op.getFormat()->getTraits().bits : 16),
-      weights{schedule.getWeightRows(), schedule.depth * weightBits / 8},
-      rows{schedule.rows, schedule.depth * kElementBytes},
-      sums{std::min(schedule.step, 2 * kMinTileRows),
-           schedule.getWeightRows() * kScaleBytes} {
-  if (schedule.step % sums.lines != 0)
-    sums.lines = kMinTileRows;
-  if (op.getTransposed())
-    weights = {schedule.depth, schedule.getWeightRows() * kElementBytes};
-  stageBytes = weights.getBytes() + rows.getBytes();
-  totalBytes =
-      std::max(schedule.stages * stageBytes, sums.getBytes()) + kVectorBytes;
-}
-
-static int64_t getRowBytes(Value buffer) {
-  return moe::getWidth(buffer) *
-         getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
-}
+/// The registers of an mma's A operand, and the values of its result.
+constexpr size_t kRegisters = 4;
 
 namespace {
-/// A vector that this thread copies into each stage.
-struct Copy {
-  Int line, byte;
-  /// The start of its row in global memory.
-  Value source;
-};
-
 class MainLoop {
 public:
   MainLoop(AddressBuilder &b, MatmulOp op, const Tile &tile, Value memory);
   Values build();
 
 private:
-  Value addressRow(Value routed, Value shared, Int row);
-  SmallVector<Copy> planCopies(SharedLayout::Panel panel,
-                               function_ref<Value(Int)> addressLine);
-  Value addressStage(Int stage);
-  void loadStage(Int stage);
-  Values loadScales(Int stage);
+  /// The depth for which a warp holds its weights in registers.
+  struct Slice {
+    /// Where the stage's rows lie, and the slice within the stage.
+    Value rows;
+    int first;
+    /// For each block, the registers of each mma.
+    SmallVector<Values, 4> weights;
+    ValueRange scales;
+  };
 
   Values loadMatrices(Value address, bool transposes = false);
   Value addressFragments(Value panel, int pitch);
+  SmallVector<Codes> loadCodes(Value panel, Int top, int first);
   Values loadWeights(Value panel, int block, int first, ValueRange scales);
   Value multiply(Value sums, ValueRange weights, ValueRange rows);
-  void multiplyStage(Int stage, ValueRange scales, Values &sums);
+  void addProducts(const Slice &slice, int64_t top, int k, int depth,
+                   MutableArrayRef<Value> sums);
+  void addGroup(const Slice &slice, int64_t top, int k,
+                MutableArrayRef<Value> sums);
+  Values multiplyStage(Int stage, int rows, ValueRange scales, Values sums);
 
   AddressBuilder &b;
   MatmulOp op;
   const Tile &tile;
-  Value memory;
   Schedule schedule;
-  SharedLayout layout;
+  TileLayout layout;
+  StageLoader loader;
   Type element;
-  int blocks;
-  /// The depth for which a warp holds its weights in registers.
-  int sliceDepth;
-  int64_t stagesPerTile;
-  SmallVector<Copy> weightCopies, rowCopies;
-  /// Where the scales of each of this thread's weight rows start.
-  Values scaleRows;
+  int mmaDepth, sliceDepth;
+  /// The stages that are on their way while one is multiplied.
+  int ahead;
+  Value zeros;
 };
 } // namespace
 
 MainLoop::MainLoop(AddressBuilder &b, MatmulOp op, const Tile &tile,
                    Value memory)
-    : b(b), op(op), tile(tile), memory(memory), schedule(*op.getSchedule()),
-      layout(op, schedule), element(getElementTypeOrSelf(op.getInput())),
-      blocks(countBlocksPerWarp(schedule)),
-      sliceDepth(op.getFormat() ? 2 * kRunLength : kRunLength),
-      stagesPerTile(llvm::divideCeilSigned(op.getDepth(), schedule.depth)) {
-  weightCopies = planCopies(layout.weights, [&](Int line) {
-    return addressRow(
-        op.getWeights(), op.getSharedWeights(),
-        op.getTransposed() ? line : findWeightRow(op, tile.column, line));
-  });
-  rowCopies = planCopies(layout.rows, [&](Int line) {
-    Int row = tile.row + line;
-    if (op.getSources())
-      row = b(b.load(op.getSources(), row.min(tile.row + tile.count - 1)));
-    return b.offset(b.addressMatrix(op.getInput()).first,
-                    row.toI64() * getRowBytes(op.getInput()));
-  });
-  for (int n = 0; op.getFormat() && n < 2 * blocks; ++n)
-    scaleRows.push_back(addressRow(
-        op.getScales(), op.getSharedScales(),
-        findWeightRow(op, tile.column, getOwnWeightRow(b, schedule, n)) /
-            op.getFormat()->getBlockRows()));
-}
-
-//===----------------------------------------------------------------------===//
-// From global memory
-//===----------------------------------------------------------------------===//
-
-/// Returns the address of a row of the matrix that the tile's expert has.
-Value MainLoop::addressRow(Value routed, Value shared, Int row) {
-  auto [matrix, expertBytes] = b.addressMatrix(routed);
-  if (op.getTiles())
-    matrix = b.offset(matrix, tile.expert.toI64() * expertBytes);
-  if (shared)
-    matrix = LLVM::SelectOp::create(b, Value(tile.expert < op.getNumExperts()),
-                                    matrix, b.addressMatrix(shared).first);
-  return b.offset(matrix, row.toI64() * getRowBytes(routed));
-}
-
-SmallVector<Copy> MainLoop::planCopies(SharedLayout::Panel panel,
-                                       function_ref<Value(Int)> addressLine) {
-  int vectors = panel.lineBytes / kVectorBytes;
-  Int byte = b.threadId() % vectors * kVectorBytes;
-  SmallVector<Copy> copies;
-  for (int top = 0; top < panel.lines;
-       top += countThreads(schedule) / vectors) {
-    Int line = b.threadId() / vectors + top;
-    copies.push_back({line, byte, addressLine(line)});
-  }
-  return copies;
-}
-
-Value MainLoop::addressStage(Int stage) {
-  return b.offset(memory, stage % schedule.stages * layout.stageBytes);
-}
-
-/// What lies outside an operand is not read, and arrives as zeros.
-void MainLoop::loadStage(Int stage) {
-  auto start = [&](const Copy &copy, Value to, SharedLayout::Panel panel,
-                   Int skipped, Int isInside) {
-    auto emit = [&] {
-      NVVM::CpAsyncOp::create(
-          b, b.offset(to, copy.line * panel.getPitch() + copy.byte),
-          b.offset(copy.source, skipped), kVectorBytes,
-          NVVM::LoadCacheModifierKind::CG,
-          isInside.select(b.i32(kVectorBytes), 0));
-    };
-    if (panel.lines * panel.lineBytes / kVectorBytes % countThreads(schedule))
-      return b.when(copy.line < panel.lines, emit);
-    emit();
-  };
-  b.when(stage < stagesPerTile, [&] {
-    Value weights = addressStage(stage);
-    int64_t width = getRowBytes(op.getWeights());
-    for (const Copy &copy : weightCopies) {
-      if (op.getTransposed()) {
-        Int k = stage * schedule.depth;
-        Int byte = tile.column * kElementBytes + copy.byte;
-        int64_t height = op.getWeights().getType().getShape().end()[-2];
-        start(copy, weights, layout.weights, k.toI64() * width + byte.toI64(),
-              (byte < width) & (k + copy.line < height));
-        continue;
-      }
-      Int byte = stage * layout.weights.lineBytes + copy.byte;
-      start(copy, weights, layout.weights, byte, byte < width);
-    }
-    for (const Copy &copy : rowCopies) {
-      Int byte = stage * layout.rows.lineBytes + copy.byte;
-      start(copy, b.offset(weights, layout.weights.getBytes()), layout.rows,
-            byte,
-            (byte < getRowBytes(op.getInput())) & (copy.line < tile.count));
-    }
-  });
-  NVVM::CpAsyncCommitGroupOp::create(b);
-}
-
-/// Returns a vector of a stage's scales for each of this thread's weight rows.
-/// Past the end of K, any of the row's will do.
-Values MainLoop::loadScales(Int stage) {
-  return llvm::map_to_vector<6>(scaleRows, [&](Value row) -> Value {
-    moe::FormatAttr format = op.getFormatAttr();
-    int64_t bytes = getScaleBytes(format, element);
-    int64_t count = llvm::divideCeil(schedule.depth, format.getBlockColumns());
-    int64_t width = getRowBytes(op.getScales()) / bytes;
-    Int first = stage * schedule.depth / format.getBlockColumns();
-    auto load = [&](Type type, Int index, int64_t length) -> Value {
-      return LLVM::LoadOp::create(
-          b, type, b.offset(row, index.min(width - length) * bytes),
-          std::min<int64_t>(length * bytes, kVectorBytes));
-    };
-    auto type = VectorType::get(count, b.getIntegerType(8 * bytes));
-    if (width % count == 0)
-      return load(type, first, count);
-    Values scales;
-    for (int64_t index = 0; index < count; ++index)
-      scales.push_back(load(type.getElementType(), first + index, 1));
-    return vector::FromElementsOp::create(b, type, scales);
-  });
-}
-
-//===----------------------------------------------------------------------===//
-// From shared memory
-//===----------------------------------------------------------------------===//
+    : b(b), op(op), tile(tile), schedule(*op.getSchedule()),
+      layout(op, schedule), loader(b, op, tile, memory),
+      element(getElementTypeOrSelf(op.getInput())),
+      mmaDepth(kMmaBytes / layout.inputBytes),
+      sliceDepth(op.getFormat() ? std::max(2 * kRunLength, layout.group)
+                                : mmaDepth),
+      ahead(schedule.stages - 1),
+      zeros(b.zero(VectorType::get(kRegisters, b.getF32Type()))) {}
 
 /// Loads four fragments. Each 8 lanes give the addresses of one's lines.
 Values MainLoop::loadMatrices(Value address, bool transposes) {
@@ -229,142 +95,235 @@ Value MainLoop::addressFragments(Value panel, int pitch) {
                   line * pitch + lane / kFragmentSize % 2 * kVectorBytes);
 }
 
-/// Returns a block's four registers for each mma of the slice at `first`.
+/// Returns the codes of two runs, for the thread's two rows in each.
+SmallVector<Codes> MainLoop::loadCodes(Value panel, Int top, int first) {
+  int64_t pitch = layout.weights.getPitch();
+  Int lane = b.laneId();
+  SmallVector<Codes> codes;
+  if (layout.weightBits == 4) {
+    for (Value word : loadMatrices(
+             b.offset(panel, (top + lane % kMmaSize) * pitch +
+                                 lane / kMmaSize * kVectorBytes + first / 2)))
+      codes.push_back({b(word)});
+    return codes;
+  }
+  for (int64_t index = 0; index < 4; ++index) {
+    Int row = top + lane / 4 + index % 2 * kFragmentSize;
+    Int byte = lane % 4 * kVectorElements + (first + index / 2 * kRunLength);
+    codes.push_back(splitCodes(
+        b, LLVM::LoadOp::create(b, VectorType::get(2, b.getI32Type()),
+                                b.offset(panel, row * pitch + byte),
+                                kVectorElements)));
+  }
+  return codes;
+}
+
+/// Returns a block's registers for each mma of the slice at `first`.
 Values MainLoop::loadWeights(Value panel, int block, int first,
                              ValueRange scales) {
   int64_t pitch = layout.weights.getPitch();
   Int lane = b.laneId();
-  Int top = (b.warpId() * blocks + block) * kMmaSize;
-  auto loadAt = [&](int64_t k) {
-    if (op.getTransposed())
-      return loadMatrices(
-          b.offset(addressFragments(panel, layout.weights.getPitch()),
-                   top * kElementBytes + k * pitch),
-          /*transposes=*/true);
-    return loadMatrices(b.offset(panel, (top + lane % kMmaSize) * pitch +
-                                            lane / kMmaSize * kVectorBytes +
-                                            k * layout.weightBits / 8));
-  };
+  Int top = layout.getFirstWeightRow(b) + int64_t{block} * kMmaSize;
+  if (op.getTransposed())
+    return loadMatrices(
+        b.offset(addressFragments(panel, layout.weights.getPitch()),
+                 top * kElementBytes + first * pitch),
+        /*transposes=*/true);
+
   Values registers;
-  if (!op.getFormat()) {
-    for (int k = first; k < first + sliceDepth; k += kMmaSize)
-      registers.append(loadAt(k));
+  if (!op.getFormat() || (layout.group && layout.weightBits == 8)) {
+    for (int64_t k = first; k < first + sliceDepth; k += mmaDepth)
+      registers.append(loadMatrices(b.offset(
+          panel, (top + lane % kMmaSize) * pitch +
+                     lane / kMmaSize * kVectorBytes + k * layout.inputBytes)));
     return registers;
   }
 
-  // A slice has two runs, and the thread two rows in each.
-  SmallVector<Codes> codes;
-  if (layout.weightBits == 4) {
-    for (Value word : loadAt(first))
-      codes.push_back({b(word)});
-  } else {
-    for (int64_t index = 0; index < 4; ++index) {
-      Int row = top + lane / 4 + index % 2 * kFragmentSize;
-      Int byte = lane % 4 * kVectorElements + (first + index / 2 * kRunLength);
-      Value words = LLVM::LoadOp::create(b, VectorType::get(2, b.getI32Type()),
-                                         b.offset(panel, row * pitch + byte),
-                                         kVectorElements);
-      codes.push_back({b(vector::ExtractOp::create(b, words, 0)),
-                       b(vector::ExtractOp::create(b, words, 1))});
-    }
-  }
   PairDecoder decoder(b, op.getFormatAttr(), element);
-  for (int run : {0, 1})
-    for (int pair = 0; pair < kPairsPerRun; ++pair)
-      for (int row : {0, 1})
+  SmallVector<Codes> codes;
+  for (int run = 0; run < sliceDepth / kRunLength; ++run) {
+    int k = first + run * kRunLength;
+    if (run % 2 == 0)
+      codes = loadCodes(panel, top, k);
+    for (int word = 0; word < kPairsPerRun * layout.inputBytes / 2; ++word)
+      for (int row : {0, 1}) {
+        const Codes &own = codes[run % 2 * 2 + row];
         registers.push_back(
-            decoder.decode(codes[2 * run + row], pair,
-                           decoder.getScale(scales[2 * block + row],
-                                            first + run * kRunLength)));
+            layout.group
+                ? decodeToE4M3(b, own.front(), /*isOdd=*/word == 1)
+                : decoder.decode(own, word,
+                                 decoder.getScale(scales[2 * block + row], k)));
+      }
+  }
   return registers;
 }
 
 Value MainLoop::multiply(Value sums, ValueRange weights, ValueRange rows) {
   auto asOperands = [&](ValueRange words) {
     return llvm::map_to_vector(words, [&](Value word) -> Value {
-      if (element.isBF16())
+      if (!element.isF16())
         return word;
       return LLVM::BitcastOp::create(b, VectorType::get(2, element), word);
     });
   };
   Values results = vector::ToElementsOp::create(b, sums).getResults();
-  auto type = element.isBF16() ? NVVM::MMATypes::bf16 : NVVM::MMATypes::f16;
-  Value product = NVVM::MmaOp::create(
-      b,
-      LLVM::LLVMStructType::getLiteral(
-          b.getContext(), SmallVector<Type>(results.size(), b.getF32Type())),
-      asOperands(weights), asOperands(rows), results,
-      ArrayRef<int64_t>{kMmaSize, kFragmentSize, kMmaSize},
-      /*b1Op=*/std::nullopt, /*intOverflow=*/std::nullopt,
-      std::array{type, type},
-      std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
+  Type type = LLVM::LLVMStructType::getLiteral(
+      b.getContext(), SmallVector<Type>(kRegisters, b.getF32Type()));
+  Value product;
+  if (layout.group) {
+    // `nvvm.mma.sync` refuses e4m3.
+    product =
+        LLVM::CallIntrinsicOp::create(
+            b, type,
+            b.getStringAttr("llvm.nvvm.mma.m16n8k32.row.col.f32.e4m3.e4m3.f32"),
+            llvm::to_vector(llvm::concat<Value>(weights, rows, results)))
+            .getResults();
+  } else {
+    auto half = element.isBF16() ? NVVM::MMATypes::bf16 : NVVM::MMATypes::f16;
+    product = NVVM::MmaOp::create(
+        b, type, asOperands(weights), asOperands(rows), results,
+        ArrayRef<int64_t>{kMmaSize, kFragmentSize, mmaDepth},
+        /*b1Op=*/std::nullopt, /*intOverflow=*/std::nullopt,
+        std::array{half, half},
+        std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
+  }
   for (auto [index, result] : llvm::enumerate(results))
     result = LLVM::ExtractValueOp::create(b, product, index);
   return vector::FromElementsOp::create(b, sums.getType(), results);
 }
 
-void MainLoop::multiplyStage(Int stage, ValueRange scales, Values &sums) {
-  Value panel = addressStage(stage);
-  int64_t pitch = layout.rows.getPitch();
-  Value rows = addressFragments(b.offset(panel, layout.weights.getBytes()),
-                                layout.rows.getPitch());
-  size_t sumsPerStep = size_t{1} * schedule.step / kFragmentSize * blocks;
-  for (int first = 0; first < schedule.depth; first += sliceDepth) {
-    SmallVector<Values, 2> weights;
-    for (int block = 0; block < blocks; ++block)
-      weights.push_back(loadWeights(panel, block, first, scales));
-
-    auto multiplyRows = [&](int64_t top, Values own) {
-      for (int64_t k = 0; k < sliceDepth; k += kMmaSize) {
-        Value *next = own.begin();
-        for (int64_t row = top; row < top + schedule.step; row += kMmaSize) {
-          Values words = loadMatrices(
-              b.offset(rows, row * pitch + (first + k) * kElementBytes));
-          for (size_t half : {0, 2})
-            for (ValueRange block : weights) {
-              *next = multiply(*next, block.slice(k / 4, 4),
-                               ValueRange(words).slice(half, 2));
-              ++next;
-            }
-        }
+/// Adds to the `sums` of the 16 rows at `top` their products over `depth`.
+void MainLoop::addProducts(const Slice &slice, int64_t top, int k, int depth,
+                           MutableArrayRef<Value> sums) {
+  int pitch = layout.rows.getPitch();
+  for (int64_t own = k; own < k + depth; own += mmaDepth) {
+    Values words = loadMatrices(
+        b.offset(addressFragments(slice.rows, pitch),
+                 top * pitch + (slice.first + own) * layout.inputBytes));
+    Value *next = sums.begin();
+    for (size_t half : {0, 2})
+      for (ValueRange block : slice.weights) {
+        *next = multiply(*next,
+                         block.slice(own / mmaDepth * kRegisters, kRegisters),
+                         ValueRange(words).slice(half, 2));
+        ++next;
       }
-      return own;
-    };
-    // A ragged tile skips the steps that it lacks.
-    for (int64_t top = 0; top < schedule.rows; top += schedule.step) {
-      auto own = MutableArrayRef(sums).slice(top / schedule.step * sumsPerStep,
-                                             sumsPerStep);
-      auto choice = scf::IfOp::create(
-          b, top == 0 ? b.constant(b.getI1Type(), 1) : tile.count > top,
-          [&](OpBuilder &, Location) {
-            scf::YieldOp::create(b, multiplyRows(top, Values(own)));
-          },
-          [&](OpBuilder &, Location) { scf::YieldOp::create(b, own); });
-      llvm::copy(choice.getResults(), own.begin());
+  }
+}
+
+/// Likewise for a group of quantised rows. Summing it apart also spares the
+/// total the few bits that tensor cores keep of e4m3 products.
+void MainLoop::addGroup(const Slice &slice, int64_t top, int k,
+                        MutableArrayRef<Value> sums) {
+  Values products(sums.size(), zeros);
+  addProducts(slice, top, k, layout.group, products);
+  k += slice.first;
+  auto getWeightScale = [&](size_t n) {
+    Value scale = arith::BitcastOp::create(
+        b, b.getF32Type(),
+        vector::ExtractOp::create(b, slice.scales[n],
+                                  k / op.getFormat()->getBlockColumns()));
+    return layout.weightBits == 4 ? makeUpForIntegers(b, scale) : scale;
+  };
+  auto loadRowScale = [&](int64_t row) -> Value {
+    Int line = b.laneId() % 4 * 2 + (top + row);
+    int byte = layout.rows.lineBytes + k / layout.group * kScaleBytes;
+    return LLVM::LoadOp::create(
+        b, b.getF32Type(),
+        b.offset(slice.rows, line * layout.rows.getPitch() + byte));
+  };
+  for (int64_t half : {0, 1}) {
+    int64_t row = half * kFragmentSize;
+    Value rowScales[] = {loadRowScale(row), loadRowScale(row + 1)};
+    for (int64_t block = 0; block < layout.blocks; ++block) {
+      size_t index = half * layout.blocks + block;
+      Values totals = vector::ToElementsOp::create(b, sums[index]).getResults();
+      for (auto [i, total] : llvm::enumerate(totals))
+        total = math::FmaOp::create(
+            b, vector::ExtractOp::create(b, products[index], i),
+            arith::MulFOp::create(b, rowScales[i % 2],
+                                  getWeightScale(2 * block + i / 2)),
+            total);
+      sums[index] = vector::FromElementsOp::create(b, zeros.getType(), totals);
     }
   }
 }
 
+/// Adds a stage's products to the sums of its first `rows`, and starts to copy
+/// a later stage. Without a branch, ptxas can load ahead of each mma.
+Values MainLoop::multiplyStage(Int stage, int rows, ValueRange scales,
+                               Values sums) {
+  Value panel = loader.addressStage(stage);
+  Value ownRows =
+      b.offset(panel, layout.getFirstRow(b) * layout.rows.getPitch() +
+                          layout.weights.getBytes());
+  // Copies in one burst would leave the tensor cores idle, but with a single
+  // stage ahead they cannot wait.
+  int slices = schedule.depth / sliceDepth;
+  int parts = ahead > 1 && rows >= kMinTileRows * 4 ? slices : 1;
+  for (int index = 0; index < slices; ++index) {
+    Slice slice = {ownRows, index * sliceDepth, {}, scales};
+    for (int block = 0; block < layout.blocks; ++block)
+      slice.weights.push_back(loadWeights(panel, block, slice.first, scales));
+    if (parts == 1 && index == 0)
+      loader.copy(stage + ahead);
+
+    MutableArrayRef<Value> rest = sums;
+    for (int top = 0; top < rows; top += layout.rowWarps * kMmaSize) {
+      MutableArrayRef<Value> own = rest.take_front(size_t{2} * layout.blocks);
+      rest = rest.drop_front(own.size());
+      if (!layout.group)
+        addProducts(slice, top, 0, sliceDepth, own);
+      for (int k = 0; layout.group && k < sliceDepth; k += layout.group)
+        addGroup(slice, top, k, own);
+    }
+    if (parts > 1)
+      loader.copy(stage + ahead, index, parts);
+  }
+  return sums;
+}
+
 Values MainLoop::build() {
-  int ahead = schedule.stages - 1;
-  b.forEach(b.i32(0), ahead, 1, [&](Int stage) { loadStage(stage); });
-  size_t count = size_t{1} * schedule.rows / kFragmentSize * blocks;
-  Values state(count, b.zero(VectorType::get(4, b.getF32Type())));
-  state.append(loadScales(b.i32(0)));
-  state = b.fold(b.i32(0), stagesPerTile, 1, state,
-                 [&](Int stage, ValueRange last) {
-                   NVVM::CpAsyncWaitGroupOp::create(b, ahead - 1);
-                   // Now all have this stage, and none still reads the last.
-                   gpu::BarrierOp::create(b);
-                   loadStage(stage + ahead);
-                   Values scales = loadScales(stage + 1);
-                   Values next = last.take_front(count);
-                   multiplyStage(stage, last.drop_front(count), next);
-                   next.append(scales);
-                   return next;
-                 });
-  state.truncate(count);
-  return state;
+  b.forEach(b.i32(0), ahead, 1, [&](Int stage) { loader.copy(stage); });
+  size_t count = size_t{1} * schedule.rows / kFragmentSize / layout.rowWarps *
+                 layout.blocks;
+  auto sumRows = [&](int rows) {
+    Values state(count, zeros);
+    state.append(loader.loadScales(b.i32(0)));
+    state =
+        b.fold(b.i32(0), llvm::divideCeilSigned(op.getDepth(), schedule.depth),
+               1, state, [&](Int stage, ValueRange last) {
+                 NVVM::CpAsyncWaitGroupOp::create(b, ahead - 1);
+                 // Now all have this stage, and none still reads the last.
+                 gpu::BarrierOp::create(b);
+                 Values scales = loader.loadScales(stage + 1);
+                 Values next =
+                     multiplyStage(stage, rows, last.drop_front(count),
+                                   last.take_front(count));
+                 next.append(scales);
+                 return next;
+               });
+    state.truncate(count);
+    return state;
+  };
+  // A ragged tile has a loop of its own, without the steps that it lacks.
+  std::function<Values(int)> sumFrom = [&](int rows) -> Values {
+    if (rows == schedule.rows)
+      return sumRows(rows);
+    return scf::IfOp::create(
+               b, tile.count <= rows,
+               [&](OpBuilder &, Location) {
+                 scf::YieldOp::create(b, sumRows(rows));
+               },
+               [&](OpBuilder &, Location) {
+                 scf::YieldOp::create(b, sumFrom(rows + schedule.step));
+               })
+        .getResults();
+  };
+  Values sums = sumFrom(schedule.step);
+  // Zeros are still on their way to the stages past the end.
+  NVVM::CpAsyncWaitGroupOp::create(b, 0);
+  return sums;
 }
 
 Values ampere::emitMainLoop(AddressBuilder &b, MatmulOp op, const Tile &tile,

@@ -9,6 +9,7 @@
 #include "../Kernels.h"
 #include "Generator.h"
 #include "MainLoop.h"
+#include "TileLayout.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -57,7 +58,7 @@ private:
   AddressBuilder b;
   MatmulOp op;
   Schedule schedule;
-  SharedLayout layout;
+  TileLayout layout;
   TileWalk tiles;
   Value memory;
 };
@@ -65,10 +66,10 @@ private:
 
 /// Writes the sums of the rows from `top` on, scaled and biased.
 void MatmulKernel::stageSums(const Tile &tile, Int top, ValueRange sums) {
-  int blocks = countBlocksPerWarp(schedule), lines = layout.sums.lines;
+  int blocks = layout.blocks, lines = layout.sums.lines;
   Values scales, biases;
   for (int n = 0; n < 2 * blocks; ++n) {
-    Int row = findWeightRow(op, tile.column, getOwnWeightRow(b, schedule, n));
+    Int row = findWeightRow(op, tile.column, layout.getOwnWeightRow(b, n));
     if (op.getChannelScales())
       scales.push_back(makeUpForNvfp4(
           b, loadOfWeightRow(b, op, op.getChannelScales(),
@@ -77,35 +78,41 @@ void MatmulKernel::stageSums(const Tile &tile, Int top, ValueRange sums) {
       biases.push_back(loadOfWeightRow(b, op, op.getBias(),
                                        /*ofShared=*/nullptr, tile.expert, row));
   }
+  int turn = layout.rowWarps * kMmaSize;
   auto stageRow = [&](int row, int index) {
+    int fragment = row / turn * 2 + row % turn / kFragmentSize;
     for (int n = 0; n < 2 * blocks; ++n) {
-      Value sum = vector::ExtractOp::create(
-          b, sums[row / kFragmentSize * blocks + n / 2], n % 2 * 2 + index);
+      Value sum = vector::ExtractOp::create(b, sums[fragment * blocks + n / 2],
+                                            n % 2 * 2 + index);
       if (!scales.empty())
         sum = arith::MulFOp::create(b, sum, scales[n]);
       if (!biases.empty())
         sum = arith::AddFOp::create(b, sum, biases[n]);
-      LLVM::StoreOp::create(
-          b, sum,
-          addressSum(b.laneId() % 4 * 2 + (row % lines + index),
-                     getOwnWeightRow(b, schedule, n)));
+      LLVM::StoreOp::create(b, sum,
+                            addressSum(layout.getFirstRow(b) +
+                                           b.laneId() % 4 * 2 +
+                                           (row % lines + index),
+                                       layout.getOwnWeightRow(b, n)));
     }
   };
   // Registers cannot be indexed, so each value of `top` has its own code.
   for (int first = 0; first < schedule.rows; first += lines)
     b.when(top == first, [&] {
-      for (int row = first; row < first + lines; row += kFragmentSize)
-        for (int index : {0, 1})
-          stageRow(row, index);
+      for (int row = first; row < first + lines; row += turn)
+        for (int half : {0, kFragmentSize})
+          for (int index : {0, 1})
+            stageRow(row + half, index);
     });
 }
 
 void MatmulKernel::storeResults(Value results, Value output, Int row,
                                 Int column, Int isInside) {
   if (RowEncodingAttr encoding = op.getEncodingAttr()) {
-    StoreEncodedOp::create(
-        b, moe::convertFloat(b, results, encoding.getElement()),
-        /*scale=*/Value(), output, row, column, isInside, encoding);
+    Value scale = op.getOutputScale();
+    StoreEncodedOp::create(b,
+                           moe::convertFloat(b, results, encoding.getElement()),
+                           scale ? b.load(scale, b.i32(0)) : Value(), output,
+                           row, column, isInside, encoding);
     return;
   }
   results = moe::convertFloat(b, results, getElementTypeOrSelf(output));
@@ -154,7 +161,7 @@ void MatmulKernel::runEpilogues(const Tile &tile, Int top, Int index) {
 }
 
 Kernel MatmulKernel::describe() {
-  return {getKernelName(op), host(tiles.countBlocks()), countThreads(schedule),
+  return {getKernelName(op), host(tiles.countBlocks()), layout.threads,
           layout.totalBytes, /*emitBody=*/nullptr,      schedule.blocks};
 }
 
@@ -165,14 +172,17 @@ void MatmulKernel::emitBody() {
   memory = LLVM::IntToPtrOp::create(
       b, b.pointerType(NVVM::NVVMMemorySpace::Shared), Value(start.toI32()));
   int lines = layout.sums.lines;
-  int vectors = lines * op.getTileColumns(schedule) / kVectorElements;
+  int vectors = op.getTileColumns(schedule) / kVectorElements;
   tiles.lead(/*hasSeveralThreads=*/true, [&](const Tile &tile) {
     Values sums = emitMainLoop(b, op, tile, memory);
     gpu::BarrierOp::create(b);
     b.forEach(b.i32(0), tile.count, lines, [&](Int top) {
       stageSums(tile, top, sums);
       gpu::BarrierOp::create(b);
-      b.forEach(b.threadId(), vectors, countThreads(schedule),
+      // A warp encodes its rows together, so it skips them together.
+      Int used = (tile.count - top).min(lines) * vectors;
+      b.forEach(b.threadId(), used.ceilDiv(kWarpSize) * kWarpSize,
+                layout.threads,
                 [&](Int index) { runEpilogues(tile, top, index); });
       gpu::BarrierOp::create(b);
     });

@@ -12,7 +12,7 @@ class SM90Generator final : public MatmulGenerator {
 public:
   using MatmulGenerator::MatmulGenerator;
 
-  bool hasE4M3() const override { return true; }
+  bool hasE4M3(TargetAttr) const override { return true; }
   SmallVector<Schedule> getCandidates(const MatmulProblem &problem,
                                       TargetAttr target) const override;
   llvm::Expected<Schedule> fit(MatmulOp op, Schedule schedule,

@@ -145,7 +145,7 @@ int PipelineType::getScalesPerGroup() const {
 }
 
 int PipelineType::getWeightScaleBytes() const {
-  return getScaleBytes(getFormat(), getElement());
+  return getFormat().getScaleBytes(getElement());
 }
 
 int PipelineType::getOddScaleWords() const {

@@ -12,7 +12,14 @@ using namespace mlir::moegpu;
 bool moegpu::quantizesInput(moe::FormatAttr format, Operation *op) {
   TargetAttr target = TargetAttr::lookup(op);
   return format && format.quantizesInput() &&
-         (!target || target.getGenerator().hasE4M3());
+         (!target || target.getGenerator().hasE4M3(target));
+}
+
+int moegpu::getInputGroup(MatmulOp op) {
+  moe::FormatAttr format = op.getFormatAttr();
+  return quantizesInput(format, op) ? std::min(format.getBlockColumns(),
+                                               moe::FormatAttr::kMaxGroupSize)
+                                    : 0;
 }
 
 llvm::Error moegpu::verifyBounds(ArrayRef<Bounded> values) {
@@ -48,11 +55,6 @@ llvm::Expected<Schedule> moegpu::fitStages(
           "{0} stages take {1} bytes of shared memory, but a block has {2}",
           fewest, *bytes, room));
   }
-}
-
-int moegpu::getScaleBytes(moe::FormatAttr format, Type element) {
-  return format.getScaleType(element).getIntOrFloatBitWidth() / 8 *
-         (format.hasZeroPoints() ? 2 : 1);
 }
 
 double moegpu::overlap(double a, double b) {

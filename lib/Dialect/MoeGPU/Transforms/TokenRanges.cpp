@@ -23,7 +23,7 @@ static bool isSet(const Schedule &schedule) { return schedule.rows != 0; }
 /// Each range costs a kernel for each matmul, and so compile time. Only
 /// experts on 16-bit inputs have candidates that repay a fourth.
 static size_t getMaxTokenRanges(const MatmulProblem &problem) {
-  return problem.grouped && problem.tensorSpeedup == 1 ? 4 : 3;
+  return problem.grouped && !problem.group ? 4 : 3;
 }
 
 //===----------------------------------------------------------------------===//

@@ -33,11 +33,11 @@ MatmulProblem::MatmulProblem(MatmulOp op)
       experts(op.getNumExperts()), grouped(op.getTiles()),
       gathers(op.getSources()), hasShared(op.getSharedWeights()),
       encodingOp(op.getEncoding() ? op : MatmulOp()),
-      format(op.getFormatAttr()),
+      format(op.getFormatAttr()), group(getInputGroup(op)),
       weightBytes((countBytes(op.getWeights()) + countBytes(op.getScales())) /
                   (experts * weightRows * depth)),
       inputBytes(getRowBytes(op.getInput()) / depth),
-      tensorSpeedup(quantizesInput(format, op) ? kE4M3Speedup : 1) {
+      tensorSpeedup(group ? kE4M3Speedup : 1) {
   for (ValueRange buffers : {op.getInputs(), op.getOutputs()})
     for (Value buffer : buffers)
       if (moe::hasDynamicRows(buffer))

@@ -247,6 +247,12 @@ def Moe_FormatAttr : AttrDef<Moe_Dialect, "Format"> {
                  ? std::min(getBlockColumns(), kMaxGroupSize)
                  : kMaxGroupSize;
     }
+
+    /// The size of a block's scale, with its zero point if it has one.
+    int getScaleBytes(Type input) const {
+      return getScaleType(input).getIntOrFloatBitWidth() / 8 *
+             (hasZeroPoints() ? 2 : 1);
+    }
   }];
 }
 

@@ -23,7 +23,7 @@ public:
   explicit MatmulGenerator(Dialect *dialect) : Base(dialect) {}
 
   /// Whether it multiplies e4m3 by e4m3. If not, inputs are never quantised.
-  virtual bool hasE4M3() const = 0;
+  virtual bool hasE4M3(TargetAttr target) const = 0;
 
   /// Returns the schedules that are worth ranking. Some may not fit.
   virtual SmallVector<Schedule> getCandidates(const MatmulProblem &problem,
@@ -48,6 +48,9 @@ public:
 /// Whether a matmul by such weights quantises its input on the target of `op`.
 bool quantizesInput(moe::FormatAttr format, Operation *op);
 
+/// Returns how many of the input's values share a scale, or 0 if it has none.
+int getInputGroup(MatmulOp op);
+
 /// A value must be a multiple of `unit`, from `least` to `most`.
 struct Bounded {
   StringRef name;
@@ -60,9 +63,6 @@ llvm::Error verifyBounds(ArrayRef<Bounded> values);
 llvm::Expected<Schedule>
 fitStages(Schedule schedule, int most, TargetAttr target,
           function_ref<llvm::Expected<int>(const Schedule &)> countBytes);
-
-/// The size of a group's scale, with its zero point if it has one.
-int getScaleBytes(moe::FormatAttr format, Type element);
 
 /// The time of two things that overlap: the longer one's, and up to 19% more
 /// where they are alike, as each then stalls the other at times.

@@ -53,6 +53,9 @@ def MoeGPU_TargetAttr : AttrDef<MoeGPU_Dialect, "Target"> {
 
     const MatmulGenerator &getGenerator() const;
 
+    /// Whether later GPUs run its code. They do not that of a chip like sm_90a.
+    bool isPortable() const { return !getChip().ends_with("a"); }
+
     double getBytesPerSecond() const { return 1e9 * getBandwidth(); }
     double getL2BytesPerSecond() const { return 1e9 * getL2Bandwidth(); }
     double getFlopsPerSecond() const { return 1e12 * getTensorRate(); }

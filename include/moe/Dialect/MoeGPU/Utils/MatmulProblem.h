@@ -44,6 +44,8 @@ struct MatmulProblem {
   /// The matmul if it encodes its result, or else null.
   MatmulOp encodingOp;
   moe::FormatAttr format;
+  /// The input's values that share a scale, or 0 if it is not quantised.
+  int group;
 
   /// Bytes for each element, with its share of a scale.
   double weightBytes;
