@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import test_formats as formats
 
+import test_formats as formats
 from harness.benchmark_cases import MODELS, Layer
 from harness.build import COMPILER, CPU, GPU, HAS_AVX512_BF16
 from harness.compare import find_wrong_rows
@@ -57,7 +57,7 @@ def test_the_best_variant_runs_unless_one_is_forced(tmp_path, monkeypatch):
     monkeypatch.setenv("MOE_VARIANT", "avx2")
     assert np.array_equal(compute(), narrow)
     monkeypatch.setenv("MOE_VARIANT", "sm_80")
-    with pytest.raises(LibraryError, match="MOE_VARIANT is 'sm_80', .* avx512_bf16 avx512 avx2"):
+    with pytest.raises(LibraryError, match=r"MOE_VARIANT is 'sm_80', .* avx512_bf16 avx512 avx2"):
         compute()
 
 
@@ -106,7 +106,7 @@ def test_each_gpu_variant_that_can_run_is_right(layer, library_path, memory):
         library = Library(library_path, variant=variant)
         Subject(layer, library, memory).check_token_counts([1, 50, 700])
         library.close()
-    with pytest.raises(LibraryError, match="sm_120 needs 12.0 or later"):
+    with pytest.raises(LibraryError, match=r"sm_120 needs 12\.0 or later"):
         Library(library_path, variant="sm_120")
 
 
