@@ -19,6 +19,9 @@ public:
     f32Router.addCategory(category);
     expertsOnly.addCategory(category);
     family.addCategory(category);
+    loraRank.addCategory(category);
+    loraDownRank.addCategory(category);
+    loraAdapters.addCategory(category);
   }
 
   ImportOptions getOptions() const {
@@ -29,13 +32,16 @@ public:
     options.f32Router = getIfGiven(f32Router);
     options.expertsOnly = expertsOnly;
     options.family = family;
+    options.lora = {loraRank, getIfGiven(loraDownRank).value_or(loraRank),
+                    loraAdapters};
     return options;
   }
 
   /// Returns the name of a flag that was given, or an empty one if none was.
   StringRef findGivenFlag() const {
-    const llvm::cl::Option *flags[] = {&layer,     &routing,     &dtype,
-                                       &f32Router, &expertsOnly, &family};
+    const llvm::cl::Option *flags[] = {
+        &layer,  &routing,  &dtype,        &f32Router,   &expertsOnly,
+        &family, &loraRank, &loraDownRank, &loraAdapters};
     for (const llvm::cl::Option *flag : flags)
       if (flag->getNumOccurrences() > 0)
         return flag->ArgStr;
@@ -76,6 +82,17 @@ private:
   llvm::cl::opt<std::string> family{
       "family", llvm::cl::value_desc("TYPE"),
       llvm::cl::desc("Read a model of an unknown model_type as this one")};
+  IntegerFlag<int64_t> loraRank{
+      "lora-rank", llvm::cl::value_desc("N"),
+      llvm::cl::desc(
+          "Give the routed experts' projections adapters of this rank")};
+  IntegerFlag<int64_t> loraDownRank{
+      "lora-down-rank", llvm::cl::value_desc("N"),
+      llvm::cl::desc("The rank of the down projection's, if it differs")};
+  IntegerFlag<int64_t> loraAdapters{
+      "lora-adapters", llvm::cl::value_desc("N"),
+      llvm::cl::desc(
+          "Hold so many adapters, among which the input adapter_ids chooses")};
 };
 
 } // namespace mlir::moe

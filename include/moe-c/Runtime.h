@@ -157,6 +157,11 @@ typedef struct MoeLibrary {
    * all-to-all.
    */
   MoeStatus (*forward)(MoeContext *context, const MoeForwardArgs *args);
+  /**
+   * Null, unless the layer was compiled with gradients. The backward pass is
+   * then a library of its own, whose `forward` takes the same weights.
+   */
+  const struct MoeLibrary *(*get_backward)(void);
 } MoeLibrary;
 
 /**

@@ -59,6 +59,18 @@ static OpOperand *findPiecewiseDestination(Value result) {
   return destination;
 }
 
+/// If `result` is another tensor reshaped, turns to that one and to a view of
+/// `buffer`, so that its producer can write in place.
+static void lookThroughReshape(Value &result, Value &buffer) {
+  auto b = ImplicitLocOpBuilder::atBlockBegin(result.getLoc(),
+                                              buffer.getParentBlock());
+  if (auto expand = result.getDefiningOp<tensor::ExpandShapeOp>()) {
+    result = expand.getSrc();
+    buffer = memref::CollapseShapeOp::create(b, buffer,
+                                             expand.getReassociationIndices());
+  }
+}
+
 static void exposeResults(Block &body) {
   Operation *terminator = body.getTerminator();
   OpBuilder builder(terminator);
@@ -74,6 +86,7 @@ static void exposeResults(Block &body) {
           entry, loc, result.getType(), buffer, /*restrict=*/true,
           /*writable=*/true));
     }
+    lookThroughReshape(result, buffer);
     bufferization::MaterializeInDestinationOp::create(
         builder, loc, /*result=*/Type(), result, buffer,
         /*restrict=*/!destination, /*writable=*/true);

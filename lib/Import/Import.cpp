@@ -66,6 +66,9 @@ private:
   Value buildRoutedExperts(Value tokens, Choice choice, Type resultElement);
   /// `plan` is null for a dense expert.
   Value buildExpert(const ProjectionPair &expert, Value rows, Value plan);
+  /// Adds to `base`, the projection of `input`, what its adapters give.
+  Value addAdapter(const Projection &projection, int64_t rank, Value base,
+                   Value input, Value plan, Type element);
   Value buildWeighedShared(Value tokens, Value weights);
   Value buildSum(Value tokens, Value routed, Value shared);
   Value buildProjection(const Projection &projection, Value input, Type element,
@@ -122,6 +125,9 @@ private:
   Type f32;
   /// What `buildBounded` gives for a value and a bound.
   DenseMap<std::pair<Value, Attribute>, Value> bounded;
+  Value adapterIds;
+  /// For each rank, which of the adapters' columns each expert row takes.
+  DenseMap<int64_t, Value> adapterMasks;
 };
 } // namespace
 
@@ -317,10 +323,52 @@ Value LayerBuilder::buildRoutedExperts(Value tokens, Choice choice,
 
 Value LayerBuilder::buildExpert(const ProjectionPair &expert, Value rows,
                                 Value plan) {
+  LoRA lora = &expert == &spec.experts ? spec.lora : LoRA();
   Value gateUp = buildProjection(
       expert.in, buildReordered(expert.in, rows, plan), f32, plan, &expert.out);
+  if (lora.inRank > 0)
+    gateUp = addAdapter(expert.in, lora.inRank, gateUp, rows, plan, f32);
   Value hidden = buildActivation(/*isShared=*/&expert != &spec.experts, gateUp);
-  return buildProjection(expert.out, hidden, dtype, plan);
+  if (lora.outRank == 0)
+    return buildProjection(expert.out, hidden, dtype, plan);
+  return addAdapter(expert.out, lora.outRank,
+                    buildProjection(expert.out, hidden, f32, plan), hidden,
+                    plan, dtype);
+}
+
+/// Several adapters lie side by side, as one of their summed rank. Each row
+/// keeps only its own adapter's part of the first product.
+Value LayerBuilder::addAdapter(const Projection &projection, int64_t rank,
+                               Value base, Value input, Value plan,
+                               Type element) {
+  int64_t width = rank * std::max<int64_t>(spec.lora.adapters, 1);
+  auto multiply = [&](StringRef factor, Value rows, int64_t columns,
+                      Type result) -> Value {
+    std::string name = (projection.name + "_lora_" + factor).str();
+    Value weights = arguments.addWeight(
+        name, {projection.numExperts, columns, getWidth(rows)}, dtype, {});
+    return ExpertMatmulOp::create(
+        at(name), getRowsType(columns, result), rows, weights, plan,
+        /*scale_levels=*/ValueRange(), /*input_scale=*/nullptr,
+        /*bias=*/nullptr, /*format=*/nullptr);
+  };
+  Value &mask = adapterMasks[rank];
+  if (spec.lora.adapters > 0 && !mask) {
+    if (!adapterIds)
+      adapterIds = arguments.addInput("adapter_ids", {}, b.getI32Type());
+    Value masks = buildAdapterMask(at("adapter_mask"), adapterIds,
+                                   getRowsType(width, dtype), rank);
+    mask = ReorderOp::create(b, masks.getType(), masks, plan);
+  }
+  Value waist = multiply("a", input, width, dtype);
+  if (mask)
+    waist = buildElementwise(b, dtype, {waist, mask},
+                             [](ImplicitLocOpBuilder &b, ValueRange in) {
+                               return arith::MulFOp::create(b, in[0], in[1]);
+                             });
+  Value delta = multiply("b", waist, projection.width, f32);
+  return buildElementwise(at(projection.name + "_adapted"), element,
+                          {base, delta}, addTwo);
 }
 
 /// Every token goes to each shared expert, by a plan of their own.

@@ -38,22 +38,6 @@ static Value clampTo(ImplicitLocOpBuilder &b, Value index, Value tensor) {
       b, index, arith::ConstantIndexOp::create(b, getWidth(tensor) - 1));
 }
 
-void moe::buildBody(Operation *op, unsigned numArguments, BodyFn build) {
-  ImplicitLocOpBuilder b(op->getLoc(), op->getContext());
-  Block *block = b.createBlock(
-      &op->getRegion(0), {}, SmallVector<Type>(numArguments, b.getF32Type()),
-      SmallVector<Location>(numArguments, b.getUnknownLoc()));
-  YieldOp::create(b, build(b, block->getArguments()));
-}
-
-Value moe::buildElementwise(ImplicitLocOpBuilder &b, Type element,
-                            ValueRange inputs, BodyFn build) {
-  auto op = ElementwiseOp::create(
-      b, cast<ShapedType>(inputs[0].getType()).clone(element), inputs);
-  buildBody(op, inputs.size(), build);
-  return op;
-}
-
 namespace {
 /// One term of a sum along a row.
 struct Term {
@@ -209,5 +193,17 @@ Value moe::buildWeightOfIds(ImplicitLocOpBuilder &b, Value ids, Value weights,
         arith::CmpIOp::create(b, arith::CmpIPredicate::ult, offset,
                               arith::ConstantIndexOp::create(b, end - first));
     return arith::SelectOp::create(b, isAmong, term.element, createF32(b, 0));
+  });
+}
+
+Value moe::buildAdapterMask(ImplicitLocOpBuilder &b, Value ids, Type type,
+                            int64_t rank) {
+  return tabulate(b, type, ids, [&](Value token, Value column) {
+    Value owner = arith::DivUIOp::create(
+        b, column, arith::ConstantIndexOp::create(b, rank));
+    Value isOwn = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, owner,
+                                        extractIndex(b, ids, token));
+    return convertFloat(b, arith::UIToFPOp::create(b, b.getF32Type(), isOwn),
+                        getElementTypeOrSelf(type));
   });
 }

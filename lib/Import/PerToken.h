@@ -3,19 +3,10 @@
 #ifndef MOE_LIB_IMPORT_PERTOKEN_H
 #define MOE_LIB_IMPORT_PERTOKEN_H
 
-#include "mlir/IR/Builders.h"
+#include "moe/Codegen/Common/Elementwise.h"
 #include "moe/Model/LayerSpec.h"
 
 namespace mlir::moe {
-
-using BodyFn = function_ref<Value(ImplicitLocOpBuilder &, ValueRange)>;
-
-/// Gives `op` a scalar body.
-void buildBody(Operation *op, unsigned numArguments, BodyFn build);
-
-/// The result has the shape of the first input.
-Value buildElementwise(ImplicitLocOpBuilder &b, Type element, ValueRange inputs,
-                       BodyFn build);
 
 /// `gain` is a vector, or has a row for each of `rows`.
 Value buildNorm(ImplicitLocOpBuilder &b, const NormSpec &norm, Value rows,
@@ -46,6 +37,11 @@ void normalizeTogether(ImplicitLocOpBuilder &b, Value &first, Value &second,
 /// `end`.
 Value buildWeightOfIds(ImplicitLocOpBuilder &b, Value ids, Value weights,
                        int64_t first, int64_t end);
+
+/// Returns rows of `type` that are 1 in the run of `rank` columns that the
+/// token's id names, and otherwise 0.
+Value buildAdapterMask(ImplicitLocOpBuilder &b, Value ids, Type type,
+                       int64_t rank);
 
 } // namespace mlir::moe
 

@@ -610,6 +610,24 @@ static llvm::Expected<LayerSpec> readSpec(Config config,
   return spec;
 }
 
+static llvm::Error addAdapters(LayerSpec &spec, LoRA lora) {
+  auto [least, most] = std::minmax(lora.inRank, lora.outRank);
+  if (least < 0 || lora.adapters < 0 ||
+      most > kMaxWidth / std::max<int64_t>(lora.adapters, 1))
+    return llvm::createStringError("--lora-rank and --lora-adapters cannot be "
+                                   "negative, and their product is at most " +
+                                   Twine(kMaxWidth));
+  if (most == 0 && lora.adapters > 0)
+    return llvm::createStringError("--lora-adapters needs a --lora-rank");
+  for (const Projection *projection : {&spec.experts.in, &spec.experts.out})
+    if (most > 0 && projection->scheme && projection->scheme->isReordered)
+      return llvm::createStringError(
+          "'" + projection->name +
+          "' has reordered columns, so it takes no adapter");
+  spec.lora = lora;
+  return llvm::Error::success();
+}
+
 llvm::Expected<LayerSpec> moe::readLayerSpec(StringRef model,
                                              const ImportOptions &options) {
   if (options.expertsOnly && options.routing == Routing::Gate)
@@ -621,9 +639,13 @@ llvm::Expected<LayerSpec> moe::readLayerSpec(StringRef model,
   llvm::Expected<Config> config = Config::open(model);
   if (!config)
     return config.takeError();
-  if (isDescription(*config))
-    return readDescription(*config, options);
-  return readSpec(*config, options);
+  llvm::Expected<LayerSpec> spec = isDescription(*config)
+                                       ? readDescription(*config, options)
+                                       : readSpec(*config, options);
+  if (llvm::Error error =
+          spec ? addAdapters(*spec, options.lora) : spec.takeError())
+    return error;
+  return spec;
 }
 
 llvm::Expected<LayerSpec>

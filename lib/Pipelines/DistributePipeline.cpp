@@ -5,13 +5,17 @@
 
 using namespace mlir;
 
-// The order is: shard, fold, chunk, micro-batch. The first two reason about
-// straight-line code, and the parts that overlap are those of one chunk.
+// The order is: shard, fold, differentiate, chunk, micro-batch. The first three
+// reason about straight-line code, and the parts that overlap are those of one
+// chunk.
 void moe::buildDistributePipeline(OpPassManager &pm,
                                   const DistributeOptions &options) {
   if (options.divideScale)
     pm.addPass(createDivideScalePass());
-  if (options.shard.tp > 1 || options.shard.ep > 1) {
+  DifferentiatePassOptions training = options.training;
+  training.recompute |= options.chunkSize || options.microBatches != 1;
+  if (options.shard.tp > 1 || options.shard.ep > 1 ||
+      !training.gradients.empty()) {
     pm.addPass(createExpandTensorMathPass());
     pm.addPass(createRaiseElementwisePass());
   }
@@ -20,6 +24,8 @@ void moe::buildDistributePipeline(OpPassManager &pm,
     pm.addPass(createFoldSharedReductionPass());
   if (options.leavePartial)
     pm.addPass(createLeavePartialPass());
+  if (!training.gradients.empty())
+    pm.addPass(createDifferentiatePass(training));
   if (options.chunkSize)
     pm.addPass(
         createChunkActivationsPass({*options.chunkSize, /*whole=*/true}));

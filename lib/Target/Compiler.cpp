@@ -170,14 +170,23 @@ static FailureOr<std::string> build(Variant &variant,
   return options.output == OutputKind::PTX ? variant.ptx : text;
 }
 
-FailureOr<Artifacts> moe::compile(ModuleOp module,
-                                  const CompileOptions &options) {
+/// `backward` is the layer's backward pass as bitcode, or nothing.
+static FailureOr<Artifacts> compileCall(ModuleOp module,
+                                        const CompileOptions &options,
+                                        const Artifacts &backward = {}) {
   Location loc = UnknownLoc::get(module.getContext());
   auto variants = Variant::list(*module.getContext(), options);
   if (failed(variants) || failed(verifyOptions(loc, options)) ||
       failed(verify(module)) || failed(isolateLayer(module)))
     return failure();
   LayerTraits traits = LayerTraits::get(module);
+  if (const DifferentiatePassOptions &training = options.distribute.training;
+      options.isForTraining()) {
+    // Saved rows lie in the order of the whole batch.
+    traits.hasIndependentTokens = false;
+    if (training.backward)
+      traits.flopsPerToken.reset();
+  }
   FailureOr<LayerSignature> signature = distribute(module, *variants, options);
   if (failed(signature))
     return failure();
@@ -192,15 +201,32 @@ FailureOr<Artifacts> moe::compile(ModuleOp module,
       artifacts.output += ("\n== " + variant.name + " ==\n").str();
     artifacts.output += *text;
   }
-  if (!hasHeader(options.output) && options.output != OutputKind::LLVM)
+  if (!hasHeader(options.output) && options.output != OutputKind::LLVM &&
+      options.output != OutputKind::Bitcode)
     return artifacts;
 
   FailureOr<std::string> code =
-      emitHostCode(*variants, *signature, traits, options);
+      emitHostCode(*variants, *signature, traits, options, backward.output);
   if (failed(code))
     return failure();
   artifacts.output = std::move(*code);
-  if (hasHeader(options.output))
-    artifacts.header = printHeader(*signature, options);
+  if (options.output != OutputKind::LLVM)
+    artifacts.header = printHeader(*signature, options) + backward.header;
   return artifacts;
+}
+
+FailureOr<Artifacts> moe::compile(ModuleOp module,
+                                  const CompileOptions &options) {
+  if (!options.isForTraining() || !hasHeader(options.output))
+    return compileCall(module, options);
+  CompileOptions forward = options, backward = options;
+  forward.distribute.training.backward = false;
+  backward.distribute.training.backward = true;
+  backward.output = OutputKind::Bitcode;
+  backward.prefix += kBackwardSuffix;
+  // Its matmuls have the same weights, and so names, but other shapes.
+  backward.gpu.schedules.scheduleFile.clear();
+  FailureOr<Artifacts> second =
+      compileCall(*OwningOpRef<ModuleOp>(module.clone()), backward);
+  return failed(second) ? second : compileCall(module, forward, *second);
 }

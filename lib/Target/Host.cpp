@@ -10,6 +10,7 @@
 #include "moe/ABI/ForwardFunction.h"
 #include "moe/Runtime/Generated.h"
 #include "llvm/ADT/StringSet.h"
+#include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/Transforms/IPO/Internalize.h"
@@ -246,16 +247,36 @@ static LogicalResult exportInterface(Backend &backend, StringRef prefix) {
 FailureOr<std::string> moe::emitHostCode(ArrayRef<Variant> variants,
                                          const LayerSignature &signature,
                                          const LayerTraits &traits,
-                                         const CompileOptions &options) {
+                                         const CompileOptions &options,
+                                         StringRef backward) {
   std::unique_ptr<Backend> backend =
       Backend::create(variants.front().module.get().getContext(), kBaseline);
   if (!backend || failed(linkVariants(*backend, variants, signature.mesh)))
     return failure();
   defineConstants(backend->getModule(), variants, signature, traits, options);
+  llvm::GlobalVariable *getBackward = defineConstant(
+      backend->getModule(), "moeGetBackward",
+      llvm::ConstantPointerNull::get(
+          llvm::PointerType::getUnqual(backend->getModule().getContext())));
   FailureOr<llvm::StringSet<>> imports =
       linkRuntime(*backend, options.isForGPU());
-  if (failed(imports) || failed(exportInterface(*backend, options.prefix)) ||
-      failed(backend->optimize()))
+  if (failed(imports) || failed(exportInterface(*backend, options.prefix)))
+    return failure();
+  if (!backward.empty()) {
+    // Of the two weak aliases, the linker keeps the first.
+    if (failed(backend->linkBitcode(backward)))
+      return failure();
+    getBackward->setInitializer(backend->getModule().getFunction(
+        (options.prefix + kBackwardSuffix + "_get_library").str()));
+    imports->insert_range(getUndefinedSymbols(backend->getModule()).keys());
+  }
+  if (options.output == OutputKind::Bitcode) {
+    std::string bitcode;
+    llvm::raw_string_ostream stream(bitcode);
+    llvm::WriteBitcodeToFile(backend->getModule(), stream);
+    return bitcode;
+  }
+  if (failed(backend->optimize()))
     return failure();
 
   if (options.output == OutputKind::LLVM) {

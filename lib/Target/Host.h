@@ -13,11 +13,15 @@
 namespace mlir::moe {
 
 /// Joins lowered `variants` into the LLVM IR, object or library that `options`
-/// ask for.
+/// ask for. It takes in `backward`, the bitcode of their backward pass, if any.
 FailureOr<std::string> emitHostCode(ArrayRef<Variant> variants,
                                     const LayerSignature &signature,
                                     const LayerTraits &traits,
-                                    const CompileOptions &options);
+                                    const CompileOptions &options,
+                                    StringRef backward);
+
+/// Follows a library's prefix in the names of its backward pass.
+constexpr StringLiteral kBackwardSuffix = "_backward";
 
 } // namespace mlir::moe
 

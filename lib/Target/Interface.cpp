@@ -132,6 +132,8 @@ static void printTensor(llvm::json::OStream &json, const LayerTensor &tensor,
     printShard(json, tensor);
   if (tensor.isPlacement)
     json.attribute("role", "expert_placement");
+  if (tensor.isSaved)
+    json.attribute("role", "saved");
 }
 
 std::string moe::printManifest(ArrayRef<Variant> variants,
@@ -162,6 +164,9 @@ std::string moe::printManifest(ArrayRef<Variant> variants,
     if (traits.flopsPerToken)
       json.attribute("flops_per_token", *traits.flopsPerToken);
     json.attribute("independent_tokens", traits.hasIndependentTokens);
+    if (options.isForTraining())
+      json.attribute("gradients",
+                     llvm::json::Array(options.distribute.training.gradients));
     json.attributeArray("variants", [&] {
       for (const Variant &variant : variants)
         json.value(variant.name);
@@ -267,6 +272,7 @@ MoeStatus {0}_workspace_size(int64_t num_tokens, size_t *size);
 size_t {0}_prepared_size(void);
 MoeStatus {0}_prepare_weights(MoeContext *context, const MoePrepareArgs *args);
 MoeStatus {0}_forward(MoeContext *context, const MoeForwardArgs *args);
+const MoeLibrary *{0}_get_backward(void);
 
 /** The functions above, as a table. */
 const MoeLibrary *{0}_get_library(void);

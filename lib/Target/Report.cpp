@@ -101,6 +101,10 @@ int64_t Call::countRows(Value buffer) {
     return evaluate(view.getSizes().front());
   if (auto slice = buffer.getDefiningOp<memref::SubViewOp>())
     return evaluate(slice.getSizes().front());
+  if (auto merged = buffer.getDefiningOp<memref::CollapseShapeOp>())
+    return countRows(merged.getSrc()) *
+           ShapedType::getNumElements(merged.getSrcType().getShape().slice(
+               1, merged.getReassociationIndices().front().size() - 1));
   if (auto view = buffer.getDefiningOp<ViewLikeOpInterface>())
     return countRows(view.getViewSource());
   return tokens;

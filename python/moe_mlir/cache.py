@@ -79,9 +79,13 @@ def find_or_make(key: Iterable[bytes], make: Callable[[Path], object]) -> Path:
     return entry / LIBRARY
 
 
+def holds(library: Path) -> bool:
+    return library.parent.parent == get_folder() / LAYOUT_VERSION
+
+
 def adopt(library: Path) -> Path:
     """Returns a copy named after its content, since a process never loads one path twice."""
-    if library.parent.parent == get_folder() / LAYOUT_VERSION:
+    if holds(library):
         return library
     native.call(ValueError, "moeCheckIsWhole", native.encode_path(library))
     return _keep(library.read_bytes())

@@ -19,7 +19,12 @@ Source = str | os.PathLike[str] | Mapping[str, Any] | Description
 Option = bool | int | str | os.PathLike[str] | None
 
 IR_SUFFIXES = (".mlir", ".mlirbc")
-_IMPORT_OPTIONS = ("layer", "routing", "dtype", "f32_router", "experts_only", "family")
+_IMPORT_OPTIONS = (
+    *("layer", "routing", "dtype", "f32_router", "experts_only", "family"),
+    *("lora_rank", "lora_down_rank", "lora_adapters"),
+)
+# Lies beside a library in the cache, and says how to compile its source again.
+_RECIPE = "recipe.json"
 _DTYPE_NAMES = {"bfloat16": "bf16", "float16": "f16", "float32": "f32"}
 
 
@@ -62,7 +67,7 @@ def build(
     for_any_layer: bool = False,
 ) -> Compiled:
     """With `for_any_layer`, layers of one structure share a library, which records no index."""
-    options = {name: value for name, value in options.items() if value is not None}
+    options = dict[str, Option](item for item in options.items() if item[1] is not None)
     if reserved := options.keys() & {"emit", "o"}:
         raise TypeError(f"'{reserved.pop()}' is an option of the moe-compile command alone")
     file, suffix, layer = None, ".mlir", None
@@ -79,10 +84,13 @@ def build(
 
     def make(library: Path) -> None:
         # The input's own name is the one for diagnostics.
-        input = file or library.with_suffix(suffix)
-        if not file:
-            input.write_bytes(text)
-        tools.run("moe-compile", [*flags, "-o", str(library), str(input)])
+        source = library.with_suffix(file.suffix if file else suffix)
+        source.write_bytes(text)
+        tools.run("moe-compile", [*flags, "-o", str(library), str(file or source)])
+        # Schedules change no result, and their file may not last.
+        kept = {name: value for name, value in options.items() if name != "schedule"}
+        recipe = {"source": source.name, "target": target, "options": kept}
+        library.with_name(_RECIPE).write_text(json.dumps(recipe, default=os.fspath))
 
     key = [_identify(COMPILER), text, *map(os.fsencode, flags)]
     if target.startswith("sm_"):
@@ -93,6 +101,16 @@ def build(
     ]
     with progress.show(f"compiling a layer for {target}"):
         return Compiled(cache.find_or_make(key, make), layer)
+
+
+def rebuild(library: Path, **options: Option) -> Path | None:
+    """Compiles a library's source with further options. Only the cache's own have a source."""
+    file = library.with_name(_RECIPE)
+    if not cache.holds(library) or not file.exists():
+        return None
+    recipe = json.loads(file.read_text())
+    source = Model(library.with_name(recipe["source"]))
+    return build(source, recipe["target"], recipe["options"] | options).library
 
 
 def _import(

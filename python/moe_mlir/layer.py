@@ -165,7 +165,7 @@ class Layer:
         self._wait()
         if out is not None:
             return out
-        results = tuple(array.like(inputs[0]) for array in outputs)
+        results = tuple(array.like(inputs[0]) for array in outputs[: self.manifest.num_results])
         return results[0] if len(results) == 1 else results
 
     def __repr__(self) -> str:

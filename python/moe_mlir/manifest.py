@@ -47,6 +47,8 @@ class TensorSpec(NamedTuple):
     shape: tuple[int, ...]
     is_placement: bool = False
     alignment: int = ALIGNMENT
+    # Whether an output is there only for the backward pass.
+    is_saved: bool = False
 
     def shape_for(self, *token_shape: int) -> tuple[int, ...]:
         """The shape, where these leading dimensions count the tokens."""
@@ -75,6 +77,8 @@ class Manifest:
     flops_per_token: int = 0
     # Whether two batches give the same results if they are joined.
     has_independent_tokens: bool = False
+    # The inputs and weights whose gradients the library's backward pass gives.
+    gradients: tuple[str, ...] = ()
 
     @staticmethod
     def parse(text: str) -> "Manifest":
@@ -84,11 +88,16 @@ class Manifest:
                 TensorSpec(name, dtype, tuple(shape), *rest)
                 for name, dtype, shape, *rest in fields[key]
             )
-        return Manifest(text=text, **fields)
+        return Manifest(text=text, **fields | {"gradients": tuple(fields["gradients"])})
 
     @property
     def num_ranks(self) -> int:
         return self.tp * self.ep
+
+    @property
+    def num_results(self) -> int:
+        """The outputs that are the layer's own. Those that it saves follow."""
+        return sum(not spec.is_saved for spec in self.outputs)
 
     def describe_call(self) -> str:
         inputs, outputs = (

@@ -13,6 +13,9 @@ from typing import Any, NamedTuple
 from moe_mlir import cache, native
 from moe_mlir.manifest import Manifest
 
+# After a library's path, this names its backward pass.
+BACKWARD = "#backward"
+
 
 class Status(IntEnum):
     SUCCESS = 0
@@ -98,6 +101,7 @@ class _Functions(ctypes.Structure):
         ("prepared_size", CFUNCTYPE(c_size_t)),
         ("prepare_weights", CFUNCTYPE(c_int, c_void_p, POINTER(_PrepareArgs))),
         ("forward", CFUNCTYPE(c_int, c_void_p, POINTER(_ForwardArgs))),
+        ("get_backward", CFUNCTYPE(c_void_p)),
     )
 
 
@@ -130,10 +134,16 @@ def _pointers(addresses: Sequence[int]) -> "ctypes.Array[c_void_p]":
     return (c_void_p * len(addresses))(*addresses)
 
 
-def _open(path: str | Path) -> Any:
-    functions = POINTER(_Functions)()
-    native.call(ValueError, "moeOpenLibrary", native.encode_path(path), byref(functions))
-    return functions.contents
+def open_functions(path: str | Path) -> Any:
+    """Returns the `MoeLibrary` of a file, or with `BACKWARD` appended, of its backward pass."""
+    file = str(path).removesuffix(BACKWARD)
+    pointer = POINTER(_Functions)()
+    native.call(ValueError, "moeOpenLibrary", native.encode_path(file), byref(pointer))
+    if file == str(path):
+        return pointer.contents
+    if not read_manifest(file).gradients:
+        raise ValueError(f"{file}: was compiled without gradients, so it has no backward pass")
+    return _Functions.from_address(pointer.contents.get_backward())
 
 
 def _check(functions: Any, status: int) -> None:
@@ -144,13 +154,13 @@ def _check(functions: Any, status: int) -> None:
 @functools.cache
 def read_manifest(path: str | Path) -> Manifest:
     """Needs no device."""
-    return Manifest.parse(_open(path).manifest().decode())
+    return Manifest.parse(open_functions(path).manifest().decode())
 
 
 @functools.lru_cache(maxsize=4096)
 def workspace_size(library: str | Path, num_tokens: int) -> int:
     """The bytes of a workspace for calls with up to `num_tokens`. Needs no device."""
-    functions, size = _open(library), c_size_t()
+    functions, size = open_functions(library), c_size_t()
     _check(functions, functions.workspace_size(num_tokens, size))
     return size.value
 
@@ -166,7 +176,7 @@ class Library:
         use_messenger: bool = False,
         variant: str | None = None,
     ) -> None:
-        self._functions = _open(path)
+        self._functions = open_functions(path)
         self.manifest = read_manifest(path)
         self.inputs = self.manifest.inputs
         self.weights = self.manifest.weights
@@ -252,6 +262,8 @@ class Lease:
 _leases: "weakref.WeakValueDictionary[str, Lease]" = weakref.WeakValueDictionary()
 # A captured graph may outlive its layer, and the custom op can be called without one.
 _for_good = Lease("")
+# For a library that was derived from another, the path whose lease keeps its contexts.
+lease_holders: dict[str, str] = {}
 
 
 def take_lease(path: str) -> Lease:
@@ -260,7 +272,9 @@ def take_lease(path: str) -> Lease:
 
 def get_library(path: str, device: int | None, num_threads: int) -> Library:
     """Returns the context that this package's layers share on a GPU, or for None on the CPU."""
-    contexts = (_leases.get(path, _for_good) if device is None else _for_good).contexts
+    holder = path.removesuffix(BACKWARD)
+    holder = lease_holders.get(holder, holder)
+    contexts = (_leases.get(holder, _for_good) if device is None else _for_good).contexts
     key = path, device, num_threads
     if key not in contexts:
         use_messenger = device is None and read_manifest(path).num_ranks > 1

@@ -14,7 +14,7 @@ from moe_mlir.description import Description, FloatType, Gating
 from moe_mlir.manifest import ALIGNMENT
 from moe_mlir.runtime import Lease, take_lease
 from moe_mlir.scalar import Body
-from moe_mlir.torch import op
+from moe_mlir.torch import lora, op
 from moe_mlir.torch.activation import follow_activation
 from moe_mlir.torch.experts import NAME, check_experts, check_models_at_load, name_weights
 from moe_mlir.torch.quantizers import register_quantizers
@@ -34,6 +34,8 @@ def experts_forward(
     if not torch.compiler.is_compiling():
         for weight in weights:
             _settle(weight)
+    up_factors = lora.get_factors(experts, name_weights(experts)[0])
+    down_factors = lora.get_factors(experts, "down_proj")
     device_type = weights[0].device.type
     target = op.get_target(device_type)
     if torch.is_autocast_enabled(device_type):
@@ -48,10 +50,14 @@ def experts_forward(
         (down.dtype, top_k_index.dtype, top_k_weights.dtype),
         experts.is_transposed,
         experts.has_bias,
+        tuple([operator.index(f[0].shape[1]) if f else 0 for f in (up_factors, down_factors)]),
         target,
     )
     if not torch.compiler.is_compiling():
         _leases[experts] = take_lease(library)
+    half = len(weights) // 2
+    weights[half:half] = [_cast(factor, down.dtype) for factor in up_factors]
+    weights += [_cast(factor, down.dtype) for factor in down_factors]
     inputs = [_cast(hidden_states, down.dtype), top_k_index, top_k_weights]
     return _cast(op.call(library, inputs, weights)[0], hidden_states.dtype)
 
@@ -83,6 +89,7 @@ def _compile(
     dtypes: tuple[torch.dtype, torch.dtype, torch.dtype],
     transposed: bool,
     bias: bool,
+    ranks: tuple[int, int],
     target: str,
 ) -> str:
     num_experts, *matrix = down_shape
@@ -102,9 +109,10 @@ def _compile(
         transposed=transposed,
         bias=bias,
     )
-    return str(compile(layer, target=target))
+    return str(compile(layer, target=target, lora_rank=ranks[0], lora_down_rank=ranks[1]))
 
 
 ExpertsInterface.register(NAME, experts_forward)
 check_models_at_load()
 register_quantizers()
+lora.watch_for_adapters()

@@ -29,7 +29,7 @@ static json::Array summarize(ArrayRef<TensorSpec> specs) {
   for (const TensorSpec &spec : specs)
     summary.push_back(json::Array{spec.name, spec.dtype->name,
                                   json::Array(spec.shape), spec.isPlacement,
-                                  spec.alignment});
+                                  spec.alignment, spec.isSaved});
   return summary;
 }
 
@@ -47,6 +47,7 @@ EXPORT const char *moeReadManifest(const char *text, const char **fields) {
                    {"ep", manifest->mesh.ep},
                    {"splits_tokens", manifest->splitsTokens()},
                    {"flops_per_token", manifest->flopsPerToken},
+                   {"gradients", manifest->gradients},
                    {"has_independent_tokens", manifest->hasIndependentTokens}};
   *fields = keep(formatv("{0}", summary));
   return "";

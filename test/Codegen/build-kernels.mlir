@@ -43,7 +43,7 @@ func.func @dense(%x: !x, %w: memref<128x128xbf16>, %y: !x) {
 // CHECK: hopper.tensor_map %arg1 sizes 4x16x2x8x128 strides [32768, 1024, 16384, 128, 1] box [1, 4, 2, 8, 64]
 // CHECK: hopper.roles
 // CHECK:   moe_gpu.await_inputs
-// CHECK:   %[[TOKENS:.*]] = hopper.lookup_rows %{{.*}} of %arg3
+// CHECK:   %[[TOKENS:.*]] = hopper.lookup_rows %{{.*}} from %{{.*}} of %arg3
 // CHECK:   hopper.gather_rows %arg0[%[[TOKENS]],
 // CHECK: consumer
 // CHECK:   scf.index_switch

@@ -37,7 +37,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_logreport(report):
     # A run that is cut short prints no summary.
     if report.failed and "PYTEST_XDIST_WORKER" not in os.environ:
-        print(f"\nfailed: {report.nodeid}", flush=True)
+        print(f"\nfailed: {report.nodeid}\n{report.longreprtext[-1000:]}", flush=True)
 
 
 def pytest_terminal_summary(terminalreporter):

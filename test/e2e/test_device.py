@@ -96,7 +96,7 @@ def test_a_graph_gives_the_eager_bits(subject, memory, num_tokens):
 
 @on(layers.family("deepseek_v3", "--ptxas=none", suffix="_ptx"))
 def test_the_driver_compiles_embedded_ptx(library_path, subject):
-    assert library_path.read_bytes().count(b".target sm_90a\n") == 1
+    assert library_path.read_bytes().count(f".target {GPU}\n".encode()) == 1
     subject.check_token_counts([1, 33, 1000])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from harness.build import BUILD, GPU, RUNNER
+from harness.build import BUILD, GPU, HOPPER, RUNNER
 from harness.compare import find_wrong_rows
 from moe_mlir.runtime import read_manifest
 from support.schedules import BASES, EVERY_SCHEDULE
@@ -27,6 +27,8 @@ PLACE = re.compile(r"(\w+)\+0x([0-9a-f]+)")
 def each_run():
     """Each schedule with many tiles, and the first also on one token, which routes another way."""
     for layer in EVERY_SCHEDULE:
+        if GPU != HOPPER and f"--target={GPU}" not in layer.recipe.flags:
+            continue
         for entry in layer.recipe.schedules["down"]:
             if (count := entry["max_tokens"]) >= BASES[-1] or count == 1:
                 yield pytest.param(layer, count, id=f"{layer.recipe.name}-{count}")

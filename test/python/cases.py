@@ -35,8 +35,9 @@ class Case:
 def to_torch(array, device):
     import torch
 
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.astype(np.float32)).to(device, torch.bfloat16)
+    if array.dtype.name in ("bfloat16", "float8_e4m3fn"):
+        dtype = getattr(torch, array.dtype.name)
+        return torch.from_numpy(array.astype(np.float32)).to(device, dtype)
     return torch.from_numpy(array.copy()).to(device)
 
 
@@ -60,6 +61,17 @@ def assert_close_for_e4m3(actual, expected):
     actual, expected = to_rows(actual), to_rows(expected)
     errors = np.linalg.norm(actual - expected, axis=1)
     assert np.median(errors - TOLERANCE["bf16"] * np.linalg.norm(expected, axis=1)) <= 0
+
+
+def assert_gradient_close(name, actual, expected, tolerance=TOLERANCE["bf16"]):
+    """A gradient is a sum of terms of both signs, so a small row has the error of a usual one."""
+    __tracebackhide__ = True
+    assert tuple(actual.shape) == tuple(expected.shape)
+    actual, expected = to_rows(actual), to_rows(expected)
+    error, norm = np.linalg.norm(actual - expected), np.linalg.norm(expected)
+    assert error <= tolerance * norm, f"the gradient of {name} is {error / norm:.3g} off"
+    problem = find_wrong_rows(actual, expected, 4 * tolerance, norm / len(expected) ** 0.5)
+    assert not problem, f"the gradient of {name} has {problem}"
 
 
 def count_threads():

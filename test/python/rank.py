@@ -9,7 +9,7 @@ import torch.distributed as dist
 from safetensors.torch import save_file
 
 import moe_mlir
-from cases import Case, assert_close, find_examples, to_torch
+from cases import Case, assert_close, assert_gradient_close, find_examples, to_torch
 
 CASE = Case("deepseek_v3")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -69,11 +69,48 @@ def check_padding_and_expert_map(folder):
         assert_close(layer(x[rows], mask[rows]), expected[rows])
 
 
+def check_gradients():
+    """Against those of the whole layer, of which a rank's weights are known parts."""
+    names = "gate", "gate_up", "down", "shared_down"
+    x = to_torch(CASE.x[:12], DEVICE)
+    seed = x.flip(1)
+
+    def differentiate(layer, rows=slice(None)):
+        module, tokens = layer.module().unfreeze(*names), x[rows].clone().requires_grad_()
+        module(tokens).backward(seed[rows])
+        return {"x": tokens.grad} | {name: getattr(module, name).grad for name in names}
+
+    whole = differentiate(load())
+    pair, _ = dist.new_subgroups(2, backend="gloo")
+    index = RANK % 2
+    for layout, rows in [
+        ({"tp": 2}, slice(None)),
+        ({"ep": 2, "dispatch": "all-to-all", "chunk_size": 5}, [slice(3), slice(3, None)][index]),
+        ({"ep": 2, "dispatch": "all-gather"}, [slice(None), slice(0)][index]),
+    ]:
+        found = differentiate(load(group=pair, **layout), rows)
+        expected = dict(whole, x=whole["x"][rows])
+        for name in names:
+            if name == "gate_up" and "tp" in layout:
+                halves = whole[name].unflatten(1, (2, 2, -1))
+                expected[name] = halves[:, :, index].flatten(1, 2)
+            elif (
+                sizes := (torch.tensor(whole[name].shape) != torch.tensor(found[name].shape))
+                .nonzero()
+                .tolist()
+            ):
+                expected[name] = whole[name].chunk(2, sizes[0][0])[index]
+        for name, gradient in found.items():
+            if gradient.numel():
+                assert_gradient_close(f"{name} with {layout}", gradient, expected[name])
+
+
 # The manual's example starts the process group.
 (example,) = find_examples("docs/pytorch.md")[1]
 exec(example, {})
 check_replicated()
 check_own_tokens()
+check_gradients()
 with tempfile.TemporaryDirectory() as folder:
     check_padding_and_expert_map(folder)
 dist.barrier()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import moe_mlir
-from cases import ROOT, TARGETS, Case, assert_close
+from cases import ROOT, TARGETS, Case, assert_close, to_torch
 from harness.compare import find_different_bits
 from moe_mlir import Description
 from moe_mlir.array import get_numpy_dtype
@@ -222,13 +222,30 @@ def test_a_command_buffer_holds_the_calls(options, cuda, tmp_path):
     ), thunks
 
 
-def test_gradients_are_refused(device):
-    moe, x = load(device).pytree(), jnp.asarray(CASE.x)
-    for argument in 0, 1:
-        with pytest.raises(NotImplementedError, match="computes no gradients"):
-            jax.grad(lambda moe, x: apply(moe, x).sum(), argument)(moe, x)
-    frozen = jax.grad(lambda x: (x * jax.lax.stop_gradient(moe(x))).sum())
-    assert_same(jax.jit(frozen)(x), moe(x))
+def test_gradients(device):
+    """They have the bits of PyTorch's, which other tests compare with a reference."""
+    torch = pytest.importorskip("torch")
+    layer = load(device)
+    moe, x, seed = layer.pytree(), jnp.asarray(CASE.x), draw(*CASE.x.shape)
+    module = layer.module().unfreeze(*layer.weights)
+    tokens = to_torch(CASE.x, device).requires_grad_()
+    module(tokens).backward(to_torch(np.asarray(seed), device))
+
+    differentiate = jax.grad(lambda moe, x: (apply(moe, x) * seed).sum(), (0, 1))
+    for run in differentiate, jax.jit(differentiate), jax.jit(jax.checkpoint(differentiate)):
+        by_weights, by_tokens = run(moe, x)
+        assert_close(by_tokens, tokens.grad, 0)
+        for name, gradient in by_weights.weights.items():
+            assert_close(gradient, getattr(module, name).grad, 0)
+
+    # A gradient for each sample.
+    def find_loss(moe, x, seed):
+        return (moe(x) * seed).sum()
+
+    parts = [array[:8].reshape(2, 4, -1) for array in (x, seed)]
+    batched = jax.vmap(jax.grad(find_loss), (None, 0, 0))(moe, *parts)
+    alone = jax.grad(find_loss)(moe, x[4:8], seed[4:8])
+    assert_same(batched.weights["down"][1], alone.weights["down"])
 
 
 def test_refusals(device):

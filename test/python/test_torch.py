@@ -254,17 +254,6 @@ def test_the_cpu_reads_weights_at_any_element():
     assert torch.equal(other(x), layer(x))
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_gradient_is_refused(compiled, device):
-    module = load(device).module()
-    if compiled:
-        module = torch.compile(module, fullgraph=True, backend=get_backend(device))
-    output = module(to_torch(CASE.x, device).requires_grad_())
-    CASE.check(output)
-    with pytest.raises(NotImplementedError, match="moe_mlir computes no gradients"):
-        output.sum().backward()
-
-
 def test_bad_calls(device):
     layer = load(device)
     x = to_torch(CASE.x, device)

@@ -134,9 +134,6 @@ def test_weights_stay_where_they_lie(device):
     assert [weight.data_ptr() for weight in weights] == addresses
     assert (first.down_proj.data_ptr() == odd.data_ptr()) == (device == "cpu")
 
-    loss = model(tokens, labels=tokens).loss
-    with pytest.raises(NotImplementedError, match="moe_mlir computes no gradients"):
-        loss.backward()
     with torch.no_grad():
         x = torch.randn(4, model.config.hidden_size, dtype=torch.bfloat16, device=device)
         ids = torch.arange(4, device=device).repeat(4, 1)

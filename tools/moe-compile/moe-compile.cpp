@@ -101,6 +101,17 @@ struct Flags {
   IntegerFlag<int64_t> microBatches{
       "micro-batches", cl::init(1), cl::cat(category), cl::value_desc("count"),
       cl::desc("Split the tokens into parts that can overlap")};
+  cl::list<std::string> gradients{
+      "gradients", cl::CommaSeparated, cl::cat(category),
+      cl::value_desc("name,..."),
+      cl::desc("Add a backward pass, for these inputs and weights")};
+  cl::opt<bool> recompute{"recompute", cl::cat(category),
+                          cl::desc("Save nothing for the backward pass, which "
+                                   "then repeats the forward one")};
+  cl::opt<bool> backward{
+      "backward", cl::cat(category),
+      cl::desc(
+          "With --gradients, make --emit and --report show the backward pass")};
   PathFlag schedule{
       "schedule", cl::cat(category), cl::value_desc("file.json"),
       cl::desc("Schedules to use in place of the compiler's choices")};
@@ -178,6 +189,12 @@ static llvm::Expected<CompileOptions> getOptions(const Flags &flags) {
                                      "', but must be a size such as 256MiB");
   }
   options.distribute.microBatches = flags.microBatches;
+  options.distribute.training = {
+      {flags.gradients.begin(), flags.gradients.end()},
+      flags.backward,
+      flags.recompute};
+  if (flags.backward && !options.isForTraining())
+    return llvm::createStringError("--backward needs --gradients");
   if (flags.prefix.getNumOccurrences() > 0)
     options.prefix = flags.prefix;
   else if (flags.output != "-")

@@ -74,6 +74,8 @@ class Matrices:
 def _create_block(options: Json, layer: int) -> Any:
     """Returns the block without its weights."""
     model_type = options.pop("model_type").replace("kimi_k2", "deepseek_v3")
+    # JSON has no infinity, so transformers saves it in a form of its own.
+    options = transformers.PreTrainedConfig._decode_special_floats(options)
     config = transformers.AutoConfig.for_model(model_type, **options)
     config._experts_implementation = "eager"
     module = importlib.import_module(config.__module__.replace("configuration_", "modeling_"))
@@ -131,9 +133,8 @@ def load_block(config: Json, layer: int, weights: dict[str, torch.Tensor]) -> An
             fill(find(*(f"{module}.bias" for module in modules)), unused.pop(f"{name}_bias"))
 
     (gate_up,) = find("experts.gate_up_proj", "experts.up_proj")
-    is_transposed = getattr(
-        block.experts, "is_transposed", shapes[gate_up][1] != weights["gate_up"].shape[1]
-    )
+    # Llama 4's module does not say so.
+    is_transposed = getattr(block.experts, "is_transposed", "Llama4" in type(block).__name__)
     for name, parameter in ("gate_up", gate_up), ("down", "experts.down_proj"):
         matrices = Matrices(unused.pop(name), unused.pop(f"{name}_scales", None), block_size)
         matrices.is_transposed = is_transposed

@@ -24,6 +24,15 @@ enum class Routing : uint8_t {
 /// The type of the weights and activations.
 enum class Precision : uint8_t { BF16, F16, F32 };
 
+/// Low-rank adapters beside the routed experts' projections.
+struct LoRA {
+  /// That of the first projection, and of the second. Zero leaves one alone.
+  int64_t inRank = 0, outRank = 0;
+  /// How many there are, if each token chooses one. With zero, all have the
+  /// same.
+  int64_t adapters = 0;
+};
+
 struct ImportOptions {
   /// By default, the model's first MoE layer.
   std::optional<int64_t> layer;
@@ -37,6 +46,7 @@ struct ImportOptions {
   bool expertsOnly = false;
   /// The known `model_type` as which a model of an unknown one is read.
   std::string family = "";
+  LoRA lora = {};
 };
 
 /// Returns the config of `model`, which is a folder or its config.json.

@@ -176,6 +176,7 @@ struct LayerSpec {
   RouterSpec router;
   ActivationSpec activation;
   ProjectionPair experts;
+  LoRA lora;
   /// Around the routed experts.
   std::optional<ProjectionPair> latent;
   /// All shared experts: as one, unless the router weighs each.

@@ -23,7 +23,8 @@ void registerPasses();
 /// Inlines a layer's private functions, since the other passes follow no calls.
 void buildInlinePipeline(OpPassManager &pm);
 
-/// How a layer is spread over ranks, and its tokens split into parts.
+/// How a layer is spread over ranks, differentiated, and its tokens split into
+/// parts.
 struct DistributeOptions {
   ShardPassOptions shard;
   bool foldSharedReduction = true;
@@ -32,6 +33,8 @@ struct DistributeOptions {
   /// Whether the output is divided by the routed scale.
   bool divideScale = false;
 
+  /// Without gradients, the layer stays as it is.
+  DifferentiatePassOptions training;
   /// The most tokens that are worked on at once.
   std::optional<int64_t> chunkSize;
   int64_t microBatches = 1;

@@ -8,6 +8,8 @@
 #ifndef MOE_RUNTIME_GENERATED_H
 #define MOE_RUNTIME_GENERATED_H
 
+#include "moe-c/Runtime.h"
+
 #include <stdint.h>
 
 extern "C" {
@@ -35,6 +37,8 @@ extern const int32_t moeTensorCount;
 
 extern const int64_t moeMaxTokens;
 extern const char moeManifest[];
+/// Null if the library has no backward pass.
+extern const MoeGetLibraryFn moeGetBackward;
 
 /// There are tp * ep ranks, and rank = ep_index * tp + tp_index.
 struct MoeMesh {

@@ -20,6 +20,8 @@ enum class OutputKind : uint8_t {
   Object,
   PTX,
   LLVM,
+  /// The host's LLVM IR before it is optimised, to be linked into another's.
+  Bitcode,
   MLIR,
   Schedule,
   Report
@@ -31,11 +33,14 @@ inline bool hasHeader(OutputKind kind) {
 
 struct CompileOptions {
   bool isForGPU() const { return StringRef(target).starts_with("sm_"); }
+  bool isForTraining() const { return !distribute.training.gradients.empty(); }
 
   /// "cpu", one of its variants, or GPUs as in "sm_80,sm_90a".
   std::string target = "cpu";
   OutputKind output = OutputKind::Library;
 
+  /// With gradients, a library or an object holds both calls of a training
+  /// step. Other outputs show the one that these options name.
   DistributeOptions distribute;
 
   /// For a GPU: the schedule file and the device.

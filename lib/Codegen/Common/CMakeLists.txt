@@ -1,5 +1,6 @@
 moe_add_library(MoeCodegenCommon
   AddressBuilder.cpp
+  Elementwise.cpp
   ExpandMath.cpp
   KernelBuilder.cpp
   MathExpansions.cpp
@@ -7,4 +8,5 @@ moe_add_library(MoeCodegenCommon
   PairDecoder.cpp
   ScalarMath.cpp
   Tables.cpp
+  WeightExpander.cpp
   LINK MoeGPUDialect)

@@ -26,7 +26,8 @@ static Value fill(ImplicitLocOpBuilder &b, tensor::EmptyOp empty,
 
 Value moe::tabulate(ImplicitLocOpBuilder &b, Type type, Value like,
                     function_ref<Value(Value row, Value column)> element) {
-  Value rows = tensor::DimOp::create(b, like, 0);
+  Value rows =
+      like.getType().isIndex() ? like : tensor::DimOp::create(b, like, 0);
   return fill(b, tensor::EmptyOp::create(b, type, rows), [&] {
     Value row = linalg::IndexOp::create(b, 0);
     bool isVector = cast<ShapedType>(type).getRank() == 1;
@@ -99,4 +100,25 @@ Value moe::createMappedIds(ImplicitLocOpBuilder &b, Value ids, Value expertMap,
     return arith::SelectOp::create(b, isToken, id,
                                    arith::ConstantIntOp::create(b, type, -1));
   });
+}
+
+static SmallVector<ReassociationIndices> groupSlotsIntoRows() {
+  return {{0, 1}, {2}};
+}
+
+Value moe::createSavedRows(ImplicitLocOpBuilder &b, Value rows,
+                           RankedTensorType type, Value tokens) {
+  return tensor::ExpandShapeOp::create(
+      b, type, rows, groupSlotsIntoRows(),
+      getMixedValues(type.getShape(), tokens, b.getContext()));
+}
+
+Value moe::createRestoredRows(ImplicitLocOpBuilder &b, Value saved,
+                              Value rows) {
+  auto view = tensor::CollapseShapeOp::create(b, saved, groupSlotsIntoRows());
+  // The slice takes all rows, and tells later passes whose count they have.
+  OpFoldResult zero = b.getIndexAttr(0), one = b.getIndexAttr(1);
+  return tensor::ExtractSliceOp::create(
+      b, view, {zero, zero},
+      {rows, b.getIndexAttr(view.getType().getDimSize(1))}, {one, one});
 }

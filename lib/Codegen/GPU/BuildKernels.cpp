@@ -20,10 +20,6 @@ namespace mlir::moe {
 using namespace mlir;
 using namespace mlir::moegpu;
 
-static Kernels createKernels(KernelBuilder &b, MatmulOp op) {
-  return {TargetAttr::lookup(op).getGenerator().createKernel(b, op)};
-}
-
 static void launch(KernelBuilder &b, const Kernel &kernel, TargetAttr target) {
   Value blocks = kernel.blocks.toIndex();
   Value threads = b.index(kernel.threads);
@@ -148,8 +144,11 @@ static void relaxDivisions(Operation *kernel) {
 
 static Kernels createAnyKernels(KernelBuilder &b, Operation *op) {
   return TypeSwitch<Operation *, Kernels>(op)
-      .Case<CombineOp, CopyOp, EncodeOp, MapOp, MatmulOp, OrderOp,
-            RouteAndOrderOp, RouteOp, RowwiseOp, ScatterOp>(
+      .Case<MatmulOp, OuterProductOp>([&](auto op) -> Kernels {
+        return {TargetAttr::lookup(op).getGenerator().createKernel(b, op)};
+      })
+      .Case<CombineOp, CopyOp, EncodeOp, MapOp, OrderOp, RouteAndOrderOp,
+            RouteOp, RowwiseOp, ScatterOp>(
           [&](auto op) { return createKernels(b, op); })
       .Case([&](TogetherOp together) {
         for (Operation &inner :

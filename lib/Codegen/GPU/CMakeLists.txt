@@ -1,6 +1,7 @@
 moe_add_library(MoeCodegenGPU
   BuildKernels.cpp
   Order.cpp
+  OuterTiles.cpp
   OutlineKernels.cpp
   Route.cpp
   Rowwise.cpp

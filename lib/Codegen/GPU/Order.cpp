@@ -5,13 +5,15 @@
 // has all the counts already, so a small batch takes one launch.
 //
 // Slots without an expert fall into one more bucket, after the last expert's.
-// Shared-memory atomics decide the order within a bucket, which no result
-// depends on.
+// Shared-memory atomics decide the order within a bucket, unless a result
+// depends on it.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Kernels.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -33,7 +35,8 @@ public:
         tileRows(b(op.getTileRows()[0])), tileStep(b(op.getTileRows()[1])),
         tileMultiple(b(op.getTileRows()[2])), topK(moe::getWidth(ids)),
         experts(moe::getWidth(counts)), buckets(experts + 1),
-        hasShared(op.getShared()), threads(countThreads()) {}
+        hasShared(op.getShared()), isStable(op.getStable()),
+        threads(countThreads()) {}
 
   Kernels create();
 
@@ -55,6 +58,7 @@ private:
   void storeEntry(Int index, Values fields);
   void writeTiles(Int expert, Int firstRow, Int rows, Int firstTile);
   void placeBuckets();
+  Int claimRowInOrder(Int bucket);
   void placeSlots();
 
   void emitCount();
@@ -66,7 +70,7 @@ private:
   Value ids, expertMap, padding, positions, sources, tiles, counts, scratch;
   Int tileRows, tileStep, tileMultiple;
   int64_t topK, experts, buckets;
-  bool hasShared;
+  bool hasShared, isStable;
   int threads;
 
   /// In shared memory: each bucket's size; where this block's next slot goes,
@@ -301,14 +305,53 @@ void OrderKernels::placeBuckets() {
   gpu::BarrierOp::create(b);
 }
 
+/// Gives the block's threads their buckets' next rows, in the order of their
+/// numbers. One without a slot passes `buckets`.
+Int OrderKernels::claimRowInOrder(Int bucket) {
+  Int peers = b(NVVM::MatchSyncOp::create(b, b.getI32Type(), b.i32(-1), bucket,
+                                          NVVM::MatchSyncKind::any));
+  auto count = [&](Int lanes) { return b(math::CtPopOp::create(b, lanes)); };
+  Int earlierLanes = b(arith::ShLIOp::create(b, b.i32(1), b.laneId())) - 1;
+  Int rank = count(peers & earlierLanes), warp = b.warpId();
+  Int leads = (rank == 0) & (bucket < buckets);
+  auto takeTurn = [&](Int turn, ValueRange claimed) {
+    Value first = b.whenOr(
+        leads & (warp == turn),
+        [&] { return Value(addAtomically(cursors, bucket, count(peers))); },
+        claimed[0]);
+    gpu::BarrierOp::create(b);
+    return Values{first};
+  };
+  Value first =
+      b.fold(b.i32(0), threads / kWarpSize, 1, {b.i32(0)}, takeTurn)[0];
+  auto ofLeader = gpu::ShuffleOp::create(
+      b, first, math::CountTrailingZerosOp::create(b, peers), b.i32(kWarpSize),
+      gpu::ShuffleMode::IDX);
+  return b(ofLeader.getShuffleResult()) + rank;
+}
+
 void OrderKernels::placeSlots() {
   placeBuckets();
-  forEachSlot([&](Int token, Int slot, Int bucket) {
-    Int row = addAtomically(cursors, bucket, b.i32(1));
+  auto place = [&](Int token, Int slot, Int bucket, Int row) {
     b.store(token, sources, row);
     if (hasShared)
       b.when(slot == 0, [&] { b.store(token, sources, token); });
     b.store((bucket < experts).select(row, -1), positions, {token, slot});
+  };
+  if (!isStable)
+    return forEachSlot([&](Int token, Int slot, Int bucket) {
+      place(token, slot, bucket, addAtomically(cursors, bucket, b.i32(1)));
+    });
+
+  auto [firstToken, endToken] = getTokens();
+  Int end = endToken * topK;
+  b.forEach(firstToken * topK, end, threads, [&](Int first) {
+    Int index = first + b.threadId(), token = index / topK, slot = index % topK;
+    Int bucket = b(b.whenOr(
+        index < end, [&] { return Value(findBucket(token, slot)); },
+        b.i32(buckets)));
+    Int row = claimRowInOrder(bucket);
+    b.when(index < end, [&] { place(token, slot, bucket, row); });
   });
 }
 

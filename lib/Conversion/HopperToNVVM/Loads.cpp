@@ -188,8 +188,9 @@ static Replacement lowerLookupRows(TileBuilder &b, LookupRowsOp op,
     sources.push_back(b.whenOr(
         row < b(operands.getCount().front()),
         [&] {
-          return b.load(operands.getSources().front(),
-                        b(operands.getRow().front()) + row);
+          Int own = b(operands.getRow().front()) + row;
+          return op.getSources() ? b.load(operands.getSources().front(), own)
+                                 : Value(own);
         },
         b.i32(-1)));
   }
@@ -234,6 +235,70 @@ static Replacement lowerGatherRows(TileBuilder &b, GatherRowsOp op,
       });
     }
   }
+  NVVM::CpAsyncMBarrierArriveOp::create(b, pipeline.fullBarrier(position),
+                                        /*noinc=*/true);
+  return {};
+}
+
+/// Returns the place of a vector among squares of transposed values.
+static Int findInSquares(Int line, Int column) {
+  Int vector = (column / kVectorElements ^ line) % kVectorsPerLine;
+  return (column / kLineElements * kLineElements + line) * kLineBytes +
+         vector * kVectorBytes;
+}
+
+static Replacement lowerWriteWeights(TileBuilder &b, WriteWeightsOp op,
+                                     Operands<WriteWeightsOp> operands) {
+  Value panel = getPipeline(b, op, operands)
+                    .weightPanel(b(operands.getPosition().front()), 0);
+  LLVM::StoreOp::create(
+      b, operands.getWords().front(),
+      b.offset(panel, findInSquares(b(operands.getLine().front()),
+                                    b(operands.getColumn().front()))),
+      kVectorBytes);
+  return {};
+}
+
+/// Sums run over the lines, so those past the last row must be zeros in both
+/// operands. Columns past the last only reach sums that are never stored.
+static void gatherLines(TileBuilder &b, Value panel, int columns, Value matrix,
+                        Value rows, Int firstColumn) {
+  auto [start, pitch] = b.addressMatrix(matrix);
+  int64_t width = moe::getWidth(matrix);
+  Int own = b.threadId() % kVectorsPerLine * kVectorElements;
+  Value to = b.offset(panel, findInSquares(getGatheredRow(b, 0), own));
+  Int column = firstColumn + own;
+  for (int64_t pass = 0; pass < kLineElements / kRowsPerGather; ++pass) {
+    Int row = b(vector::ExtractOp::create(b, rows, pass));
+    Int bytes = (row != -1).select(b.i32(kVectorBytes), 0);
+    Value from = b.offset(b.offset(start, column * kElementBytes),
+                          (row != -1).select(row, 0).toI64() * pitch);
+    for (int64_t left = 0; left < columns; left += kLineElements) {
+      auto copy = [&] {
+        NVVM::CpAsyncOp::create(
+            b, b.offset(to, (left + pass * kRowsPerGather) * kLineBytes),
+            b.offset(from, left * kElementBytes), kVectorBytes,
+            NVVM::LoadCacheModifierKind::CG, bytes);
+      };
+      if (width % columns == 0)
+        copy();
+      else
+        b.when(column + left < width, copy);
+    }
+  }
+}
+
+static Replacement lowerGatherLines(TileBuilder &b, GatherLinesOp op,
+                                    Operands<GatherLinesOp> operands) {
+  Pipeline pipeline = getPipeline(b, op, operands);
+  Int position = b(operands.getPosition().front());
+  gatherLines(b, pipeline.rowPanel(position, 0), pipeline.schedule.rows,
+              operands.getLhs().front(), operands.getLhsRows().front(),
+              b(operands.getLhsColumn().front()));
+  gatherLines(b, pipeline.weightPanel(position, 0),
+              pipeline.schedule.getWeightRows(), operands.getRhs().front(),
+              operands.getRhsRows().front(),
+              b(operands.getRhsColumn().front()));
   NVVM::CpAsyncMBarrierArriveOp::create(b, pipeline.fullBarrier(position),
                                         /*noinc=*/true);
   return {};
@@ -363,6 +428,8 @@ void hopper::populateLoadPatterns(RewritePatternSet &patterns,
   addLowering(patterns, converter, lowerLoadRows);
   addLowering(patterns, converter, lowerLookupRows);
   addLowering(patterns, converter, lowerGatherRows);
+  addLowering(patterns, converter, lowerGatherLines);
+  addLowering(patterns, converter, lowerWriteWeights);
   addLowering(patterns, converter, lowerLoadOddScales);
   addLowering(patterns, converter, lowerLoadRowScales);
   addLowering(patterns, converter, lowerLoadWeightScale);

@@ -18,7 +18,9 @@ static Replacement lowerMma(TileBuilder &b, MmaOp op,
               b(operands.getSubtile().front()), op.getType().getRows());
   Replacement blocks(operands.getAcc());
   NVVM::WgmmaFenceAlignedOp::create(b);
-  for (int k = 0; k < pipeline.schedule.depth; k += wgmma.getStep())
+  int depth = std::min<int64_t>(pipeline.schedule.depth,
+                                op.getDepth().value_or(INT_MAX));
+  for (int k = 0; k < depth; k += wgmma.getStep())
     for (int block = 0; block < op.getType().getBlocks(); ++block)
       blocks[block] = wgmma.multiply(blocks[block], block, k);
   NVVM::WgmmaGroupSyncAlignedOp::create(b);

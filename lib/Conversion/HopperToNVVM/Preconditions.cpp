@@ -82,6 +82,18 @@ LogicalResult hopper::verifyPreconditions(Operation *op) {
       .Case([&](GatherRowsOp gather) {
         return verifyPasses(op, gather.getRows().getType());
       })
+      .Case([&](GatherLinesOp gather) {
+        PipelineType pipeline = gather.getPipeline().getType();
+        auto isStage = [](VectorType rows) {
+          return rows.getNumElements() * kRowsPerGather == kLineElements;
+        };
+        return require(
+            op,
+            pipeline.getGathersLines() &&
+                isStage(gather.getLhsRows().getType()) &&
+                isStage(gather.getRhsRows().getType()),
+            "a pipeline that gathers lines, and rows for 64 of them");
+      })
       .Case([&](LoadOddScalesOp load) {
         return require(op,
                        load.getPipeline().getType().getOddScaleBytes() != 0 &&

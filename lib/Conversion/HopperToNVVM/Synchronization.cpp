@@ -42,7 +42,10 @@ static Replacement lowerPipeline(TileBuilder &b, PipelineOp op,
   Schedule schedule = pipeline.schedule;
   int writers = 2 + (pipeline.type.copiesScales() ? kWarpSize : 0);
   if (pipeline.type.getGathers())
-    writers = 1 + kWarpgroupSize;
+    writers =
+        kWarpgroupSize + (pipeline.type.getWritesWeights()  ? kWarpgroupSize
+                          : pipeline.type.getGathersLines() ? 0
+                                                            : 1);
   int readers =
       (pipeline.type.copiesScales() ? kWarpgroupSize : kWarpsPerGroup) *
       schedule.getSubtiles() * schedule.getCluster();
@@ -95,7 +98,9 @@ static Replacement lowerRoles(TileBuilder &b, RolesOp op, Operands<RolesOp>) {
   bool loadsManyRows =
       schedule.rows > kMmaWeightRows &&
       (pipeline.getGathers() || pipeline.getOddScaleBytes() != 0);
-  int loaderRegisters = loadsManyRows ? 56 : 40;
+  int loaderRegisters = pipeline.getWritesWeights() ? 104
+                        : loadsManyRows             ? 56
+                                                    : 40;
   int consumerRegisters =
       roundDown(share + (share - loaderRegisters) / consumers);
 
@@ -180,6 +185,14 @@ static Replacement lowerRelease(TileBuilder &b, ReleaseOp op,
   return {};
 }
 
+static Replacement lowerPublish(TileBuilder &b, PublishOp op,
+                                Operands<PublishOp> operands) {
+  arrive(
+      b,
+      getPipeline(b, op, operands).fullBarrier(b(operands.getIndex().front())));
+  return {};
+}
+
 static Replacement lowerTakeTurn(TileBuilder &b, TakeTurnOp op,
                                  Operands<TakeTurnOp> operands) {
   Pipeline pipeline = getPipeline(b, op, operands);
@@ -249,6 +262,7 @@ void hopper::populateSynchronizationPatterns(RewritePatternSet &patterns,
   addLowering(patterns, converter, lowerAcquire);
   addLowering(patterns, converter, lowerAwait);
   addLowering(patterns, converter, lowerRelease);
+  addLowering(patterns, converter, lowerPublish);
   addLowering(patterns, converter, lowerTakeTurn);
   addLowering(patterns, converter, lowerPassTurn);
   addLowering(patterns, converter, lowerAnnounceTile);

@@ -1,8 +1,4 @@
 //===- Wgmma.cpp - The tensor cores' instruction --------------------------===//
-//
-// This is the only file with inline assembly.
-//
-//===----------------------------------------------------------------------===//
 
 #include "Wgmma.h"
 
@@ -30,7 +26,9 @@ static Int describe(Int address, int byteOffset) {
   constexpr int64_t kFragmentStride =
       int64_t{kFragmentSize * kLineBytes / kDescriptorUnit} << 32;
   constexpr int64_t kSwizzle128 = int64_t{1} << 62;
-  constexpr int kLeadingOffset = 1 << 16; // Unused when swizzled.
+  // From one square to the next, if the lines run across K.
+  constexpr int kLeadingOffset = kLineElements * kLineBytes / kDescriptorUnit
+                                 << 16;
   return (address + (kLeadingOffset + byteOffset / kDescriptorUnit)).toI64() |
          (kFragmentStride | kSwizzle128);
 }
@@ -69,6 +67,8 @@ Wgmma::Wgmma(TileBuilder &b, Pipeline &pipeline, Int position, Int subtile,
 }
 
 Int Wgmma::describeRows(int k) {
+  if (pipeline.type.getGathersLines())
+    return describe(rowAddress, k * kLineBytes);
   int byte = k * pipeline.type.getElementBytes();
   return describe(rowAddress,
                   byte / kLineBytes * pipeline.layout.rowPanelBytes +
@@ -102,7 +102,9 @@ Value Wgmma::multiply(Value sums, int block, int k, bool adds) {
       adds ? NVVM::WGMMAScaleOut::one : NVVM::WGMMAScaleOut::zero,
       NVVM::WGMMAScaleIn::one, NVVM::WGMMAScaleIn::one,
       transposed ? NVVM::MMALayout::col : NVVM::MMALayout::row,
-      NVVM::MMALayout::col, /*satfinite=*/nullptr);
+      pipeline.type.getGathersLines() ? NVVM::MMALayout::row
+                                      : NVVM::MMALayout::col,
+      /*satfinite=*/nullptr);
 }
 
 /// `nvvm` lacks this form.

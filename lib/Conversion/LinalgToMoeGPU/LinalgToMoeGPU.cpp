@@ -69,7 +69,8 @@ static bool isReshape(Operation *op) {
 /// A map is a kernel op already, but saves a launch if it joins its neighbours.
 static bool isBesideRowKernel(MapOp map) {
   auto isRouting = llvm::IsaPred<RouteAndOrderOp, RouteOp>;
-  return llvm::any_of(map->getUsers(),
+  return feedsLinalg(map) ||
+         llvm::any_of(map->getUsers(),
                       [&](Operation *user) {
                         return computesElements(user) || isRouting(user);
                       }) ||
@@ -78,15 +79,17 @@ static bool isBesideRowKernel(MapOp map) {
          });
 }
 
-/// A plan's tiles have a dynamic size, but are no rows.
-static bool readsTiles(Operation *op) {
+/// The code that looks something up in a plan is ours, and may read any row.
+static bool readsPlan(Operation *op) {
   return llvm::any_of(getUsedValues(op), [](Value value) {
     auto result = dyn_cast<OpResult>(value);
     return result && TypeSwitch<Operation *, bool>(result.getOwner())
                          .Case<OrderOp, RouteAndOrderOp>([&](auto plan) {
-                           return cast<DestinationStyleOpInterface>(*plan)
-                                      .getTiedOpOperand(result) ==
-                                  &plan.getTilesMutable();
+                           Value part = cast<DestinationStyleOpInterface>(*plan)
+                                            .getTiedOpOperand(result)
+                                            ->get();
+                           return part == plan.getTiles() ||
+                                  part == plan.getPositions();
                          })
                          .Default(false);
   });
@@ -100,7 +103,7 @@ static LogicalResult verifyComputable(Operation *op) {
     return !type || type.hasStaticShape();
   };
   if (!llvm::all_of(values, isStatic) &&
-      moe::getRowAccess(op) == moe::RowAccess::Mixed && !readsTiles(op))
+      moe::getRowAccess(op) == moe::RowAccess::Mixed && !readsPlan(op))
     return op->emitOpError()
            << "mixes the rows of several tokens, but on the GPU a row of a "
               "result may depend only on the same row of the operands, and on "
@@ -174,7 +177,13 @@ bool Clustering::joins(Operation *op) const {
            llvm::any_of(map.getInputs(),
                         [&](Value input) { return isOpen(input); });
   if (isReshape(op))
+    // A view that no member reads is free, and the kernel keeps its vectors.
     return isOpen(op->getOperand(0)) &&
+           llvm::any_of(op->getUsers(),
+                        [](Operation *user) {
+                          return computesElements(user) || isa<MapOp>(user) ||
+                                 isReshape(user);
+                        }) &&
            moe::getRowAccess(op) == moe::RowAccess::Own;
   return computesElements(op);
 }

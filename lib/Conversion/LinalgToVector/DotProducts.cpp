@@ -238,7 +238,8 @@ SmallVector<Value> DotProductEmitter::sumTile(const Tile &tile) {
                           createZeros(tile.lanes));
   SmallVector<Value> upcoming = getColumnsToPrefetch(tile);
   int64_t stride = isAlongDepth ? getStride() : 1, tail = depth % stride;
-  Value end = index(depth - tail);
+  Value end = isAlongDepth ? index(depth - tail)
+                           : b.createOrFold<memref::DimOp>(body.weights, 0);
   auto sumSteps = [&](Value block, Value last, ValueRange first) {
     auto emitStep = [&](OpBuilder &, Location, Value k, ValueRange partial) {
       for (Value column : upcoming)
@@ -246,7 +247,8 @@ SmallVector<Value> DotProductEmitter::sumTile(const Tile &tile) {
       // The processor does not foresee a walk down the rows of a wide matrix.
       if (!isAlongDepth) {
         Value ahead = arith::AddIOp::create(b, k, index(kRowsAhead));
-        ahead = arith::MinUIOp::create(b, ahead, index(depth - 1));
+        ahead = arith::MinUIOp::create(
+            b, ahead, b.createOrFold<arith::SubIOp>(end, index(1)));
         prefetch(ahead, tile.columns.front());
         prefetch(ahead, tile.columns.back());
       }
@@ -256,6 +258,8 @@ SmallVector<Value> DotProductEmitter::sumTile(const Tile &tile) {
     return scf::ForOp::create(b, block, last, index(stride), first, emitStep)
         .getResults();
   };
+  if (ShapedType::isDynamic(depth))
+    return sumSteps(index(0), end, sums);
   // What depends on a block's scales alone is hoisted out of the inner loop.
   int64_t blockDepth =
       body.blockDepth ? body.blockDepth : std::max<int64_t>(depth, 1);

@@ -112,7 +112,6 @@ std::optional<ProductBody> ProductBody::match(linalg::LinalgOp op,
   if (!llvm::hasNItemsOrLess(*op.getBlock(), kMaxSteps) ||
       op.getNumLoops() != 3 || op.getNumDpsInits() != 1 ||
       !op.hasOnlyProjectedPermutations() ||
-      ShapedType::isDynamic(op.getStaticLoopRanges().back()) ||
       !llvm::all_of(*op.getBlock(), onlyReads))
     return std::nullopt;
 
@@ -128,10 +127,13 @@ std::optional<ProductBody> ProductBody::match(linalg::LinalgOp op,
     }
   }
   OpOperand &result = *op.getDpsInitOperand(0);
-  if (!body.weights || !getElementTypeOrSelf(result.get()).isF32() ||
+  bool hasStaticDepth = ShapedType::isStatic(op.getStaticLoopRanges().back());
+  if (!body.weights || (!hasStaticDepth && body.laneLoop == kDepth) ||
+      !getElementTypeOrSelf(result.get()).isF32() ||
       body.getLoops(result) != SmallVector<unsigned>{kRow, kColumn} ||
       !cast<MemRefType>(result.get().getType()).isLastDimUnitStride() ||
-      failed(body.addTerms(op.getBlock()->getTerminator()->getOperand(0))))
+      failed(body.addTerms(op.getBlock()->getTerminator()->getOperand(0))) ||
+      (!hasStaticDepth && body.blockDepth != 0))
     return std::nullopt;
   return body;
 }

@@ -141,6 +141,11 @@ Value Slice::extract(ImplicitLocOpBuilder &b) const {
                                         strides);
 }
 
+Value Slice::insert(ImplicitLocOpBuilder &b, Value contents) const {
+  return tensor::InsertSliceOp::create(b, contents, tensor, offsets, sizes,
+                                       strides);
+}
+
 Value moe::createForall(ImplicitLocOpBuilder &b, ArrayRef<OpFoldResult> bounds,
                         Value output,
                         function_ref<Slice(Value, ValueRange)> locate,

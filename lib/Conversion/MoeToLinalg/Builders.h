@@ -64,6 +64,8 @@ struct Slice {
                        int64_t count, int64_t stride);
 
   Value extract(ImplicitLocOpBuilder &b) const;
+  /// Returns the tensor with `contents` in this part.
+  Value insert(ImplicitLocOpBuilder &b, Value contents) const;
 
   Value tensor;
   RankedTensorType type;

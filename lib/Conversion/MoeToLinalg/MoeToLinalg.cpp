@@ -72,10 +72,9 @@ static Value copyToRows(ImplicitLocOpBuilder &b, Value tokens, const Plan &plan,
                         Value weights = nullptr) {
   int64_t topK = getWidth(plan.rowOfSlot);
   Value numTokens = createRowCount(b, tokens);
-  Value numRows = arith::MulIOp::create(b, numTokens, createIndex(b, topK));
   return createForall(
       b, {numTokens, b.getIndexAttr(topK)},
-      tensor::EmptyOp::create(b, tokens.getType(), numRows),
+      tensor::EmptyOp::create(b, tokens.getType(), plan.countRows(b)),
       [&](Value all, ValueRange slot) {
         Value row = tensor::ExtractOp::create(b, plan.rowOfSlot, slot);
         return Slice::at(all, row);
@@ -113,14 +112,61 @@ static Replacements convert(ImplicitLocOpBuilder &b, ExpertCountsOp op,
   })}};
 }
 
+/// Returns true if an expert holds `row`.
+static Value isHeld(ImplicitLocOpBuilder &b, const Plan &plan, Value row) {
+  Value lastExpert = createIndex(b, getWidth(plan.busyExperts) - 1);
+  return arith::CmpIOp::create(
+      b, arith::CmpIPredicate::ult, row,
+      tensor::ExtractOp::create(b, plan.ends, lastExpert));
+}
+
+static Replacements convert(ImplicitLocOpBuilder &b, SlotsToRowsOp op,
+                            const Plan &plan) {
+  return {{createForall(
+      b,
+      {createRowCount(b, plan.rowOfSlot),
+       b.getIndexAttr(getWidth(plan.rowOfSlot))},
+      tensor::EmptyOp::create(b, op.getType(), plan.countRows(b)),
+      [&](Value all, ValueRange slot) {
+        Value row = tensor::ExtractOp::create(b, plan.rowOfSlot, slot);
+        return Slice::at(all, row);
+      },
+      [&](Value row, ValueRange slot) {
+        return tensor::InsertOp::create(
+            b, tensor::ExtractOp::create(b, op.getInput(), slot), row,
+            createIndex(b, 0));
+      })}};
+}
+
+static Replacements convert(ImplicitLocOpBuilder &b, RowsToSlotsOp op,
+                            const Plan &plan) {
+  Type type = getElementTypeOrSelf(op.getType());
+  Value empty =
+      createEmptyRows(b, plan.rowOfSlot, getWidth(op.getResult()), type);
+  return {{createMap(b, {plan.rowOfSlot}, empty, [&](ValueRange in) {
+    Value value = tensor::ExtractOp::create(
+        b, op.getInput(), ValueRange{in[0], createIndex(b, 0)});
+    return arith::SelectOp::create(
+        b, isHeld(b, plan, in[0]), value,
+        arith::ConstantOp::create(b, b.getZeroAttr(type)));
+  })}};
+}
+
+static Replacements convert(ImplicitLocOpBuilder &b, SaveRowsOp op,
+                            const Plan &plan) {
+  return {{createSavedRows(b, op.getInput(), op.getType(),
+                           createRowCount(b, plan.rowOfSlot))}};
+}
+
+static Replacements convert(ImplicitLocOpBuilder &b, RestoreRowsOp op,
+                            const Plan &plan) {
+  return {{createRestoredRows(b, op.getInput(), plan.countRows(b))}};
+}
+
 /// Adds the weighted row of `slot`, a token and a slot, to the vector `sum`.
 static Value addSlot(ImplicitLocOpBuilder &b, CombineOp op, const Plan &plan,
                      ValueRange slot, Value sum) {
-  Value lastExpert = createIndex(b, op.getPlan().getType().getNumExperts() - 1);
-  Value heldRows = tensor::ExtractOp::create(b, plan.ends, lastExpert);
   Value row = tensor::ExtractOp::create(b, plan.rowOfSlot, slot);
-  Value isHeld =
-      arith::CmpIOp::create(b, arith::CmpIPredicate::ult, row, heldRows);
   auto add = [&](OpBuilder &, Location) {
     Value weight = loadWeight(b, op.getWeights(), slot);
     Value values = Slice::at(op.getRows(), row).extract(b);
@@ -130,7 +176,7 @@ static Value addSlot(ImplicitLocOpBuilder &b, CombineOp op, const Plan &plan,
                          }));
   };
   auto skip = [&](OpBuilder &, Location) { scf::YieldOp::create(b, sum); };
-  return scf::IfOp::create(b, isHeld, add, skip).getResult(0);
+  return scf::IfOp::create(b, isHeld(b, plan, row), add, skip).getResult(0);
 }
 
 static Replacements convert(ImplicitLocOpBuilder &b, CombineOp op,
@@ -176,6 +222,15 @@ static Replacements convert(ImplicitLocOpBuilder &b, MatmulOp op) {
 static Replacements convert(ImplicitLocOpBuilder &b, ExpertMatmulOp op,
                             const Plan &plan) {
   return {{createProduct(b, op, &plan)}};
+}
+
+static Replacements convert(ImplicitLocOpBuilder &b, OuterProductOp op) {
+  return {{createOuterProduct(b, op, /*plan=*/nullptr)}};
+}
+
+static Replacements convert(ImplicitLocOpBuilder &b, OuterProductOp op,
+                            const Plan &plan) {
+  return {{createOuterProduct(b, op, &plan)}};
 }
 
 //===----------------------------------------------------------------------===//
@@ -244,9 +299,14 @@ struct Convert : OpConversionPattern<OpT> {
   matchAndRewrite(OpT op, Adaptor adaptor,
                   ConversionPatternRewriter &rewriter) const override {
     ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-    if constexpr (llvm::is_one_of<OpT, CombineOp, ExpertCountsOp,
-                                  ExpertLookupOp, ExpertMatmulOp,
-                                  ReorderOp>::value)
+    if constexpr (std::is_same_v<OpT, OuterProductOp>)
+      rewriter.replaceOpWithMultiple(
+          op, op.getPlan() ? convert(b, op, Plan::fromValues(adaptor.getPlan()))
+                           : convert(b, op));
+    else if constexpr (llvm::is_one_of<OpT, CombineOp, ExpertCountsOp,
+                                       ExpertLookupOp, ExpertMatmulOp,
+                                       ReorderOp, RestoreRowsOp, RowsToSlotsOp,
+                                       SaveRowsOp, SlotsToRowsOp>::value)
       rewriter.replaceOpWithMultiple(
           op, convert(b, op, Plan::fromValues(adaptor.getPlan())));
     else
@@ -275,12 +335,14 @@ struct ConvertMoeToLinalg
     });
 
     RewritePatternSet patterns(&getContext());
-    patterns.add<Convert<ActivationOp>, Convert<CombineOp>, Convert<DispatchOp>,
-                 Convert<ElementwiseOp>, Convert<ExpertCountsOp>,
-                 Convert<ExpertLookupOp>, Convert<ExpertMatmulOp>,
-                 Convert<LookupOp>, Convert<MapIdsOp>, Convert<MatmulOp>,
-                 Convert<PaddingOp>, Convert<ReorderOp>, Convert<RouteOp>>(
-        types, &getContext());
+    patterns
+        .add<Convert<ActivationOp>, Convert<CombineOp>, Convert<DispatchOp>,
+             Convert<ElementwiseOp>, Convert<ExpertCountsOp>,
+             Convert<ExpertLookupOp>, Convert<ExpertMatmulOp>,
+             Convert<LookupOp>, Convert<MapIdsOp>, Convert<MatmulOp>,
+             Convert<OuterProductOp>, Convert<PaddingOp>, Convert<ReorderOp>,
+             Convert<RestoreRowsOp>, Convert<RouteOp>, Convert<RowsToSlotsOp>,
+             Convert<SaveRowsOp>, Convert<SlotsToRowsOp>>(types, &getContext());
     // A plan may pass through loops, branches and calls.
     cf::populateCFStructuralTypeConversions(types, patterns);
     scf::populateSCFStructuralTypeConversions(types, patterns);

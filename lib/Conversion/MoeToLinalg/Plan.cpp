@@ -17,6 +17,11 @@ SmallVector<Type> Plan::getTypes(PlanType type) {
           RankedTensorType::get({type.getNumExperts()}, index), index};
 }
 
+Value Plan::countRows(ImplicitLocOpBuilder &b) const {
+  return arith::MulIOp::create(b, createRowCount(b, rowOfSlot),
+                               createIndex(b, getWidth(rowOfSlot)));
+}
+
 namespace {
 /// One slot of one token, and the expert that it counts for.
 struct Slot {

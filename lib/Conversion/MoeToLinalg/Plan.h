@@ -21,6 +21,7 @@ struct Plan {
   SmallVector<Value> getValues() const {
     return {rowOfSlot, counts, ends, busyExperts, numBusyExperts};
   }
+  Value countRows(ImplicitLocOpBuilder &b) const;
 
   /// `[token, slot]` to a row.
   Value rowOfSlot;

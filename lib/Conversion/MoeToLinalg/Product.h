@@ -13,6 +13,9 @@ namespace mlir::moe {
 Value createProduct(ImplicitLocOpBuilder &b, MatmulOpInterface op,
                     const Plan *plan);
 
+Value createOuterProduct(ImplicitLocOpBuilder &b, OuterProductOp op,
+                         const Plan *plan);
+
 Value createExpertLookup(ImplicitLocOpBuilder &b, Value table,
                          const Plan &plan);
 

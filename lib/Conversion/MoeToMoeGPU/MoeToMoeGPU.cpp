@@ -173,13 +173,16 @@ void Conversion<moe::DispatchOp>::convert(moe::DispatchOp op, Adaptor adaptor,
                      createEmpty(b, types[kTiles], tiles),
                      createEmptyLike(b, types[kCounts], ids),
                      createEmptyLike(b, types.back(), ids)};
-  ValueRange parts =
-      moegpu::OrderOp::create(b, types, ids, expertMap, padding,
-                              /*tile_rows=*/ValueRange(), outputs[kPositions],
-                              outputs[kSources], outputs[kTiles],
-                              outputs[kCounts], outputs[kNumPlanParts])
-          .getResults()
-          .take_front(kNumPlanParts);
+  bool isStable = llvm::any_of(
+      op.getPlan().getUsers(),
+      llvm::IsaPred<moe::OuterProductOp, moe::RestoreRowsOp, moe::SaveRowsOp>);
+  ValueRange parts = moegpu::OrderOp::create(
+                         b, types, ids, expertMap, padding,
+                         /*tile_rows=*/ValueRange(), outputs[kPositions],
+                         outputs[kSources], outputs[kTiles], outputs[kCounts],
+                         outputs[kNumPlanParts], /*shared=*/false, isStable)
+                         .getResults()
+                         .take_front(kNumPlanParts);
 
   Type type = op.getRows().getType();
   Value input = adaptor.getInput().front(), output = createEmpty(b, type, rows);
@@ -207,6 +210,65 @@ void Conversion<moe::ExpertCountsOp>::convert(
     moe::ExpertCountsOp op, Adaptor adaptor, KernelBuilder &,
     ConversionPatternRewriter &rewriter) {
   rewriter.replaceOp(op, adaptor.getPlan()[kCounts]);
+}
+
+template <>
+void Conversion<moe::SlotsToRowsOp>::convert(
+    moe::SlotsToRowsOp op, Adaptor adaptor, KernelBuilder &b,
+    ConversionPatternRewriter &rewriter) {
+  ValueRange plan = adaptor.getPlan();
+  auto findValue = [&](Value row, Value) {
+    Value token =
+        b(tensor::ExtractOp::create(b, plan[kSources], row)).toIndex();
+    Value found = b.zero(getElementTypeOrSelf(op.getType()));
+    for (int64_t slot : llvm::seq(moe::getWidth(op.getInput()))) {
+      Value place[] = {token, b.index(slot)};
+      Int position = b(tensor::ExtractOp::create(b, plan[kPositions], place));
+      found = arith::SelectOp::create(
+          b, position == b(row).toI32(),
+          tensor::ExtractOp::create(b, adaptor.getInput().front(), place),
+          found);
+    }
+    return found;
+  };
+  Value rows = moegpu::getRowCount(b, plan[kSources]);
+  rewriter.replaceOp(op, moe::tabulate(b, op.getType(), rows, findValue));
+}
+
+template <>
+void Conversion<moe::RowsToSlotsOp>::convert(
+    moe::RowsToSlotsOp op, Adaptor adaptor, KernelBuilder &b,
+    ConversionPatternRewriter &rewriter) {
+  Value positions = adaptor.getPlan()[kPositions];
+  auto findValue = [&](Value token, Value slot) -> Value {
+    Int row =
+        b(tensor::ExtractOp::create(b, positions, ValueRange{token, slot}));
+    Int isHeld = row != -1;
+    Value place[] = {isHeld.select(row, 0).toIndex(), b.index(0)};
+    return arith::SelectOp::create(
+        b, isHeld,
+        tensor::ExtractOp::create(b, adaptor.getInput().front(), place),
+        b.zero(getElementTypeOrSelf(op.getType())));
+  };
+  rewriter.replaceOp(op, moe::tabulate(b, op.getType(), positions, findValue));
+}
+
+template <>
+void Conversion<moe::SaveRowsOp>::convert(moe::SaveRowsOp op, Adaptor adaptor,
+                                          KernelBuilder &b,
+                                          ConversionPatternRewriter &rewriter) {
+  Value tokens = moegpu::getRowCount(b, adaptor.getPlan()[kPositions]);
+  rewriter.replaceOp(op, moe::createSavedRows(b, adaptor.getInput().front(),
+                                              op.getType(), tokens));
+}
+
+template <>
+void Conversion<moe::RestoreRowsOp>::convert(
+    moe::RestoreRowsOp op, Adaptor adaptor, KernelBuilder &b,
+    ConversionPatternRewriter &rewriter) {
+  Value rows = moegpu::getRowCount(b, adaptor.getPlan()[kSources]);
+  rewriter.replaceOp(
+      op, moe::createRestoredRows(b, adaptor.getInput().front(), rows));
 }
 
 /// Returns the expert of the last tile that starts at or before `row`, by a
@@ -313,15 +375,19 @@ static moegpu::MatmulOp
 createMatmul(KernelBuilder &b, OpT op,
              typename Conversion<OpT>::Adaptor adaptor) {
   Value input = alignRows(b, adaptor.getInput().front());
-  Value weights = alignRows(b, adaptor.getWeights().front());
   moe::FormatAttr format = op.getFormatAttr();
-  if (format) {
+  bool expands = format && op.getTransposed();
+  Value weights = alignRows(b, adaptor.getWeights().front(),
+                            expands ? moegpu::kRunLength / format.getPacking()
+                                    : moegpu::kVectorBytes);
+  if (expands) {
+    format = widenWholeBlock(format, moe::getWidth(op.getResult()));
+  } else if (format) {
     int64_t depth = moe::getWidth(op.getInput());
     input =
         encode(b, input, getOptional(adaptor.getInputScale()), format, depth);
     format = widenWholeBlock(format, depth);
   }
-
   auto matmul = moegpu::MatmulOp::create(
       b, input, weights, createEmptyLike(b, op.getType(), input));
   if (format)
@@ -330,7 +396,10 @@ createMatmul(KernelBuilder &b, OpT op,
   if (op.getChannelScales())
     matmul.getChannelScalesMutable().assign(adaptor.getScaleLevels()[1]);
   matmul.getBiasMutable().assign(adaptor.getBias());
-  matmul.setFormatAttr(format);
+  if (expands)
+    matmul.setExpandedAttr(format);
+  else
+    matmul.setFormatAttr(format);
   matmul.setTransposed(op.getTransposed());
   addScalingBody(b, matmul, 1);
   return matmul;
@@ -350,6 +419,37 @@ void Conversion<moe::ExpertMatmulOp>::convert(
   moegpu::MatmulOp matmul = createMatmul(b, op, adaptor);
   matmul.getTilesMutable().assign(adaptor.getPlan()[kTiles]);
   rewriter.replaceOp(op, matmul);
+}
+
+/// Returns the first row of each of `matrices` equal runs of experts, and the
+/// end of the last.
+static Value createOffsets(KernelBuilder &b, Value counts, int64_t matrices) {
+  int64_t experts = moe::getWidth(counts) / matrices;
+  return moe::tabulateColumns(
+      b, matrices + 1, b.getI32Type(), [&](Value index) {
+        auto add = [&](Int expert, ValueRange sum) -> KernelBuilder::Values {
+          return {b(sum[0]) +
+                  b(tensor::ExtractOp::create(b, counts, Value(expert)))};
+        };
+        return b.fold(b.index(0), b(index) * experts, 1, {b.i32(0)}, add)
+            .front();
+      });
+}
+
+template <>
+void Conversion<moe::OuterProductOp>::convert(
+    moe::OuterProductOp op, Adaptor adaptor, KernelBuilder &b,
+    ConversionPatternRewriter &rewriter) {
+  RankedTensorType type = op.getType();
+  Value offsets;
+  if (op.getPlan())
+    offsets = createOffsets(b, adaptor.getPlan()[kCounts],
+                            type.getRank() == 3 ? type.getDimSize(0) : 1);
+  Value lhs = alignRows(b, adaptor.getLhs().front());
+  Value rhs = alignRows(b, adaptor.getRhs().front());
+  rewriter.replaceOpWithNewOp<moegpu::OuterProductOp>(
+      op, type, lhs, rhs, /*lhs_sources=*/nullptr, /*rhs_sources=*/nullptr,
+      offsets, createEmptyLike(b, type, lhs));
 }
 
 static void replaceWithMap(Operation *op, ArrayRef<ValueRange> operands,
@@ -384,7 +484,7 @@ void Conversion<moe::ElementwiseOp>::convert(
 /// Explains what the GPU cannot do, ahead of a conversion that could only say
 /// that it failed.
 static LogicalResult verifySupported(Operation *op) {
-  if (isa<moe::MatmulOp, moe::ExpertMatmulOp>(op) &&
+  if (isa<moe::MatmulOpInterface, moe::OuterProductOp>(op) &&
       getElementTypeOrSelf(op->getOperand(0)).isF32())
     return op->emitOpError()
            << "multiplies f32, but the GPU takes bf16 or f16; "
@@ -457,8 +557,11 @@ struct ConvertMoeToMoeGPUPass
              Conversion<moe::ExpertCountsOp>, Conversion<moe::ExpertLookupOp>,
              Conversion<moe::ExpertMatmulOp>, Conversion<moe::LookupOp>,
              Conversion<moe::MapIdsOp>, Conversion<moe::MatmulOp>,
-             Conversion<moe::PaddingOp>, Conversion<moe::ReorderOp>,
-             Conversion<moe::RouteOp>>(converter, &getContext());
+             Conversion<moe::OuterProductOp>, Conversion<moe::PaddingOp>,
+             Conversion<moe::ReorderOp>, Conversion<moe::RestoreRowsOp>,
+             Conversion<moe::RouteOp>, Conversion<moe::RowsToSlotsOp>,
+             Conversion<moe::SaveRowsOp>, Conversion<moe::SlotsToRowsOp>>(
+            converter, &getContext());
     if (failed(applyPartialConversion(getOperation(), target,
                                       std::move(patterns))))
       signalPassFailure();

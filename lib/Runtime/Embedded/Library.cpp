@@ -274,13 +274,18 @@ MoeStatus moe_prefix_forward(MoeContext *context, const MoeForwardArgs *given) {
                    {tokens, pointers, args.stream, args.max_multiprocessors});
 }
 
+const MoeLibrary *moe_prefix_get_backward() {
+  return moeGetBackward ? moeGetBackward() : nullptr;
+}
+
 const MoeLibrary *moe_prefix_get_library() {
   static constexpr MoeLibrary kLibrary = {
       sizeof(MoeLibrary),         MOE_FORMAT_VERSION,
       moe_prefix_manifest,        moe_prefix_last_error,
       moe_prefix_create,          moe_prefix_destroy,
       moe_prefix_workspace_size,  moe_prefix_prepared_size,
-      moe_prefix_prepare_weights, moe_prefix_forward};
+      moe_prefix_prepare_weights, moe_prefix_forward,
+      moe_prefix_get_backward};
   return &kLibrary;
 }
 }

@@ -78,6 +78,7 @@ static bool fromJSON(const json::Value &value, TensorSpec &spec,
     return false;
   spec.fullShape.assign(fullShape.begin(), fullShape.end());
   spec.isPlacement = role == "expert_placement";
+  spec.isSaved = role == "saved";
   if (spec.checkpoint.empty())
     spec.checkpoint = {spec.name};
   spec.dtype = DType::lookup(dtype);
@@ -168,6 +169,7 @@ Expected<Manifest> Manifest::parse(StringRef text, StringRef origin) {
       !mapper.mapOptional("flops_per_token", manifest.flopsPerToken) ||
       !mapper.mapOptional("independent_tokens",
                           manifest.hasIndependentTokens) ||
+      !mapper.mapOptional("gradients", manifest.gradients) ||
       !mapper.mapOptional("model_types", manifest.modelTypes) ||
       !mapper.mapOptional("foreign_tensors", manifest.foreignTensors) ||
       !mapper.mapOptional("config", manifest.config) ||

@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 
 from moe_mlir import cache, native
+from moe_mlir.runtime import BACKWARD, open_functions, read_manifest
 from moe_mlir_tools import XLA_HANDLERS
 
 TARGET = "moe_forward"
@@ -30,11 +31,11 @@ def register(library: str | os.PathLike[str]) -> str:
 def _register(path: Path) -> str:
     # A program on disk then finds the very code that its workspace was sized for, or none.
     name = cache.hash_file(path)[:32]
-    functions = c_void_p()
-    first = _paths.setdefault(name, path)
-    native.call(ValueError, "moeOpenLibrary", native.encode_path(first), byref(functions))
-    if refusal := _add_library(name.encode(), functions):
-        raise ValueError(refusal.decode(errors="replace"))
+    first = str(_paths.setdefault(name, path))
+    for suffix in ("", BACKWARD) if read_manifest(first).gradients else ("",):
+        functions = open_functions(first + suffix)
+        if refusal := _add_library((name + suffix).encode(), byref(functions)):
+            raise ValueError(refusal.decode(errors="replace"))
     return name
 
 

@@ -22,6 +22,7 @@ class MoE(torch.nn.Module):
         self.library = layer.path
         self.group = layer.ranks.group.group_name if layer.ranks else ""
         self.num_threads = layer.num_threads
+        self.num_results = layer.manifest.num_results
         self.input_names = tuple(spec.name for spec in layer.manifest.inputs)
         # A buffer's name has no dot, and hides no attribute.
         names = [name.replace(".", "_") for name in layer.tensors]
@@ -44,6 +45,15 @@ class MoE(torch.nn.Module):
             _as_constant(buffers[n]) if n in buffers else getattr(self, n)
             for n in self.weight_names
         ]
+
+    def unfreeze(self, *names: str) -> "MoE":
+        """Makes these weights parameters, in the memory that they have. Returns this module."""
+        for name in names:
+            if name not in self.weight_names:
+                raise ValueError(f"the layer has no weight '{name}', only {self.weight_names}")
+        for name in [name for name in self._buffers if name in names]:
+            setattr(self, name, torch.nn.Parameter(getattr(self, name).detach()))
+        return self
 
     def prepare(self) -> None:
         """Checks the weights. No call needs this: each reads them as they are then."""
@@ -69,7 +79,7 @@ class MoE(torch.nn.Module):
             rank_tokens=rank_tokens,
             num_threads=self.num_threads,
         )
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return outputs[0] if self.num_results == 1 else tuple(outputs[: self.num_results])
 
     def extra_repr(self) -> str:
         return read_manifest(self.library).describe_call()

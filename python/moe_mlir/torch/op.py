@@ -7,7 +7,7 @@ by text that holds the library itself.
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from torch.utils.flop_counter import register_flop_formula
 from moe_mlir import cache, cuda
 from moe_mlir.manifest import ALIGNMENT, CPU, DTYPES, Manifest
 from moe_mlir.runtime import Arguments, Library, get_library, read_manifest
+from moe_mlir.torch import autograd
 from moe_mlir.torch.ranks import get_ranks
 
 TORCH_DTYPES = {
@@ -33,7 +34,6 @@ _SCHEMA = (
 )
 _ops.define("forward" + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
 _ops.define("forward_sharded" + _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
-_ops.define("refuse_gradient(Tensor gradient, SymInt[] size, ScalarType dtype) -> Tensor")
 
 forward = torch.ops.moe_mlir.forward.default
 # What `forward` becomes for a sharded layer. Other ranks wait for its collectives, so a compiler
@@ -288,31 +288,6 @@ def _count_flops(path: str, inputs: Sequence[Sequence[int]], *_: object, **__: o
     return flops if manifest.splits_tokens else flops // manifest.num_ranks
 
 
-# A model's parameters require gradients even in inference, and torch.compile then traces a
-# backward pass that nobody runs. So the refusal is an op, which fails only when it is run.
-def _refuse_gradient(gradient: Tensor, size: Sequence[int], dtype: torch.dtype) -> NoReturn:
-    raise NotImplementedError(
-        "moe_mlir computes no gradients: its layers have a forward pass only. Train with another "
-        "experts implementation, or detach the layer's output."
-    )
-
-
-def _trace_refusal(gradient: Tensor, size: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return gradient.new_empty(size, dtype=dtype)
-
-
-class _WithoutGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, call: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
-        context.types = [(t.shape, t.dtype) if t.requires_grad else None for t in tensors]
-        return tuple(call())
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        refuse = torch.ops.moe_mlir.refuse_gradient
-        return None, *(type and refuse(gradients[0], *type) for type in context.types)
-
-
 def _differentiate(
     op: Any,
     keys: Any,
@@ -322,16 +297,22 @@ def _differentiate(
     *options: object,
 ) -> Any:
     """What torch.library.register_autograd would register, in a fraction of its time."""
-    if read_manifest(cache.locate(path)).num_ranks > 1:
+    located = cache.locate(path)
+    if read_manifest(located).num_ranks > 1:
         op = _forward_sharded
 
-    def call() -> Any:
+    def call(library: str = path) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             below = keys & torch._C._after_autograd_keyset
-            return op.redispatch(below, path, inputs, weights, *options)
+            return op.redispatch(below, library, inputs, weights, *options)
 
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*inputs, *weights)):
-        return list(_WithoutGradient.apply(call, *inputs, *weights))
+    def call_backward(library: str, inputs: list[Tensor], weights: list[Tensor]) -> Any:
+        return op(library, inputs, weights, *options)
+
+    operands = *inputs, *weights
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in operands):
+        _check_operands(read_manifest(located), inputs, weights)
+        return autograd.record(located, call, call_backward, operands)
     return call()
 
 
@@ -340,5 +321,3 @@ for _op in forward, _forward_sharded:
     _ops.impl(_op, functools.partial(_differentiate, _op), "Autograd", with_keyset=True)
     torch.library.register_fake(_op, _trace, lib=_ops)
 torch.library.register_vmap(forward, _batch, lib=_ops)
-_ops.impl("refuse_gradient", _refuse_gradient, "CompositeExplicitAutograd")
-torch.library.register_fake("moe_mlir::refuse_gradient", _trace_refusal, lib=_ops)

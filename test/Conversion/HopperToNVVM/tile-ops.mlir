@@ -66,7 +66,7 @@ gpu.module @kernels {
   // CHECK: nvvm.mbarrier.try_wait
   // CHECK: nvvm.fence.proxy
   gpu.func @gather(%pipe: !gathering, %x: memref<?x72xbf16>, %sources: memref<?xi32>, %i: i32) {
-    %rows = hopper.lookup_rows %i of %sources[%i] : memref<?xi32> -> vector<1xi32>
+    %rows = hopper.lookup_rows %i from %i of %sources : memref<?xi32> -> vector<1xi32>
     hopper.gather_rows %x[%rows, %i] width 72 into %pipe[%i] : memref<?x72xbf16>, vector<1xi32>, !gathering
     hopper.await %pipe[%i] : !gathering
     gpu.return

@@ -18,8 +18,8 @@ func.func @matmul(%x: tensor<?x8xbf16>, %w: tensor<4x8xbf16>) -> tensor<?x4xbf16
 // CHECK: %[[COUNT:.*]] = tensor.extract %[[COUNTS]][%[[EXPERT]]]
 // CHECK: %[[END:.*]] = tensor.extract %[[ENDS]][%[[EXPERT]]]
 // CHECK: %[[FIRST:.*]] = arith.subi %[[END]], %[[COUNT]]
-// CHECK: %[[ROWS:.*]] = tensor.extract_slice %{{.*}}[%[[FIRST]], 0] [%[[COUNT]], 8]
 // CHECK: %[[WEIGHTS:.*]] = tensor.extract_slice %arg1[%[[EXPERT]], 0, 0] [1, 4, 8]
+// CHECK: %[[ROWS:.*]] = tensor.extract_slice %{{.*}}[%[[FIRST]], 0] [%[[COUNT]], 8]
 // CHECK: linalg.matmul {{.*}} ins(%[[ROWS]], %[[WEIGHTS]]
 func.func @expert_matmul(%x: tensor<?x8xf16>, %w: tensor<3x4x8xf16>, %plan: !moe.plan<2 of 3>) -> tensor<?x4xf32> {
   %rows = tensor.cast %x : tensor<?x8xf16> to tensor<?x8xf16>

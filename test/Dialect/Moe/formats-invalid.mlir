@@ -72,7 +72,8 @@ func.func @f(%x: tensor<?x64xbf16>, %w: tensor<8x64xf8E4M3FN>,
 
 func.func @f(%x: tensor<?x64xbf16>, %w: tensor<64x8xf8E4M3FN>,
     %s: tensor<2x2xf32>) {
-  // expected-error @+1 {{e4m3 weights cannot be transposed}}
+  // Blocks describe the weights as they are stored.
+  // expected-error @+1 {{the type that the weights need is 'tensor<16x1xf32>'}}
   %0 = moe.matmul %x, %w transposed format <e4m3 block 4 x 32> scales(%s : tensor<2x2xf32>)
       : tensor<?x64xbf16>, tensor<64x8xf8E4M3FN> -> tensor<?x8xf32>
   return

@@ -25,6 +25,7 @@ extern const MoeTensor moeTensors[1] = {};
 extern const int32_t moeTensorCount = 0;
 extern const int64_t moeMaxTokens = 100;
 extern const char moeManifest[] = "";
+extern const MoeGetLibraryFn moeGetBackward = nullptr;
 extern const MoeMesh moeMesh = {2, 3, 6};
 }
 // NOLINTEND(readability-identifier-naming)

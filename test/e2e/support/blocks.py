@@ -107,7 +107,7 @@ class Block:
 
     @property
     def has_e4m3(self):
-        return any(p.format and p.format.quantizes_input for p in self._products().values())
+        return any(p.format and p.format.quantizes_input for p in self.products().values())
 
     @property
     def _activation(self):
@@ -116,9 +116,9 @@ class Block:
     def layer(self, name):
         tolerance = E4M3_TOLERANCE if self.has_e4m3 else TOLERANCE[self.dtype]
         recipe = Recipe(name, self._mlir())
-        return Layer(recipe, self._route, self._compute, tolerance, draw_weights=self._draw)
+        return Layer(recipe, self.route, self._compute, tolerance, draw_weights=self._draw)
 
-    def _products(self):
+    def products(self):
         def pair(prefix, outer, inner, **options):
             options |= {"dtype": self.dtype, "bias": self.bias, "transposed": self.transposed}
             columns = 2 * inner if self.gating else inner
@@ -153,7 +153,7 @@ class Block:
         if self.routing == "table":
             arguments["input_ids"] = Tensor("i32", (-1,))
             arguments["table"] = Tensor("i32", (VOCABULARY, self.top_k))
-        for product in self._products().values():
+        for product in self.products().values():
             arguments |= product.tensors()
         return arguments | self._gains()
 
@@ -180,7 +180,7 @@ class Block:
         return [*ops, f"%topk_ids, %topk_weights = moe.route {route} : {types}"]
 
     def _mlir(self):
-        products = self._products()
+        products = self.products()
         plan = f"!moe.plan<{self.top_k} of {self.experts}>"
 
         def product(name, rows, result=self.dtype):
@@ -255,7 +255,7 @@ class Block:
 
     def _draw(self, random):
         arrays = {}
-        for product in self._products().values():
+        for product in self.products().values():
             arrays |= product.draw(random)
         for name, (dtype, shape) in self._gains().items():
             arrays[name] = random.uniform(0.5, 1.5, shape).astype(DTYPES[dtype])
@@ -266,20 +266,20 @@ class Block:
             arrays["table"] = random.integers(self.experts, size=shape, dtype=np.int32)
         return arrays
 
-    def _route(self, tensors):
-        routing = self._choose(tensors)
+    def route(self, tensors):
+        routing = self.choose(tensors)
         return reference.drop_light_slots(routing, self.threshold) if self.threshold else routing
 
-    def _choose(self, tensors):
+    def choose(self, tensors):
         if self.routing == "ids":
             return reference.given_routing(tensors)
         logits = tensors.get("router_logits")
         if logits is None:
-            logits = self._products()["router"].apply(tensors, tensors["hidden_states"])
+            logits = self.products()["router"].apply(tensors, tensors["hidden_states"])
         return self.router.route(logits, self.top_k, tensors)
 
     def _compute(self, tensors, routing):
-        products = self._products()
+        products = self.products()
 
         def expert(prefix, rows, index=...):
             up = products[f"{prefix}gate_up"].apply(tensors, rows, index)

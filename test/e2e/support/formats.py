@@ -181,10 +181,10 @@ class Product:
             if self.format.static:
                 scales = halve_down_to(tensors[f"{self.name}_input_scale"], scales)
             x = quantize(x, scales.astype(np.float32))
-        sums = x @ self._decode(tensors, expert).T
+        sums = x @ self.decode(tensors, expert).T
         return sums + tensors[f"{self.name}_bias"][expert] if self.bias else sums
 
-    def _decode(self, tensors, expert):
+    def decode(self, tensors, expert):
         weights = tensors[self.name][expert]
         if not self.format:
             return weights.T if self.transposed else weights

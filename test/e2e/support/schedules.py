@@ -156,7 +156,7 @@ EVERY_SCHEDULE += [
     ),
     _for_chip("sm_89", "mxfp4", MMA_SYNC_CANDIDATES, **_both("e2m1", 1, 32), bias=True),
     *(
-        _for_chip("sm_89", name, candidates, **_both(*format), shared_width=352)
+        _for_chip("sm_89", name, candidates, **_both(*format, has_fp8_unit=True), shared_width=352)
         for name, format, candidates in [
             ("e4m3", ("e4m3", 32, 128), {"few": _FEW, "many": _TALL | {"depth": 128}}),
             ("e4m3_fine", ("e4m3", 32, 32), _ENDS),

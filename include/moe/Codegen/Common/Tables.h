@@ -7,8 +7,8 @@
 
 namespace mlir::moe {
 
-/// Builds a matrix with as many rows as `like`, from each element's indices. A
-/// vector of that length has a null column.
+/// Builds a matrix with as many rows as `like` has or says, from each element's
+/// indices. A vector of that length has a null column.
 Value tabulate(ImplicitLocOpBuilder &b, Type type, Value like,
                function_ref<Value(Value row, Value column)> element);
 
@@ -31,6 +31,12 @@ Value createPadding(ImplicitLocOpBuilder &b, Value tokens, Value count);
 /// Returns the result of a `moe.map_ids`, whose optional operands may be null.
 Value createMappedIds(ImplicitLocOpBuilder &b, Value ids, Value expertMap,
                       Value padding);
+
+/// These return the results of a `moe.save_rows` and of a `moe.restore_rows`,
+/// whose first sizes they take.
+Value createSavedRows(ImplicitLocOpBuilder &b, Value rows,
+                      RankedTensorType type, Value tokens);
+Value createRestoredRows(ImplicitLocOpBuilder &b, Value saved, Value rows);
 
 } // namespace mlir::moe
 

@@ -50,6 +50,8 @@ struct TensorSpec {
   std::vector<Split> splits;
   /// Whether this weight is the map from experts to ranks.
   bool isPlacement = false;
+  /// Whether an output is there only for the backward pass.
+  bool isSaved = false;
   /// Whether this output has yet to be summed over the ranks.
   bool isPartial = false;
 
@@ -71,6 +73,8 @@ struct Manifest {
   /// Zero if it is not known.
   int64_t flopsPerToken = 0;
   bool hasIndependentTokens = false;
+  /// The inputs and weights for which the backward pass gives gradients.
+  std::vector<std::string> gradients;
   /// The layer's `moe.model_types`, `moe.foreign_tensors` and `moe.config`.
   std::vector<std::string> modelTypes;
   std::vector<std::string> foreignTensors;

@@ -24,6 +24,7 @@ public:
   bool hasE4M3(TargetAttr target) const override {
     return target.getCapability() == 89 || target.getCapability() >= 120;
   }
+  bool canExtend() const override { return false; }
   SmallVector<Schedule> getCandidates(const MatmulProblem &problem,
                                       TargetAttr target) const override;
   llvm::Expected<Schedule> fit(MatmulOp op, Schedule schedule,
@@ -32,6 +33,7 @@ public:
   double estimateSeconds(const MatmulProblem &problem, const Schedule &schedule,
                          int64_t tokens, TargetAttr target) const override;
   Kernel createKernel(KernelBuilder &b, MatmulOp op) const override;
+  Kernel createKernel(KernelBuilder &b, OuterProductOp op) const override;
 };
 
 } // namespace mlir::moegpu::ampere

@@ -2,6 +2,7 @@
 
 #include "MainLoop.h"
 
+#include "Mma.h"
 #include "StageLoader.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -14,9 +15,6 @@ using namespace mlir;
 using namespace mlir::moegpu;
 using namespace mlir::moegpu::ampere;
 using Values = KernelBuilder::Values;
-
-/// The registers of an mma's A operand, and the values of its result.
-constexpr size_t kRegisters = 4;
 
 namespace {
 class MainLoop {
@@ -35,11 +33,8 @@ private:
     ValueRange scales;
   };
 
-  Values loadMatrices(Value address, bool transposes = false);
-  Value addressFragments(Value panel, int pitch);
   SmallVector<Codes> loadCodes(Value panel, Int top, int first);
   Values loadWeights(Value panel, int block, int first, ValueRange scales);
-  Value multiply(Value sums, ValueRange weights, ValueRange rows);
   void addProducts(const Slice &slice, int64_t top, int k, int depth,
                    MutableArrayRef<Value> sums);
   void addGroup(const Slice &slice, int64_t top, int k,
@@ -71,39 +66,16 @@ MainLoop::MainLoop(AddressBuilder &b, MatmulOp op, const Tile &tile,
       ahead(schedule.stages - 1),
       zeros(b.zero(VectorType::get(kRegisters, b.getF32Type()))) {}
 
-/// Loads four fragments. Each 8 lanes give the addresses of one's lines.
-Values MainLoop::loadMatrices(Value address, bool transposes) {
-  constexpr int kCount = 4;
-  Value loaded = NVVM::LdMatrixOp::create(
-      b,
-      LLVM::LLVMStructType::getLiteral(
-          b.getContext(), SmallVector<Type>(kCount, b.getI32Type())),
-      address, kCount, transposes ? NVVM::MMALayout::col : NVVM::MMALayout::row,
-      b.getAttr<NVVM::LdStMatrixShapeAttr>(kFragmentSize, kFragmentSize),
-      NVVM::LdStMatrixEltType::B16);
-  Values words;
-  for (int index = 0; index < kCount; ++index)
-    words.push_back(LLVM::ExtractValueOp::create(b, loaded, index));
-  return words;
-}
-
-/// Addresses two fragments side by side, and then the two below them.
-Value MainLoop::addressFragments(Value panel, int pitch) {
-  Int lane = b.laneId();
-  Int line = lane / kMmaSize * kFragmentSize + lane % kFragmentSize;
-  return b.offset(panel,
-                  line * pitch + lane / kFragmentSize % 2 * kVectorBytes);
-}
-
 /// Returns the codes of two runs, for the thread's two rows in each.
 SmallVector<Codes> MainLoop::loadCodes(Value panel, Int top, int first) {
   int64_t pitch = layout.weights.getPitch();
   Int lane = b.laneId();
   SmallVector<Codes> codes;
   if (layout.weightBits == 4) {
-    for (Value word : loadMatrices(
-             b.offset(panel, (top + lane % kMmaSize) * pitch +
-                                 lane / kMmaSize * kVectorBytes + first / 2)))
+    for (Value word :
+         loadMatrices(b, b.offset(panel, (top + lane % kMmaSize) * pitch +
+                                             lane / kMmaSize * kVectorBytes +
+                                             first / 2)))
       codes.push_back({b(word)});
     return codes;
   }
@@ -126,16 +98,18 @@ Values MainLoop::loadWeights(Value panel, int block, int first,
   Int top = layout.getFirstWeightRow(b) + int64_t{block} * kMmaSize;
   if (op.getTransposed())
     return loadMatrices(
-        b.offset(addressFragments(panel, layout.weights.getPitch()),
+        b,
+        b.offset(addressFragments(b, panel, layout.weights.getPitch()),
                  top * kElementBytes + first * pitch),
         /*transposes=*/true);
 
   Values registers;
   if (!op.getFormat() || (layout.group && layout.weightBits == 8)) {
     for (int64_t k = first; k < first + sliceDepth; k += mmaDepth)
-      registers.append(loadMatrices(b.offset(
-          panel, (top + lane % kMmaSize) * pitch +
-                     lane / kMmaSize * kVectorBytes + k * layout.inputBytes)));
+      registers.append(
+          loadMatrices(b, b.offset(panel, (top + lane % kMmaSize) * pitch +
+                                              lane / kMmaSize * kVectorBytes +
+                                              k * layout.inputBytes)));
     return registers;
   }
 
@@ -158,52 +132,18 @@ Values MainLoop::loadWeights(Value panel, int block, int first,
   return registers;
 }
 
-Value MainLoop::multiply(Value sums, ValueRange weights, ValueRange rows) {
-  auto asOperands = [&](ValueRange words) {
-    return llvm::map_to_vector(words, [&](Value word) -> Value {
-      if (!element.isF16())
-        return word;
-      return LLVM::BitcastOp::create(b, VectorType::get(2, element), word);
-    });
-  };
-  Values results = vector::ToElementsOp::create(b, sums).getResults();
-  Type type = LLVM::LLVMStructType::getLiteral(
-      b.getContext(), SmallVector<Type>(kRegisters, b.getF32Type()));
-  Value product;
-  if (layout.group) {
-    // `nvvm.mma.sync` refuses e4m3.
-    product =
-        LLVM::CallIntrinsicOp::create(
-            b, type,
-            b.getStringAttr("llvm.nvvm.mma.m16n8k32.row.col.f32.e4m3.e4m3.f32"),
-            llvm::to_vector(llvm::concat<Value>(weights, rows, results)))
-            .getResults();
-  } else {
-    auto half = element.isBF16() ? NVVM::MMATypes::bf16 : NVVM::MMATypes::f16;
-    product = NVVM::MmaOp::create(
-        b, type, asOperands(weights), asOperands(rows), results,
-        ArrayRef<int64_t>{kMmaSize, kFragmentSize, mmaDepth},
-        /*b1Op=*/std::nullopt, /*intOverflow=*/std::nullopt,
-        std::array{half, half},
-        std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
-  }
-  for (auto [index, result] : llvm::enumerate(results))
-    result = LLVM::ExtractValueOp::create(b, product, index);
-  return vector::FromElementsOp::create(b, sums.getType(), results);
-}
-
 /// Adds to the `sums` of the 16 rows at `top` their products over `depth`.
 void MainLoop::addProducts(const Slice &slice, int64_t top, int k, int depth,
                            MutableArrayRef<Value> sums) {
   int pitch = layout.rows.getPitch();
   for (int64_t own = k; own < k + depth; own += mmaDepth) {
     Values words = loadMatrices(
-        b.offset(addressFragments(slice.rows, pitch),
-                 top * pitch + (slice.first + own) * layout.inputBytes));
+        b, b.offset(addressFragments(b, slice.rows, pitch),
+                    top * pitch + (slice.first + own) * layout.inputBytes));
     Value *next = sums.begin();
     for (size_t half : {0, 2})
       for (ValueRange block : slice.weights) {
-        *next = multiply(*next,
+        *next = multiply(b, element, *next,
                          block.slice(own / mmaDepth * kRegisters, kRegisters),
                          ValueRange(words).slice(half, 2));
         ++next;

@@ -9,6 +9,7 @@
 #include "../Kernels.h"
 #include "Generator.h"
 #include "MainLoop.h"
+#include "Mma.h"
 #include "TileLayout.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -70,7 +71,7 @@ void MatmulKernel::stageSums(const Tile &tile, Int top, ValueRange sums) {
   Values scales, biases;
   for (int n = 0; n < 2 * blocks; ++n) {
     Int row = findWeightRow(op, tile.column, layout.getOwnWeightRow(b, n));
-    if (op.getChannelScales())
+    if (op.getChannelScales() && !op.getExpanded())
       scales.push_back(makeUpForNvfp4(
           b, loadOfWeightRow(b, op, op.getChannelScales(),
                              op.getSharedChannelScales(), tile.expert, row)));
@@ -167,10 +168,7 @@ Kernel MatmulKernel::describe() {
 
 void MatmulKernel::emitBody() {
   b.restoreInsertionPoint(host.saveInsertionPoint());
-  Int start = b(memref::ExtractAlignedPointerAsIndexOp::create(
-      b, b.viewSharedWords(0, layout.totalBytes / kScaleBytes)));
-  memory = LLVM::IntToPtrOp::create(
-      b, b.pointerType(NVVM::NVVMMemorySpace::Shared), Value(start.toI32()));
+  memory = addressSharedMemory(b, layout.totalBytes);
   int lines = layout.sums.lines;
   int vectors = op.getTileColumns(schedule) / kVectorElements;
   tiles.lead(/*hasSeveralThreads=*/true, [&](const Tile &tile) {

@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "moe/Codegen/Common/MatmulOperands.h"
+#include "moe/Codegen/Common/WeightExpander.h"
 
 using namespace mlir;
 using namespace mlir::moegpu;
@@ -23,7 +24,8 @@ StageLoader::StageLoader(AddressBuilder &b, MatmulOp op, const Tile &tile,
                          Value memory)
     : b(b), op(op), tile(tile), memory(memory), schedule(*op.getSchedule()),
       layout(op, schedule) {
-  planWeights();
+  if (!op.getExpanded())
+    planWeights();
   planRows();
   for (int n = 0; op.getFormat() && n < 2 * layout.blocks; ++n)
     scaleRows.push_back(addressWeights(
@@ -136,6 +138,22 @@ static void copyFetchingAhead(AddressBuilder &b, ValueRange operands) {
       /*operand_attrs=*/nullptr);
 }
 
+void StageLoader::expandWeights(Int stage) {
+  WeightExpander expander(b, op, tile.expert, tile.column);
+  Int k = stage * schedule.depth;
+  Int pieces = (k < op.getDepth()).select(b.i32(expander.countPieces()), 0);
+  b.forEach(b.threadId(), pieces, layout.threads, [&](Int piece) {
+    expander.expand(
+        piece, expander.load(piece, k), [&](Value words, Int line, Int column) {
+          LLVM::StoreOp::create(
+              b, words,
+              b.offset(addressStage(stage), line * layout.weights.getPitch() +
+                                                column * kElementBytes),
+              kVectorBytes);
+        });
+  });
+}
+
 void StageLoader::copy(Int stage, size_t part, size_t parts) {
   Value start = addressStage(stage);
   for (size_t i = part * copies.size() / parts;
@@ -157,8 +175,11 @@ void StageLoader::copy(Int stage, size_t part, size_t parts) {
                               bytes);
     });
   }
-  if (part + 1 == parts)
-    NVVM::CpAsyncCommitGroupOp::create(b);
+  if (part + 1 < parts)
+    return;
+  NVVM::CpAsyncCommitGroupOp::create(b);
+  if (op.getExpanded())
+    expandWeights(stage);
 }
 
 Values StageLoader::loadScales(Int stage) {

@@ -51,6 +51,7 @@ private:
   void forEachVector(TileLayout::Panel panel, function_ref<void(Vector)> visit);
   void planWeights();
   void planRows();
+  void expandWeights(Int stage);
 
   AddressBuilder &b;
   MatmulOp op;

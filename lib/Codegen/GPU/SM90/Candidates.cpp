@@ -135,11 +135,25 @@ static void addPacked(const MatmulProblem &problem,
   candidates.push_back(many);
 }
 
+/// The loader bounds these, so wide tiles spread its work on the rows.
+static void addExpanded(SmallVectorImpl<Schedule> &candidates) {
+  for (int rows : {32, 160}) {
+    Schedule schedule{rows, /*step=*/32, /*subtileN=*/128};
+    schedule.consumers = 2;
+    schedule.rasterGroup = 8;
+    candidates.push_back(schedule);
+  }
+}
+
 SmallVector<Schedule> SM90Generator::getCandidates(const MatmulProblem &problem,
                                                    TargetAttr target) const {
   SmallVector<Schedule> candidates;
   switch (getMmaKind(problem.format)) {
   case MmaKind::Plain:
+    if (problem.expands) {
+      addExpanded(candidates);
+      break;
+    }
     addFewRows(problem, candidates);
     addSomeRows(problem, candidates);
     addManyRows(problem, candidates);

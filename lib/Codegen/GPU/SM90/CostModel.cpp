@@ -116,6 +116,9 @@ static double estimateTile(const MatmulProblem &problem, const RowTiles &cut,
                 (costs.unpackSeconds + crowd * costs.unpackCrowdingSeconds);
   }
 
+  if (problem.expands)
+    multiply = overlap(multiply, 2 * weightRows * depth * costs.unpackSeconds);
+
   // What a cluster shares must still enter each multiprocessor.
   double bytesPerColumn =
       weightRows * problem.weightBytes + rows * problem.inputBytes;

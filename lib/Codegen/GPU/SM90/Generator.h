@@ -13,6 +13,7 @@ public:
   using MatmulGenerator::MatmulGenerator;
 
   bool hasE4M3(TargetAttr) const override { return true; }
+  bool canExtend() const override { return true; }
   SmallVector<Schedule> getCandidates(const MatmulProblem &problem,
                                       TargetAttr target) const override;
   llvm::Expected<Schedule> fit(MatmulOp op, Schedule schedule,
@@ -21,6 +22,7 @@ public:
   double estimateSeconds(const MatmulProblem &problem, const Schedule &schedule,
                          int64_t tokens, TargetAttr target) const override;
   Kernel createKernel(KernelBuilder &b, MatmulOp op) const override;
+  Kernel createKernel(KernelBuilder &b, OuterProductOp op) const override;
 };
 
 } // namespace mlir::moegpu::hopper

@@ -12,6 +12,7 @@
 #include "Weights.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
+#include "moe/Codegen/Common/WeightExpander.h"
 #include "moe/Dialect/Hopper/IR/SharedLayout.h"
 #include "moe/Dialect/Hopper/Utils/Fragments.h"
 
@@ -34,11 +35,14 @@ private:
     return NextTileOp::create(b, pipeline, ordinal);
   }
 
-  void forEachStage(const Tile &tile, function_ref<void(Int, Int)> body);
+  void forEachStage(const Tile &tile,
+                    function_ref<void(Int, Int, bool isExtension)> body);
+  Value lookupRows(const Tile &tile, Value sources);
   SmallVector<Value> findScaledRows(const Tile &tile, int threads);
   void loadScales(const Tile &tile, ValueRange rows, Int position, Int k,
                   int threads);
   void emitGatherer();
+  void emitExpander();
   void emitWeightLoader();
   void emitRowLoader();
   void emitScaleLoader();
@@ -51,6 +55,7 @@ private:
   void skip(const Tile &tile);
   void multiplyAndStore(const Tile &tile, Int subtile);
   void emitConsumer(Int consumer);
+  Value mapRows(Value input, int64_t width);
 
   KernelBuilder &b;
   MatmulOp op;
@@ -58,8 +63,10 @@ private:
   PipelineType pipelineType;
   TileWalk tiles;
   Weights weights;
-  int64_t depth, stagesPerTile;
-  Value rowMap, pipeline;
+  /// The extension's input, or null. Its stages follow the op's own.
+  Value extension;
+  int64_t depth, ownStages, stagesPerTile;
+  Value rowMap, extensionMap, pipeline;
 };
 } // namespace
 
@@ -67,7 +74,14 @@ MatmulKernel::MatmulKernel(KernelBuilder &b, MatmulOp op)
     : b(b), op(op), schedule(*op.getSchedule()),
       pipelineType(getPipelineType(op, schedule)), tiles(b, op, *this),
       weights(b, op), depth(op.getDepth()),
-      stagesPerTile(llvm::divideCeilSigned(depth, schedule.depth)) {}
+      ownStages(llvm::divideCeilSigned(depth, schedule.depth)),
+      stagesPerTile(ownStages) {
+  if (!op.getExtension().empty()) {
+    extension = op.getExtension().front();
+    stagesPerTile +=
+        llvm::divideCeilSigned(moe::getWidth(extension), schedule.depth);
+  }
+}
 
 //===----------------------------------------------------------------------===//
 // Loaders
@@ -75,13 +89,23 @@ MatmulKernel::MatmulKernel(KernelBuilder &b, MatmulOp op)
 
 /// Acquires each stage of `tile`, and passes its position and its start in K.
 void MatmulKernel::forEachStage(const Tile &tile,
-                                function_ref<void(Int, Int)> body) {
-  Int start = tile.ordinal * stagesPerTile;
-  b.forEach(b.i32(0), stagesPerTile, 1, [&](Int stage) {
-    Int position = start + stage;
-    AcquireOp::create(b, pipeline, position);
-    body(position, stage * schedule.depth);
-  });
+                                function_ref<void(Int, Int, bool)> body) {
+  auto visit = [&](int64_t first, int64_t end, bool isExtension) {
+    Int start = tile.ordinal * stagesPerTile + first;
+    b.forEach(b.i32(0), end - first, 1, [&](Int stage) {
+      Int position = start + stage;
+      AcquireOp::create(b, pipeline, position);
+      body(position, stage * schedule.depth, isExtension);
+    });
+  };
+  visit(0, ownStages, /*isExtension=*/false);
+  if (extension)
+    visit(ownStages, stagesPerTile, /*isExtension=*/true);
+}
+
+Value MatmulKernel::lookupRows(const Tile &tile, Value sources) {
+  auto type = VectorType::get(schedule.rows / kRowsPerGather, b.getI32Type());
+  return LookupRowsOp::create(b, type, sources, tile.row, tile.count);
 }
 
 /// Returns the rows whose scales this thread copies, as one of `threads`: the
@@ -118,20 +142,60 @@ void MatmulKernel::loadScales(const Tile &tile, ValueRange rows, Int position,
 
 void MatmulKernel::emitGatherer() {
   AwaitInputsOp::create(b);
-  auto type = VectorType::get(schedule.rows / kRowsPerGather, b.getI32Type());
   tiles.lead(/*hasSeveralThreads=*/true, [&](const Tile &tile) {
-    Value rows =
-        LookupRowsOp::create(b, type, op.getSources(), tile.row, tile.count);
+    Value rows = lookupRows(tile, op.getSources());
     SmallVector<Value> scaledRows;
     if (pipelineType.copiesScales())
       scaledRows = findScaledRows(tile, kWarpgroupSize);
-    forEachStage(tile, [&](Int position, Int k) {
-      weights.load(tile, pipeline, position, k);
+    forEachStage(tile, [&](Int position, Int k, bool isExtension) {
+      weights.load(tile, pipeline, position, k, isExtension);
       if (pipelineType.copiesScales())
         loadScales(tile, scaledRows, position, k, kWarpgroupSize);
-      GatherRowsOp::create(b, pipeline, position, op.getInput(), rows, k,
-                           depth);
+      if (isExtension)
+        GatherRowsOp::create(b, pipeline, position, extension,
+                             lookupRows(tile, /*sources=*/nullptr), k,
+                             moe::getWidth(extension));
+      else
+        GatherRowsOp::create(b, pipeline, position, op.getInput(), rows, k,
+                             depth);
     });
+  });
+}
+
+/// Once a piece is written, its registers take the next stage's.
+void MatmulKernel::emitExpander() {
+  using Values = KernelBuilder::Values;
+  AwaitInputsOp::create(b);
+  tiles.lead(/*hasSeveralThreads=*/true, [&](const Tile &tile) {
+    Value rows = lookupRows(tile, op.getSources());
+    AddressBuilder own(b.getLoc(), b);
+    WeightExpander expander(own, op, own(tile.expert), own(tile.column));
+    SmallVector<Int> pieces;
+    Values loaded;
+    for (int first = 0; first < expander.countPieces();
+         first += kWarpgroupSize) {
+      pieces.push_back(own.threadId() + first);
+      loaded.append(expander.load(pieces.back(), own.i32(0)));
+    }
+    size_t each = loaded.size() / pieces.size();
+    own.fold(
+        own.i32(0), stagesPerTile, 1, loaded, [&](Int stage, ValueRange last) {
+          Int position = stage + own(tile.ordinal) * stagesPerTile;
+          AcquireOp::create(own, pipeline, position);
+          GatherRowsOp::create(own, pipeline, position, op.getInput(), rows,
+                               stage * schedule.depth, depth);
+          Values next;
+          for (Int piece : pieces) {
+            expander.expand(piece, last.slice(next.size(), each),
+                            [&](Value words, Int line, Int column) {
+                              WriteWeightsOp::create(own, pipeline, position,
+                                                     words, line, column);
+                            });
+            next.append(expander.load(piece, (stage + 1) * schedule.depth));
+          }
+          PublishOp::create(own, pipeline, position);
+          return next;
+        });
   });
 }
 
@@ -139,8 +203,8 @@ void MatmulKernel::emitWeightLoader() {
   if (!op.getPrologue())
     AwaitInputsOp::create(b);
   tiles.lead(/*hasSeveralThreads=*/false, [&](const Tile &tile) {
-    forEachStage(tile, [&](Int position, Int k) {
-      weights.load(tile, pipeline, position, k);
+    forEachStage(tile, [&](Int position, Int k, bool isExtension) {
+      weights.load(tile, pipeline, position, k, isExtension);
     });
   });
 }
@@ -148,8 +212,9 @@ void MatmulKernel::emitWeightLoader() {
 void MatmulKernel::emitRowLoader() {
   AwaitInputsOp::create(b);
   tiles.follow([&](const Tile &tile) {
-    forEachStage(tile, [&](Int position, Int k) {
-      LoadRowsOp::create(b, pipeline, position, rowMap, tile.row, k,
+    forEachStage(tile, [&](Int position, Int k, bool isExtension) {
+      LoadRowsOp::create(b, pipeline, position,
+                         isExtension ? extensionMap : rowMap, tile.row, k,
                          tile.count);
     });
   });
@@ -159,7 +224,7 @@ void MatmulKernel::emitScaleLoader() {
   AwaitInputsOp::create(b);
   tiles.follow([&](const Tile &tile) {
     SmallVector<Value> rows = findScaledRows(tile, kWarpSize);
-    forEachStage(tile, [&](Int position, Int k) {
+    forEachStage(tile, [&](Int position, Int k, bool) {
       loadScales(tile, rows, position, k, kWarpSize);
     });
   });
@@ -189,7 +254,10 @@ Value MatmulKernel::multiplyStage(const Tile &tile, Int subtile, Int stage,
 
   switch (getMmaKind(op.getFormatAttr())) {
   case MmaKind::Plain:
-    sums = MmaOp::create(b, pipeline, position, subtile, sums);
+    sums = MmaOp::create(b, pipeline, position, subtile, sums,
+                         stageDepth < schedule.depth
+                             ? b.getI32IntegerAttr(stageDepth)
+                             : nullptr);
     // One mma stays in flight, so it is the stage before that is free.
     MmaThrottleOp::create(b);
     b.when(stage != 0, [&] { ReleaseOp::create(b, pipeline, position - 1); });
@@ -226,13 +294,18 @@ Value MatmulKernel::multiply(const Tile &tile, Int subtile, int rows) {
                multiplyStage(tile, subtile, stage, stageDepth, last[0])};
          }).front();
   };
-  // Unpacking costs too much to spend on the zeros past the end of K.
-  int64_t padded = llvm::alignTo(depth, kLineElements);
-  int64_t whole =
-      pipelineType.isPacked() ? padded / schedule.depth : stagesPerTile;
+  // Unpacking costs too much to spend on the zeros past the end of K, and an
+  // extension's last stage may be mostly zeros.
+  int64_t rest = 0;
+  if (pipelineType.isPacked())
+    rest = llvm::alignTo(depth, kLineElements) % schedule.depth;
+  else if (extension)
+    rest = llvm::alignTo(moe::getWidth(extension),
+                         kMmaDepthBytes / kElementBytes) %
+           schedule.depth;
+  int64_t whole = stagesPerTile - (rest != 0);
   multiplyStages(0, whole, schedule.depth);
-  multiplyStages(whole, stagesPerTile,
-                 static_cast<int>(padded % schedule.depth));
+  multiplyStages(whole, stagesPerTile, static_cast<int>(rest));
   if (schedule.pingPong)
     PassTurnOp::create(b, pipeline, tile.ordinal);
   if (!inFlight)
@@ -329,14 +402,20 @@ void MatmulKernel::emitConsumer(Int consumer) {
 // The whole
 //===----------------------------------------------------------------------===//
 
+Value MatmulKernel::mapRows(Value input, int64_t width) {
+  using Sizes = SmallVector<int64_t>;
+  return TensorMapOp::create(
+      b, input, Sizes{ShapedType::kDynamic, width},
+      Sizes{moe::getWidth(input), 1},
+      Sizes{schedule.step, pipelineType.getLineElements()});
+}
+
 /// On the host: gives all but the body.
 Kernel MatmulKernel::describe() {
   if (!pipelineType.getGathers()) {
-    using Sizes = SmallVector<int64_t>;
-    rowMap = TensorMapOp::create(
-        b, op.getInput(), Sizes{ShapedType::kDynamic, depth},
-        Sizes{moe::getWidth(op.getInput()), 1},
-        Sizes{schedule.step, pipelineType.getLineElements()});
+    rowMap = mapRows(op.getInput(), depth);
+    if (extension)
+      extensionMap = mapRows(extension, moe::getWidth(extension));
   }
   return {getKernelName(op), tiles.countBlocks(), countThreads(schedule),
           SharedLayout(pipelineType).totalBytes, /*emitBody=*/nullptr};
@@ -344,7 +423,9 @@ Kernel MatmulKernel::describe() {
 
 void MatmulKernel::emitBody() {
   SmallVector<Value> maps = weights.getMaps();
-  SmallVector<void (MatmulKernel::*)()> loaders{&MatmulKernel::emitGatherer};
+  SmallVector<void (MatmulKernel::*)()> loaders{
+      op.getExpanded() ? &MatmulKernel::emitExpander
+                       : &MatmulKernel::emitGatherer};
   if (rowMap) {
     maps.push_back(rowMap);
     // The weights have a loader of their own, which can run ahead.

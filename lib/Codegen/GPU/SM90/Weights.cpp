@@ -13,8 +13,11 @@ using Values = KernelBuilder::Values;
 
 Weights::Weights(KernelBuilder &b, MatmulOp op)
     : b(b), op(op), schedule(*op.getSchedule()),
-      pipeline(getPipelineType(op, schedule)),
-      routed(map(op.getWeights(), op.getScales())) {
+      pipeline(getPipelineType(op, schedule)) {
+  if (!op.getExpanded())
+    routed = map(op.getWeights(), op.getScales());
+  if (!op.getExtension().empty())
+    extension = map(op.getExtension().back(), /*scales=*/nullptr);
   if (op.getSharedWeights())
     shared = map(op.getSharedWeights(), op.getSharedScales());
 }
@@ -58,7 +61,8 @@ Weights::Maps Weights::map(Value values, Value scales) {
 }
 
 Values Weights::getMaps() const {
-  Values maps{routed.values, routed.scales, shared.values, shared.scales};
+  Values maps{routed.values, routed.scales, shared.values, shared.scales,
+              extension.values};
   llvm::erase(maps, Value());
   return maps;
 }
@@ -78,12 +82,13 @@ Values Weights::getCoordinates(Int expert, Int column, Int k) {
   return {expert, column, k};
 }
 
-void Weights::load(const Tile &tile, Value stages, Int position, Int k) {
+void Weights::load(const Tile &tile, Value stages, Int position, Int k,
+                   bool isExtension) {
   Int column = tile.column;
   if (schedule.multicastsWeights)
     column = column + b.blockId() % 2 * (op.getTileColumns(schedule) / 2);
   forOwner(tile, [&](bool isShared, Int expert) {
-    const Maps &maps = isShared ? shared : routed;
+    const Maps &maps = isExtension ? extension : isShared ? shared : routed;
     LoadWeightsOp::create(b, stages, position, maps.values, maps.scales,
                           getCoordinates(expert, column, k));
   });
@@ -148,8 +153,8 @@ Values Weights::loadOwnRows(Value vectors, Value ofShared, const Tile &tile,
 }
 
 Weights::RowValues Weights::loadRowValues(const Tile &tile, Int column) {
-  return {loadOwnRows(op.getChannelScales(), op.getSharedChannelScales(), tile,
-                      column),
+  Value channels = op.getExpanded() ? nullptr : op.getChannelScales();
+  return {loadOwnRows(channels, op.getSharedChannelScales(), tile, column),
           loadOwnRows(op.getBias(), /*ofShared=*/nullptr, tile, column)};
 }
 

@@ -19,7 +19,8 @@ public:
   Values getMaps() const;
 
   /// In a loader: starts to copy the stage of `tile` that begins at `k`.
-  void load(const Tile &tile, Value pipeline, Int position, Int k);
+  void load(const Tile &tile, Value pipeline, Int position, Int k,
+            bool isExtension);
 
   /// Likewise for its `e4m3` scales, in a loader of `threads` threads.
   void loadScales(const Tile &tile, Value pipeline, Int position, Int k,
@@ -61,7 +62,7 @@ private:
   MatmulOp op;
   Schedule schedule;
   PipelineType pipeline;
-  Maps routed, shared;
+  Maps routed, shared, extension;
 };
 
 } // namespace mlir::moegpu::hopper

@@ -102,7 +102,8 @@ LogicalResult PipelineType::verify(function_ref<InFlightDiagnostic()> emitError,
                                    Type element, Schedule schedule, bool,
                                    int stagedColumns, int team,
                                    moe::FormatAttr format, bool,
-                                   int subtileScales, int oddScaleBytes) {
+                                   int subtileScales, int oddScaleBytes, bool,
+                                   bool) {
   if (failed(report(verifySchedule(schedule), emitError)))
     return failure();
   MmaKind kind = getMmaKind(format);

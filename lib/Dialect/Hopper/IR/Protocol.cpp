@@ -43,12 +43,14 @@ static LogicalResult verifyStep(Operation *op, bool isConsumer) {
     return op->emitOpError()
            << "cannot be in a " << (isConsumer ? "consumer" : "loader");
   return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case<GatherRowsOp, LoadOddScalesOp, LoadRowScalesOp, LoadRowsOp,
-            LoadWeightScaleOp, LoadWeightsOp>([](auto load) -> LogicalResult {
-        if (!followsWait<AcquireOp>(load, load.getPosition()))
-          return load.emitOpError() << "fills a stage that it has not acquired";
-        return success();
-      })
+      .Case<GatherLinesOp, GatherRowsOp, LoadOddScalesOp, LoadRowScalesOp,
+            LoadRowsOp, LoadWeightScaleOp, LoadWeightsOp, WriteWeightsOp>(
+          [](auto load) -> LogicalResult {
+            if (!followsWait<AcquireOp>(load, load.getPosition()))
+              return load.emitOpError()
+                     << "fills a stage that it has not acquired";
+            return success();
+          })
       .Case<MmaOp, PackedMmaOp, ScaledMmaOp>([](auto mma) -> LogicalResult {
         if (!followsWait<AwaitOp>(mma, mma.getPosition()))
           return mma.emitOpError() << "reads a stage that it has not awaited";

@@ -52,10 +52,11 @@ PipelineType hopper::getPipelineType(MatmulOp op, const Schedule &schedule) {
   int columns = unswapped ? kLineBytes : op.getSubtileColumns(schedule);
   return PipelineType::get(
       op.getContext(), getElementTypeOrSelf(op.getInput()), schedule,
-      static_cast<bool>(op.getSources()), staged ? columns : 0,
+      op.getSources() || op.getExpanded(), staged ? columns : 0,
       quantizes && !unswapped ? schedule.getSubtiles() : 1, op.getFormatAttr(),
       op.getTransposed(), countSubtileScales(op, schedule),
-      getOddScaleBytes(op));
+      getOddScaleBytes(op), op.getExpanded().has_value(),
+      /*gathers_lines=*/false);
 }
 
 int hopper::getMostDecodedDepth(moe::FormatAttr format) {
@@ -75,6 +76,12 @@ llvm::Error hopper::verifyPipeline(PipelineType pipeline) {
   if (pipeline.getTransposed() && schedule.multicastsWeights &&
       schedule.getWeightRows() == kMmaWeightRows)
     return refuse("cannot halve 64 transposed weight rows for a pair");
+  if (pipeline.getWritesWeights() &&
+      (schedule.getCluster() > 1 || schedule.getSubtiles() != 2 ||
+       schedule.blocks > 1 || depth != kLineElements))
+    return refuse(
+        "expands its weights, so needs a depth of 64, and one block of two "
+        "consumers that neither alternate nor are in a cluster");
   if (schedule.unswapped && (!pipeline.isScaled() ||
                              pipeline.getSubtileScales() == schedule.subtileN ||
                              pipeline.getStagedColumns() == 0))
@@ -97,6 +104,9 @@ llvm::Error hopper::verifyPipeline(PipelineType pipeline) {
     sums += schedule.rows * kMmaWeightRows / kWarpgroupSize;
   if (pipeline.decodes())
     sums += pipeline.isPacked() ? kUnpackingRegisters : kUnpackingRegisters / 2;
+  // The loader gets these.
+  if (pipeline.getWritesWeights())
+    sums += kUnpackingRegisters;
   if (sums > kMaxSumsPerThread)
     return refuse("needs " + Twine(sums) + " registers for a tile, but a " +
                   "thread can spare " + Twine(kMaxSumsPerThread));

@@ -149,6 +149,7 @@ static LogicalResult addTensor(LayerSignature &signature, const Port &port) {
     llvm::append_range(tensor.splits, splits.getAsRange<SplitAttr>());
   tensor.isPlacement = attrs.contains(MoeDialect::kPlacementAttr);
   tensor.isPartial = attrs.contains(MoeDialect::kPartialAttr);
+  tensor.isSaved = attrs.contains(MoeDialect::kSavedAttr);
   if (auto divisor = attrs.getAs<FloatAttr>(MoeDialect::kDivisorAttr))
     tensor.divisor = divisor.getValue().convertToFloat();
   auto areText = [](auto &names) { return llvm::all_of(names, isText); };

@@ -105,7 +105,11 @@ static LogicalResult verifyOperandRows(Operation *op, const RowCounts &counts) {
       continue;
     Value count = counts.get(operand);
     expected = expected ? expected : count;
-    bool takesExpertRows = index == 0 && isa<CombineOp, ExpertMatmulOp>(op);
+    bool takesExpertRows =
+        isa<OuterProductOp>(op)
+            ? static_cast<bool>(plan)
+            : index == 0 &&
+                  isa<CombineOp, ExpertMatmulOp, RowsToSlotsOp, SaveRowsOp>(op);
     Value needed = takesExpertRows ? plan : expected;
     if (takesExpertRows ? fitsPlan(count, plan, counts) : count == needed)
       continue;

@@ -3,6 +3,7 @@ moe_add_library(MoeDialect
   Distribution.cpp
   ElementwiseOps.cpp
   ExternalModels.cpp
+  GradientOps.cpp
   LayerAttributes.cpp
   Linearity.cpp
   MatmulOps.cpp

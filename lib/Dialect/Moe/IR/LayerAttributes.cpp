@@ -72,12 +72,13 @@ LogicalResult MoeDialect::verifyOperationAttribute(Operation *op,
       return emitUnknownAttribute(op, attr, "anything but a function");
     if (!isa<MeshAttr>(attr.getValue()))
       return emitBadAttribute(op, attr, "a #moe.mesh");
-    return op->hasAttr(kForwardAttr) ? success()
-                                     : DistributionAnalysis::verify(op);
+    return op->hasAttr(kForwardAttr) || op->hasAttr(kBackwardAttr)
+               ? success()
+               : DistributionAnalysis::verify(op);
   }
   // Stored IR may have the last, which means nothing now.
   if (attr.getName() == kForwardAttr || attr.getName() == kMicroBatchesAttr ||
-      attr.getName() == "moe.prepare") {
+      attr.getName() == kBackwardAttr || attr.getName() == "moe.prepare") {
     if (!isa<FunctionOpInterface>(op))
       return emitUnknownAttribute(op, attr, "anything but a function");
     return isa<UnitAttr>(attr.getValue())
@@ -206,6 +207,10 @@ LogicalResult MoeDialect::verifyRegionResultAttribute(Operation *op, unsigned,
                                                       NamedAttribute attr) {
   if (attr.getName() == kPartialAttr)
     return verifyMeshMark(op, attr);
+  if (attr.getName() == kSavedAttr)
+    return isa<UnitAttr>(attr.getValue())
+               ? success()
+               : emitBadAttribute(op, attr, "a unit attribute");
   if (attr.getName() == kDivisorAttr) {
     auto divisor = dyn_cast<FloatAttr>(attr.getValue());
     if (!divisor || !divisor.getType().isF32() ||

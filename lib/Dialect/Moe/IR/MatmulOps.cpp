@@ -29,9 +29,10 @@ static LogicalResult verifyUnquantized(MatmulOpInterface op) {
 
 static LogicalResult verifyQuantized(MatmulOpInterface op, FormatAttr format) {
   StringRef name = stringifyEncoding(format.getEncoding());
-  int64_t depth = getWidth(op.getInput()), columns = format.getBlockColumns();
+  int64_t depth = getWidth(op.getInput()), width = getWidth(op->getResult(0));
+  int64_t columns = format.getBlockColumns();
   if (op.getTransposed())
-    return op.emitOpError() << name << " weights cannot be transposed";
+    std::swap(depth, width);
   if (!op.getScales())
     return op.emitOpError() << name << " weights need scales";
   if (size_t levels = 1 + format.hasChannelScales();
@@ -47,11 +48,12 @@ static LogicalResult verifyQuantized(MatmulOpInterface op, FormatAttr format) {
   if (!format.getTraits().isNative() &&
       depth % FormatAttr::kMinBlockColumns != 0)
     return op.emitOpError()
-           << "the input's width is " << depth << ", but " << name
+           << (op.getTransposed() ? "the result's" : "the input's")
+           << " width is " << depth << ", but " << name
            << " needs a multiple of " << FormatAttr::kMinBlockColumns;
 
   if (Value scale = op.getInputScale()) {
-    if (!format.quantizesInput())
+    if (!format.quantizesInput() || op.getTransposed())
       return op.emitOpError() << "has an input scale, but " << name
                               << " does not quantise the input";
     if (format.getPowerOfTwo())
@@ -62,7 +64,6 @@ static LogicalResult verifyQuantized(MatmulOpInterface op, FormatAttr format) {
              << "has " << getWidth(scale) << " input scales, but takes 1";
   }
 
-  int64_t width = getWidth(op->getResult(0));
   if (Value channels = op.getChannelScales();
       channels && (failed(verifyEqual<Type>(
                        op, "the channel scales' element type",
@@ -94,14 +95,15 @@ static LogicalResult verifyProduct(MatmulOpInterface op) {
   StringRef rowsName = "the weights' row count";
   StringRef columnsName = "the weights' last dimension";
   int64_t rows = matrix[0], columns = matrix[1];
-  if (op.getTransposed()) {
-    std::swap(rows, columns);
-    std::swap(rowsName, columnsName);
-  } else if (format && format.getPacking() > 1) {
+  if (format && format.getPacking() > 1) {
     columns = std::min<uint64_t>(
         llvm::SaturatingMultiply<uint64_t>(format.getPacking(), columns),
         INT64_MAX);
     columnsName = "the weights' unpacked last dimension";
+  }
+  if (op.getTransposed()) {
+    std::swap(rows, columns);
+    std::swap(rowsName, columnsName);
   }
   return failure(
       failed(verifyEqual(op, "the input's width", getWidth(op.getInput()),

@@ -1,4 +1,10 @@
 moe_add_library(MoeTransforms
+  Gradients/Builders.cpp
+  Gradients/Differentiate.cpp
+  Gradients/LinalgRules.cpp
+  Gradients/MoeRules.cpp
+  Gradients/ReverseSweep.cpp
+  Gradients/ScalarRules.cpp
   Linalg/ExpandTensorMath.cpp
   Linalg/RaiseElementwise.cpp
   Sharding/Bufferization.cpp

@@ -228,11 +228,12 @@ LogicalResult moegpu::verifyOperands(MatmulOp op) {
                                "encodes, and otherwise at least one";
   Elements input = is.halves, weights = {getElementTypeOrSelf(op.getInput())};
   Elements scales = weights;
-  moe::FormatAttr format = op.getFormatAttr();
+  moe::FormatAttr format =
+      op.getFormat() ? op.getFormatAttr() : op.getExpandedAttr();
   if (format) {
     weights = {format.getStorageType()};
     scales = {format.getScaleType(scales.front())};
-    if (quantizesInput(format, op))
+    if (quantizesInput(op.getFormatAttr(), op))
       input = {is.e4m3};
   }
   int64_t depth = is.expect("input", op.getInput(), {kRows, kAny}, input);
@@ -260,13 +261,25 @@ LogicalResult moegpu::verifyOperands(MatmulOp op) {
   };
   is.expect("weights", op.getWeights(), perExpert(matrix), weights);
   is.expect("shared_weights", op.getSharedWeights(), matrix, weights);
+  if (ValueRange extension = op.getExtension(); !extension.empty()) {
+    if (extension.size() != 2 || format || op.getSharedWeights())
+      return op.emitOpError()
+             << "can be extended by one input and its weights, "
+                "if it has no format and no shared expert";
+    int64_t rank = is.expect("extension", extension[0], {kRows, kAny}, weights);
+    is.expect("extension", extension[1],
+              perExpert(op.getTransposed() ? matrix
+                                           : Shape{op.getWeightRows(), rank}),
+              weights);
+  }
   is.expect("bias", op.getBias(), perExpert({op.getWeightRows()}), is.floats);
   if (format) {
     is.expect("scales", op.getScales(), perExpert({kAny, kAny}), scales);
     is.expect("shared_scales", op.getSharedScales(), {kAny, kAny}, scales);
   }
   is.expect("channel_scales", op.getChannelScales(),
-            perExpert({op.getWeightRows()}), {is.f32});
+            perExpert({op.getExpanded() ? kAny : op.getWeightRows()}),
+            {is.f32});
   is.expect("shared_channel_scales", op.getSharedChannelScales(),
             {op.getWeightRows()}, {is.f32});
   bool hasChannels = format && format.hasChannelScales();
@@ -275,5 +288,28 @@ LogicalResult moegpu::verifyOperands(MatmulOp op) {
     return op.emitOpError()
            << "needs channel scales if its format has them, and otherwise none";
   is.expectAtMost("the counter", op.getCounter().value_or(0), kTileWidth - 1);
+  return is.finish();
+}
+
+LogicalResult OuterProductOp::verify() {
+  Checker is(*this, 2);
+  if (is.hasFailed())
+    return failure();
+  int64_t height = is.expect("lhs", getLhs(), {kRows, kAny}, is.halves);
+  int64_t width = is.expect("rhs", getRhs(), {kRows, kAny},
+                            {getElementTypeOrSelf(getLhs())});
+  bool isStack = getOffsets() && getOutput().getType().getRank() == 3;
+  is.expect("output", getOutput(), Shape(2 + isStack, kAny), is.floats);
+  if (is.hasFailed())
+    return failure();
+  if (height % kVectorElements != 0 || width % kVectorElements != 0 ||
+      ((getLhsSources() || getRhsSources()) && !getOffsets()))
+    return emitOpError()
+           << "needs rows of whole vectors, and offsets to gather them";
+  is.expectAtMost("the output's height", getHeight(), height);
+  is.expectAtMost("the output's width", getColumns(), width);
+  is.expect("lhs_sources", getLhsSources(), {kRows}, {is.i32});
+  is.expect("rhs_sources", getRhsSources(), {kRows}, {is.i32});
+  is.expect("offsets", getOffsets(), {getNumMatrices() + 1}, {is.i32});
   return is.finish();
 }

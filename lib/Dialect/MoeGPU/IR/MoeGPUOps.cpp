@@ -37,6 +37,15 @@ unsigned moegpu::countArguments(ValueRange inputs,
   return count;
 }
 
+bool moegpu::feedsLinalg(MapOp map) {
+  SetVector<Operation *> reached;
+  reached.insert(map);
+  for (size_t next = 0; next < reached.size(); ++next)
+    if (isa<MapOp>(reached[next]))
+      reached.insert_range(reached[next]->getUsers());
+  return llvm::any_of(reached, llvm::IsaPred<linalg::LinalgOp>);
+}
+
 static bool isOrdering(Operation *op) {
   return isa<OrderOp, RouteAndOrderOp>(op);
 }
@@ -119,8 +128,8 @@ LogicalResult EncodeOp::verify() {
 void MatmulOp::build(OpBuilder &b, OperationState &state, Value input,
                      Value weights, ValueRange outputs) {
   build(b, state, outputs.getTypes(), input, weights, {}, {}, {}, {}, {}, {},
-        {}, {}, {}, {}, {}, outputs, {}, {}, UnitAttr(), {}, {}, UnitAttr(), {},
-        {}, outputs.size());
+        {}, {}, {}, {}, {}, {}, outputs, {}, {}, UnitAttr(), {}, {}, {},
+        UnitAttr(), {}, {}, outputs.size());
 }
 
 int64_t MatmulOp::getNumExperts() {
@@ -197,7 +206,10 @@ LogicalResult MatmulOp::verify() {
                          << ", but must be a multiple of " << kFragmentSize;
   if (getTransposed() && (getGating() || getFormat()))
     return emitOpError() << "cannot gate or unpack transposed weights";
-  if (!getFormat() != !getScales() ||
+  if (getExpanded() && (!getTransposed() || getSharedWeights()))
+    return emitOpError()
+           << "expands only transposed weights, and no shared expert's";
+  if (!(getFormat() || getExpanded()) != !getScales() ||
       (getSharedWeights() && !getFormat() != !getSharedScales()))
     return emitOpError() << "needs a format and scales, or neither";
   if (getFormat() && (!llvm::isPowerOf2_64(getFormat()->getBlockColumns()) ||

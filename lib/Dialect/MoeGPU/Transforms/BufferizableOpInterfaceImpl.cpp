@@ -46,7 +46,8 @@ static void attachModels(MLIRContext &context) {
 void moegpu::registerBufferizableOpInterfaceExternalModels(
     DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, MoeGPUDialect *) {
-    attachModels<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, EncodeOp,
-                 RouteAndOrderOp, RouteOp, RowwiseOp, ScatterOp>(*context);
+    attachModels<CombineOp, CopyOp, MapOp, MatmulOp, OrderOp, OuterProductOp,
+                 EncodeOp, RouteAndOrderOp, RouteOp, RowwiseOp, ScatterOp>(
+        *context);
   });
 }

@@ -10,4 +10,4 @@ moe_add_library(MoeGPUTransforms
   ScheduleFile.cpp
   SelectSchedules.cpp
   TokenRanges.cpp
-  LINK MoeGPUUtils MoeSupport)
+  LINK MoeCodegenCommon MoeGPUUtils MoeSupport)

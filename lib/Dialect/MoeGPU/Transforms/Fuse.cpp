@@ -4,6 +4,8 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "moe/Codegen/Common/Elementwise.h"
+#include "moe/Dialect/MoeGPU/IR/MatmulGenerator.h"
 #include "moe/Dialect/MoeGPU/IR/MoeGPU.h"
 #include "moe/Dialect/MoeGPU/Transforms/Passes.h"
 #include "moe/Dialect/MoeGPU/Utils/Destinations.h"
@@ -31,6 +33,60 @@ static LogicalResult fuseGatherIntoMatmul(MatmulOp op,
     op.getInputMutable().assign(copy.getInput());
     op.getSourcesMutable().assign(copy.getSources());
   });
+  return success();
+}
+
+static LogicalResult fuseGatherIntoOuterProduct(OuterProductOp op,
+                                                PatternRewriter &rewriter) {
+  auto fuse = [&](OpOperand &rows, MutableOperandRange sources) {
+    auto copy = rows.get().getDefiningOp<CopyOp>();
+    if (!sources.empty() || !isPlainGather(copy))
+      return false;
+    rewriter.modifyOpInPlace(op, [&] {
+      rows.set(copy.getInput());
+      sources.assign(copy.getSources());
+    });
+    return true;
+  };
+  return success(op.getOffsets() &&
+                 (fuse(op.getLhsMutable(), op.getLhsSourcesMutable()) ||
+                  fuse(op.getRhsMutable(), op.getRhsSourcesMutable())));
+}
+
+/// Returns the matmul of 16-bit weights whose bare sums only one op takes.
+static MatmulOp getBareProduct(Value sums) {
+  auto op = sums.getDefiningOp<MatmulOp>();
+  return op && op->getNumResults() == 1 && sums.hasOneUse() &&
+                 getElementTypeOrSelf(sums).isF32() && !op.getScales() &&
+                 op.getExtension().empty() && !op.getGating() &&
+                 op.getInputs().empty() &&
+                 llvm::hasSingleElement(op.getEpilogues()[0].front())
+             ? op
+             : nullptr;
+}
+
+/// Takes the sum of two products as one product, over the depth of both.
+static LogicalResult extendMatmul(MapOp sum, PatternRewriter &rewriter) {
+  TargetAttr target = TargetAttr::lookup(sum);
+  if (!target || !target.getGenerator().canExtend() || sum.getGating() ||
+      !moe::isPlainSum(sum.getBody()))
+    return rewriter.notifyMatchFailure(sum, "no sum that the target can fuse");
+  MatmulOp base = getBareProduct(sum.getInputs()[0]),
+           delta = getBareProduct(sum.getInputs()[1]);
+  if (base && delta && base.getDepth() < delta.getDepth())
+    std::swap(base, delta);
+  if (!base || !delta || delta.getBias() || delta.getSources() ||
+      base.getTiles() != delta.getTiles() ||
+      base.getTransposed() != delta.getTransposed() ||
+      base.getColumns() != delta.getColumns() ||
+      base.getInput().getType().getElementType() !=
+          delta.getInput().getType().getElementType())
+    return rewriter.notifyMatchFailure(sum, "the terms are no like products");
+  auto fused = cast<MatmulOp>(rewriter.clone(*base));
+  fused.getExtensionMutable().assign({delta.getInput(), delta.getWeights()});
+  fused.getOutputsMutable().assign(sum.getOutput());
+  fused->getResult(0).setType(sum.getOutput().getType());
+  rewriter.replaceOp(sum, fused);
   return success();
 }
 
@@ -99,7 +155,7 @@ static LogicalResult fuseRouteIntoOrder(OrderOp order,
       order.getTileRows(), route.getIds(), route.getWeights(),
       order.getPositions(), order.getSources(), order.getTiles(),
       order.getCounts(), order.getScratch(), order.getShared(),
-      route.getRouting());
+      order.getStable(), route.getRouting());
   rewriter.replaceOp(order,
                      fused.getResults().drop_front(route->getNumResults()));
   rewriter.replaceOp(route,
@@ -110,6 +166,8 @@ static LogicalResult fuseRouteIntoOrder(OrderOp order,
 namespace {
 struct FusePass : moegpu::impl::FusePassBase<FusePass> {
   void runOnOperation() override {
+    RewritePatternSet sums(&getContext());
+    sums.add(extendMatmul);
     // Once in a producer, a map would no longer fuse with its other neighbours.
     RewritePatternSet maps(&getContext());
     maps.add(fuseMapIntoMap);
@@ -118,12 +176,15 @@ struct FusePass : moegpu::impl::FusePassBase<FusePass> {
     // A combine reads other tensors faster than a matmul's epilogue does.
     patterns.add(fuseMapIntoCombine, /*benefit=*/2);
     patterns.add(fuseMapIntoMatmul);
+    patterns.add(splitGateAndUp);
     patterns.add(fuseGatherIntoMatmul);
+    patterns.add(fuseGatherIntoOuterProduct);
     patterns.add(encodeBeforeGather);
     patterns.add(reuseEncoded);
     patterns.add(fuseEncodeIntoMatmul);
     patterns.add(fuseRouteIntoOrder);
-    if (failed(applyPatternsGreedily(getOperation(), std::move(maps))) ||
+    if (failed(applyPatternsGreedily(getOperation(), std::move(sums))) ||
+        failed(applyPatternsGreedily(getOperation(), std::move(maps))) ||
         failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
       signalPassFailure();
   }

@@ -4,6 +4,7 @@
 
 #include "mlir/IR/TypeUtilities.h"
 #include "moe/Codegen/Common/ScalarMath.h"
+#include "moe/Dialect/MoeGPU/Utils/Destinations.h"
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
@@ -165,6 +166,24 @@ static SmallVector<OpResult> getKeptResults(MatmulOp matmul, MapOp map) {
   });
 }
 
+static bool canGate(MatmulOp matmul, int64_t width) {
+  return matmul.getColumns() == 2 * width && width % kFragmentSize == 0 &&
+         !matmul.getTransposed();
+}
+
+/// An op's results and regions are fixed, so it is built anew.
+static MatmulOp cloneWithOutputs(PatternRewriter &rewriter, MatmulOp matmul,
+                                 ValueRange outputs) {
+  OperationState state(matmul.getLoc(), matmul->getName(),
+                       matmul->getOperands(), outputs.getTypes(),
+                       matmul->getAttrs());
+  for (size_t index = 0; index < outputs.size(); ++index)
+    state.addRegion();
+  auto clone = cast<MatmulOp>(rewriter.create(state));
+  clone.getOutputsMutable().assign(outputs);
+  return clone;
+}
+
 static bool canBeEpilogue(MapOp map, MatmulOp matmul) {
   if (matmul.getEncoding() ||
       !isAligned(matmul->getResult(0), matmul.getGating(), map) ||
@@ -177,12 +196,13 @@ static bool canBeEpilogue(MapOp map, MatmulOp matmul) {
     return false;
 
   size_t kept = getKeptResults(matmul, map).size();
+  // The kernel that follows reads the sums anyway, and needs only them.
+  if (kept > 0 && feedsLinalg(map))
+    return false;
   if (!map.getGating() || matmul.getGating())
     return kept < kMaxOutputs;
   // The matmul starts to gate, so it must make both halves, and only for `map`.
-  int64_t width = getWidth(map.getOutput());
-  return matmul.getColumns() == 2 * width && kept == 0 &&
-         width % kFragmentSize == 0 && !matmul.getTransposed();
+  return kept == 0 && canGate(matmul, getWidth(map.getOutput()));
 }
 
 /// Reading other tensors stalls a main loop, so the shortest one takes the map.
@@ -208,15 +228,8 @@ LogicalResult moegpu::fuseMapIntoMatmul(MapOp map, PatternRewriter &rewriter) {
   for (OpResult result : kept)
     outputs.push_back(matmul.getTiedOpOperand(result)->get());
 
-  // An op's results and regions are fixed, so it is built anew.
-  OperationState state(matmul.getLoc(), matmul->getName(),
-                       matmul->getOperands(), ValueRange(outputs).getTypes(),
-                       matmul->getAttrs());
-  for (size_t index = 0; index < outputs.size(); ++index)
-    state.addRegion();
-  auto fused = cast<MatmulOp>(rewriter.create(state));
+  MatmulOp fused = cloneWithOutputs(rewriter, matmul, outputs);
   fused.getInputsMutable().assign(joinInputs(matmul, matmul.getInputs(), map));
-  fused.getOutputsMutable().assign(outputs);
   if (map.getGating())
     fused.setGating(map.getGating());
 
@@ -237,6 +250,49 @@ LogicalResult moegpu::fuseMapIntoMatmul(MapOp map, PatternRewriter &rewriter) {
   rewriter.replaceOp(map, fused->getResult(0));
   for (auto [index, result] : llvm::enumerate(kept))
     rewriter.replaceAllUsesWith(result, fused->getResult(index + 1));
+  rewriter.eraseOp(matmul);
+  return success();
+}
+
+LogicalResult moegpu::splitGateAndUp(MatmulOp matmul,
+                                     PatternRewriter &rewriter) {
+  Value result = matmul->getResult(0);
+  if (matmul.getGating() || matmul.getEncoding() ||
+      matmul->getNumResults() > 1 || !matmul.getInputs().empty() ||
+      !result.hasNUsesOrMore(2))
+    return rewriter.notifyMatchFailure(matmul,
+                                       "no plain sums with several uses");
+  SmallVector<MapOp> maps;
+  for (Operation *user : result.getUsers()) {
+    auto map = dyn_cast<MapOp>(user);
+    if (!map || !map.getGating() ||
+        !canGate(matmul, getWidth(map.getOutput())) ||
+        llvm::is_contained(maps, map) ||
+        (!maps.empty() && map.getGating() != maps.front().getGating()))
+      return rewriter.notifyMatchFailure(matmul, "not all users gate alike");
+    maps.push_back(map);
+  }
+
+  ImplicitLocOpBuilder b(matmul.getLoc(), rewriter);
+  Type type =
+      maps.front().getOutput().getType().clone(getElementTypeOrSelf(result));
+  Value halves[] = {createEmptyLike(b, type, result),
+                    createEmptyLike(b, type, result)};
+  MatmulOp gated = cloneWithOutputs(rewriter, matmul, halves);
+  gated.setGating(maps.front().getGating());
+  for (auto [index, epilogue] : llvm::enumerate(gated.getEpilogues())) {
+    Block *block =
+        b.createBlock(&epilogue, {}, {b.getF32Type(), b.getF32Type()},
+                      {b.getLoc(), b.getLoc()});
+    moe::YieldOp::create(b, moe::cloneScalarBody(b, matmul.getEpilogues()[0],
+                                                 block->getArgument(index)));
+  }
+  for (MapOp map : maps)
+    rewriter.modifyOpInPlace(map, [&] {
+      unsigned index =
+          llvm::find(map.getInputs(), result) - map.getInputs().begin();
+      map.getInputsMutable().slice(index, 1).assign(gated->getResults());
+    });
   rewriter.eraseOp(matmul);
   return success();
 }

@@ -13,6 +13,10 @@ LogicalResult fuseMapIntoMap(MapOp map, PatternRewriter &rewriter);
 LogicalResult fuseMapIntoCombine(MapOp map, PatternRewriter &rewriter);
 LogicalResult fuseMapIntoMatmul(MapOp map, PatternRewriter &rewriter);
 
+/// Makes a matmul whose users all gate give gate and up apart. They can then
+/// become its epilogues one by one.
+LogicalResult splitGateAndUp(MatmulOp matmul, PatternRewriter &rewriter);
+
 /// Returns true if `producer` cannot move down to `op`, in the same block.
 bool isUsedBefore(Operation *producer, Operation *op);
 

@@ -37,7 +37,8 @@ static bool canFuse(Pair pair, DominanceInfo &dominance) {
     return false;
   // Other tensors of the epilogues would need the new rows too.
   for (MatmulOp op : {grouped, dense})
-    if (!op.getInputs().empty() || op.getOutputs().size() > 1)
+    if (!op.getInputs().empty() || op.getOutputs().size() > 1 ||
+        !op.getExtension().empty() || op.getExpanded())
       return false;
   for (Value operand :
        {dense.getWeights(), dense.getScales(), dense.getChannelScales()})
@@ -118,7 +119,8 @@ static void mergeIntoPlan(OpT order, DominanceInfo &dominance) {
   Value sources = kernel.getTiedOpResult(&order.getSourcesMutable());
   Value tiles = kernel.getTiedOpResult(&order.getTilesMutable());
   Value positions = kernel.getTiedOpResult(&order.getPositionsMutable());
-  if (order.getShared() || !sources.hasOneUse() || !positions.hasOneUse())
+  if (order.getShared() || order.getStable() || !sources.hasOneUse() ||
+      !positions.hasOneUse())
     return;
   auto first = dyn_cast<MatmulOp>(*sources.user_begin());
   if (!first)

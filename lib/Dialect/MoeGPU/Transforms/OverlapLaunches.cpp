@@ -85,11 +85,12 @@ struct OverlapLaunchesPass
     if (!target.getDependentLaunch())
       return;
     getOperation().walk([&](MatmulOp op) {
-      op.setPrologue(
-          areReady(op, {op.getTiles(), op.getWeights(), op.getScales(),
-                        op.getBias(), op.getSharedWeights(),
-                        op.getSharedScales(), op.getChannelScales(),
-                        op.getSharedChannelScales(), op.getOutputScale()}));
+      op.setPrologue(areReady(
+          op,
+          {op.getTiles(), op.getWeights(), op.getScales(), op.getBias(),
+           op.getSharedWeights(), op.getSharedScales(), op.getChannelScales(),
+           op.getSharedChannelScales(), op.getOutputScale(),
+           op.getExtension().empty() ? Value() : op.getExtension().back()}));
       addPrefetch(op);
     });
     getOperation().walk([&](CombineOp op) {

@@ -12,6 +12,7 @@
 #include "moe/Support/Files.h"
 
 #include <cmath>
+#include <numeric>
 #include <set>
 
 using namespace mlir;
@@ -44,9 +45,8 @@ public:
 
 private:
   double estimate(const Configuration &configuration, int64_t tokens) const;
-  SmallVector<Schedule> fitAll(size_t index,
-                               ArrayRef<Schedule> candidates) const;
-  Schedule findFastest(size_t index, ArrayRef<Schedule> schedules, int rows,
+  SmallVector<Schedule> getCandidates(size_t index, int rows) const;
+  Schedule findFastest(size_t index, ArrayRef<Schedule> schedules,
                        int64_t tokens) const;
   SmallVector<Configuration> findConfigurations() const;
   int64_t findCrossover(const TokenRange &before,
@@ -80,25 +80,33 @@ double Selector::estimate(const Configuration &configuration,
   return seconds;
 }
 
-/// Leaves out the candidates that do not fit.
-SmallVector<Schedule> Selector::fitAll(size_t index,
-                                       ArrayRef<Schedule> candidates) const {
+/// Returns the candidates that fit with tiles of `rows`. The matmuls of a plan
+/// share its tiles, so one that has no such candidate adapts its nearest.
+SmallVector<Schedule> Selector::getCandidates(size_t index, int rows) const {
+  SmallVector<Schedule> all = generator.getCandidates(problems[index], target);
+  auto getDistance = [&](const Schedule &own) {
+    return std::abs(own.rows - rows);
+  };
+  int nearest = *llvm::min_element(llvm::map_range(all, getDistance));
   SmallVector<Schedule> schedules;
-  for (const Schedule &candidate : candidates)
+  for (Schedule candidate : all) {
+    if (getDistance(candidate) != nearest)
+      continue;
+    candidate.rows = rows;
+    candidate.step = std::gcd(candidate.step, rows);
     if (std::optional<Schedule> schedule = llvm::expectedToOptional(
             generator.fit(matmuls[index], candidate, target)))
       schedules.push_back(*schedule);
+  }
   return schedules;
 }
 
-/// Returns a gap if none has tiles of `rows`.
+/// Returns a gap if there is none.
 Schedule Selector::findFastest(size_t index, ArrayRef<Schedule> schedules,
-                               int rows, int64_t tokens) const {
+                               int64_t tokens) const {
   Schedule fastest;
   double least = INFINITY;
   for (Schedule schedule : schedules) {
-    if (schedule.rows != rows)
-      continue;
     double seconds =
         generator.estimateSeconds(problems[index], schedule, tokens, target);
     if (seconds < least)
@@ -114,20 +122,20 @@ static bool isComplete(const Configuration &configuration) {
 /// Returns the configurations that are the fastest on their tiles at any
 /// sample.
 SmallVector<Configuration> Selector::findConfigurations() const {
-  SmallVector<SmallVector<Schedule>> candidates;
-  for (auto [index, problem] : llvm::enumerate(problems))
-    candidates.push_back(
-        fitAll(index, generator.getCandidates(problem, target)));
   std::set<int> heights;
-  for (Schedule schedule : candidates.front())
-    heights.insert(schedule.rows);
+  for (const MatmulProblem &problem : problems)
+    for (Schedule schedule : generator.getCandidates(problem, target))
+      heights.insert(schedule.rows);
 
   SmallVector<Configuration> configurations;
   for (int rows : heights) {
+    SmallVector<SmallVector<Schedule>> candidates;
+    for (size_t index = 0; index < matmuls.size(); ++index)
+      candidates.push_back(getCandidates(index, rows));
     for (int64_t tokens : samples) {
       Configuration configuration;
       for (auto [index, schedules] : llvm::enumerate(candidates))
-        configuration.push_back(findFastest(index, schedules, rows, tokens));
+        configuration.push_back(findFastest(index, schedules, tokens));
       if (isComplete(configuration) &&
           !llvm::is_contained(configurations, configuration))
         configurations.push_back(configuration);
@@ -211,16 +219,7 @@ llvm::Error Selector::complete(Configuration &configuration,
   for (auto [index, schedule] : llvm::enumerate(configuration)) {
     if (isSet(schedule))
       continue;
-    SmallVector<Schedule> candidates =
-        generator.getCandidates(problems[index], target);
-    auto hasRows = [&](Schedule candidate) {
-      return candidate.rows == given.rows;
-    };
-    if (llvm::none_of(candidates, hasRows))
-      for (Schedule &candidate : candidates)
-        std::tie(candidate.rows, candidate.step) =
-            std::pair(given.rows, given.step);
-    schedule = findFastest(index, fitAll(index, candidates), given.rows,
+    schedule = findFastest(index, getCandidates(index, given.rows),
                            std::min(tokens, samples.back()));
     if (!isSet(schedule))
       return llvm::createStringError(

@@ -33,7 +33,8 @@ MatmulProblem::MatmulProblem(MatmulOp op)
       experts(op.getNumExperts()), grouped(op.getTiles()),
       gathers(op.getSources()), hasShared(op.getSharedWeights()),
       encodingOp(op.getEncoding() ? op : MatmulOp()),
-      format(op.getFormatAttr()), group(getInputGroup(op)),
+      format(op.getFormatAttr()), expands(op.getExpanded()),
+      group(getInputGroup(op)),
       weightBytes((countBytes(op.getWeights()) + countBytes(op.getScales())) /
                   (experts * weightRows * depth)),
       inputBytes(getRowBytes(op.getInput()) / depth),

@@ -44,7 +44,11 @@ def Hopper_PipelineType : TypeDef<Hopper_Dialect, "Pipeline"> {
     DefaultValuedParameter<"int", "0", "the `e4m3` weight scales of a subtile and "
         "group: one, one for gate and one for up, or one a row">:$subtile_scales,
     DefaultValuedParameter<"int", "0", "the bytes in a row of packed weights' "
-        "scales, if TMA cannot step by that">:$odd_scale_bytes);
+        "scales, if TMA cannot step by that">:$odd_scale_bytes,
+    DefaultValuedParameter<"bool", "false",
+        "the loader's own threads write the weights">:$writes_weights,
+    DefaultValuedParameter<"bool", "false",
+        "both operands are gathered, a line for each step of K">:$gathers_lines);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

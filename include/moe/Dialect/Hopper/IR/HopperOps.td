@@ -96,6 +96,8 @@ def Hopper_AwaitOp : Hopper_IndexOp<"await", [Hopper_ConsumerOnly],
     "A consumer waits until weights and rows have arrived at a position">;
 def Hopper_ReleaseOp : Hopper_IndexOp<"release", [Hopper_ConsumerOnly],
     "A consumer frees the stage at a position">;
+def Hopper_PublishOp : Hopper_IndexOp<"publish", [Hopper_LoaderOnly],
+    "Each thread of a loader has written its weights at a position">;
 def Hopper_TakeTurnOp : Hopper_IndexOp<"take_turn", [Hopper_ConsumerOnly],
     "A ping-pong consumer waits until it may multiply the block's n-th tile">;
 def Hopper_PassTurnOp : Hopper_IndexOp<"pass_turn", [Hopper_ConsumerOnly],
@@ -132,6 +134,17 @@ def Hopper_LoadWeightsOp : Hopper_LoaderOp<"load_weights", [AttrSizedOperandSegm
   }];
 }
 
+def Hopper_WriteWeightsOp : Hopper_LoaderOp<"write_weights"> {
+  let summary = "Writes a vector of a stage's transposed weights";
+  let arguments = (ins
+    Hopper_PipelineType:$pipeline, I32:$position,
+    VectorOfLengthAndType<[4], [I32]>:$words, I32:$line, I32:$column);
+  let assemblyFormat = [{
+    $words `into` $pipeline `[` $position `]` `at` $line `,` $column
+    attr-dict `:` type($words) `,` qualified(type($pipeline))
+  }];
+}
+
 def Hopper_PrefetchWeightsOp : Hopper_Op<"prefetch_weights",
     [MemoryEffects<[MemRead, MemWrite<Hopper_Resource>]>]> {
   let summary = "Starts to bring a box of weights into L2";
@@ -152,13 +165,16 @@ def Hopper_LoadRowsOp : Hopper_LoaderOp<"load_rows"> {
 
 def Hopper_LookupRowsOp : Hopper_Op<"lookup_rows"> {
   let summary = "Reads which rows this thread gathers for a tile";
+  let description = [{
+    Without `sources`, they are the tile's own.
+  }];
   let arguments = (ins
-    Hopper_Read<MemRefRankOf<[I32], [1]>>:$sources, I32:$row,
+    Hopper_Read<Optional<MemRefRankOf<[I32], [1]>>>:$sources, I32:$row,
     I32:$count);
   let results = (outs VectorOfRankAndType<[1], [I32]>:$result);
   let assemblyFormat = [{
-    $count `of` $sources `[` $row `]`
-    attr-dict `:` type($sources) `->` type($result)
+    $count `from` $row (`of` $sources^ `:` type($sources))?
+    attr-dict `->` type($result)
   }];
 }
 
@@ -174,6 +190,25 @@ def Hopper_GatherRowsOp : Hopper_LoaderOp<"gather_rows"> {
   let assemblyFormat = [{
     $input `[` $rows `,` $k `]` `width` $width `into` $pipeline `[` $position `]`
     attr-dict `:` type($input) `,` type($rows) `,` qualified(type($pipeline))
+  }];
+}
+
+def Hopper_GatherLinesOp : Hopper_LoaderOp<"gather_lines"> {
+  let summary = "Starts to gather both operands of an outer product's stage";
+  let description = [{
+    `lhs` takes the place of the activation rows, and `rhs` that of the weights.
+    Each gives some rows, from a column on. A row of -1 reads as zeros.
+  }];
+  let arguments = (ins
+    Hopper_PipelineType:$pipeline, I32:$position,
+    Hopper_Read<MemRefRankOf<[BF16, F16], [2]>>:$lhs,
+    VectorOfRankAndType<[1], [I32]>:$lhs_rows, I32:$lhs_column,
+    Hopper_Read<MemRefRankOf<[BF16, F16], [2]>>:$rhs,
+    VectorOfRankAndType<[1], [I32]>:$rhs_rows, I32:$rhs_column);
+  let assemblyFormat = [{
+    $lhs `[` $lhs_rows `,` $lhs_column `]` `,` $rhs `[` $rhs_rows `,` $rhs_column `]`
+    `into` $pipeline `[` $position `]` attr-dict `:` type($lhs) `,` type($lhs_rows)
+    `,` type($rhs) `,` type($rhs_rows) `,` qualified(type($pipeline))
   }];
 }
 
@@ -240,12 +275,15 @@ def Hopper_ZeroOp : Hopper_Op<"zero", [Pure]> {
 
 def Hopper_MmaOp : Hopper_ConsumerOp<"mma", [AllTypesMatch<["acc", "result"]>]> {
   let summary = "Starts to add the product of a stage's subtile and rows";
+  let description = [{
+    With a `depth`, only so many of the stage's elements count.
+  }];
   let arguments = (ins
     Hopper_PipelineType:$pipeline, I32:$position, I32:$subtile,
-    Hopper_InFlightSums:$acc);
+    Hopper_InFlightSums:$acc, OptionalAttr<I32Attr>:$depth);
   let results = (outs Hopper_InFlightSums:$result);
   let assemblyFormat = [{
-    $pipeline `[` $position `]` `subtile` $subtile `into` $acc
+    $pipeline `[` $position `]` `subtile` $subtile (`depth` $depth^)? `into` $acc
     attr-dict `:` qualified(type($pipeline)) `,` qualified(type($acc))
   }];
   let hasVerifier = 1;

@@ -27,6 +27,8 @@ struct LayerTensor {
   bool isPlacement = false;
   /// Whether the caller has yet to sum a result over all ranks.
   bool isPartial = false;
+  /// Whether a result is there only for the backward pass.
+  bool isSaved = false;
   /// What a result has been divided by, under the divided convention.
   std::optional<float> divisor;
 

@@ -6,6 +6,7 @@
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Moe_Dialect : Dialect {
   let name = "moe";
@@ -45,6 +46,8 @@ def Moe_Dialect : Dialect {
     | `moe.placement` | argument | It is the map from experts to ranks. |
     | `moe.partial` | result | The caller has yet to sum it over all ranks. |
     | `moe.divisor` | result | It is the layer's result divided by this. |
+    | `moe.saved` | result | It is there only for the backward pass. |
+    | `moe.backward` | function | It is the backward pass of a layer. |
     | `moe.forward` | function | The layer, once it works on buffers. |
     | `moe.micro_batches` | function | Its tokens are in parts that may overlap. |
 
@@ -61,7 +64,8 @@ def Moe_Dialect : Dialect {
     over that axis means anything, and otherwise *complete*. The verifier works
     this out from the weights' shards. It refuses to reduce a complete value, to
     add a partial one to a complete one, to apply a non-linear op to a partial
-    one, and to return one that is not declared.
+    one, and to return one that is not declared. A backward pass is derived from
+    a function that has passed this check, and is exempt from it.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
@@ -90,7 +94,14 @@ def Moe_Dialect : Dialect {
     static constexpr ::llvm::StringLiteral kForwardAttr = "moe.forward";
     static constexpr ::llvm::StringLiteral kMicroBatchesAttr =
         "moe.micro_batches";
+    static constexpr ::llvm::StringLiteral kSavedAttr = "moe.saved";
+    static constexpr ::llvm::StringLiteral kBackwardAttr = "moe.backward";
   }];
+}
+
+class Moe_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Moe_Dialect, mnemonic, traits # [Pure]> {
+  let hasVerifier = 1;
 }
 
 //===----------------------------------------------------------------------===//

@@ -6,14 +6,10 @@
 include "mlir/IR/OpAsmInterface.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
+include "moe/Dialect/Moe/IR/GradientOps.td"
 include "moe/Dialect/Moe/IR/MoeBase.td"
 include "moe/Dialect/Moe/IR/MoeInterfaces.td"
 include "moe/Dialect/Moe/IR/ShardingOps.td"
-
-class Moe_Op<string mnemonic, list<Trait> traits = []>
-    : Op<Moe_Dialect, mnemonic, traits # [Pure]> {
-  let hasVerifier = 1;
-}
 
 defvar Moe_NamedResults =
     DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmResultNames"]>;
@@ -294,10 +290,12 @@ def Moe_MatmulOp : Moe_ProductOp<"matmul", 2> {
     `result[r, n] = sum(input[r, k] * weights[n, k] for k)`: the weights lie as
     in a PyTorch `Linear`. This is the gate, and the shared experts.
 
-    - `transposed` weights lie as `[k, n]`, and are not quantised.
     - Quantised weights have a `#moe.format` and one or two tensors of `scales`.
       If the input is quantised, an `input_scale` of one element is its static
       scale.
+    - `transposed` weights lie as `[k, n]`. Their format describes them as they
+      lie, so a backward pass takes the forward pass's tensors. Each weight is
+      then rounded to the input's type, and the input is never quantised.
     - `bias[n]` is added to the sum before it is rounded.
 
     ```mlir

@@ -91,6 +91,33 @@ def ExpandShardingPass : Pass<"moe-expand-sharding"> {
 defvar WholeOption = Option<"whole", "whole", "bool", "false",
     "Refuse a module that cannot be split as one layer">;
 
+def DifferentiatePass : Pass<"moe-differentiate", "::mlir::ModuleOp"> {
+  let summary = "Turns a layer into one of the two calls of a training step";
+  let description = [{
+    The `forward` call is the layer itself, with further results that are marked
+    `moe.saved`: its routing, the inputs of its activations, and those results
+    of combines that a gradient depends on.
+
+    The `backward` call takes `grad_NAME` for each of the layer's results that
+    holds floats, then the inputs that it needs, what was saved, and all of the
+    weights. It returns `grad_NAME` for each argument in `gradients`.
+
+    A sharded layer saves nothing, and neither does one with `recompute`. Only
+    such calls can then be chunked or micro-batched.
+  }];
+  let options = [
+    ListOption<"gradients", "gradients", "std::string",
+               "The inputs and weights whose gradients are wanted">,
+    Option<"backward", "backward", "bool", "true",
+           "Give the backward call, and not the forward one">,
+    Option<"recompute", "recompute", "bool", "false",
+           "Save nothing, and repeat the forward pass in the backward call">
+  ];
+  let dependentDialects = [
+    "::mlir::affine::AffineDialect", "::mlir::moe::MoeDialect"
+  ];
+}
+
 def ChunkActivationsPass : Pass<"moe-chunk-activations", "::mlir::ModuleOp"> {
   let summary = "Works through the tokens in chunks";
   let description = [{

@@ -53,7 +53,8 @@ defvar MoeGPU_PlanInputsFormat = [{
 
 defvar MoeGPU_PlanOutputs = (ins
   MoeGPU_Data:$positions, MoeGPU_Data:$sources, MoeGPU_Data:$tiles,
-  MoeGPU_Data:$counts, MoeGPU_Data:$scratch, UnitAttr:$shared);
+  MoeGPU_Data:$counts, MoeGPU_Data:$scratch, UnitAttr:$shared,
+  UnitAttr:$stable);
 
 defvar MoeGPU_PlanFormat = [{
   $positions `,` $sources `,` $tiles `,` $counts `,` $scratch
@@ -75,6 +76,9 @@ def MoeGPU_OrderOp : MoeGPU_KernelOp<"order", "5", [AttrSizedOperandSegments]> {
 
     With `shared`, the rows begin with one for each token, in order. They belong
     to the expert after the last.
+
+    With `stable`, an expert's rows are in the order of their slots. Otherwise
+    their order differs from call to call.
 
     `expert_map` and `padding` are applied to the ids as by `moe.map_ids`. The
     latter holds a flag for each token, or the `i32` count of `moe.padding`.
@@ -217,6 +221,12 @@ def MoeGPU_MatmulOp : MoeGPU_KernelOp<"matmul", "getOutputs().size()", [
     `shared_weights` belong to the expert after the last. Scales and zero points
     alternate along the last dimension.
 
+    Transposed weights that are quantised have no `format`, but are `expanded`
+    from theirs as they are loaded. From there on they are 16-bit weights.
+
+    An `extension` is a second input and its weights, whose products go into
+    the same sums. It is how a low-rank adapter lengthens K.
+
     Each of `outputs` has an epilogue, which takes the sum, or with `gating` a
     gate's and an up's. Then it takes values from `inputs`, as the body of a
     `moe_gpu.map` does. With `encoding`, the one output goes on as in
@@ -236,10 +246,12 @@ def MoeGPU_MatmulOp : MoeGPU_KernelOp<"matmul", "getOutputs().size()", [
     Optional<MoeGPU_Data>:$bias, Optional<MoeGPU_Data>:$shared_weights,
     Optional<MoeGPU_Data>:$shared_scales, Optional<MoeGPU_Data>:$channel_scales,
     Optional<MoeGPU_Data>:$shared_channel_scales, Optional<MoeGPU_Data>:$output_scale,
+    Variadic<MoeGPU_Data>:$extension,
     Variadic<MoeGPU_Data>:$hints, Variadic<MoeGPU_Data>:$inputs,
     Variadic<MoeGPU_Data>:$outputs,
     OptionalAttr<Moe_Gating>:$gating, OptionalAttr<Moe_FormatAttr>:$format,
-    UnitAttr:$transposed, OptionalAttr<MoeGPU_RowEncodingAttr>:$encoding,
+    UnitAttr:$transposed, OptionalAttr<Moe_FormatAttr>:$expanded,
+    OptionalAttr<MoeGPU_RowEncodingAttr>:$encoding,
     OptionalAttr<MoeGPU_ScheduleAttr>:$schedule, UnitAttr:$prologue,
     OptionalAttr<I32Attr>:$counter, OptionalAttr<MoeGPU_PrefetchAttr>:$prefetch);
   let regions = (region VariadicRegion<SizedRegion<1>>:$epilogues);
@@ -250,7 +262,7 @@ def MoeGPU_MatmulOp : MoeGPU_KernelOp<"matmul", "getOutputs().size()", [
     (`scales` $scales^)? (`bias` $bias^)? (`shared` $shared_weights^)?
     (`shared_scales` $shared_scales^)? (`channel_scales` $channel_scales^)?
     (`shared_channel_scales` $shared_channel_scales^)? (`output_scale` $output_scale^)?
-    (`hints` $hints^)? (`with` $inputs^)? `into` $outputs
+    (`plus` $extension^)? (`hints` $hints^)? (`with` $inputs^)? `into` $outputs
     attr-dict `:` functional-type(operands, results) $epilogues
   }];
   let hasRegionVerifier = 1;
@@ -280,6 +292,34 @@ def MoeGPU_MatmulOp : MoeGPU_KernelOp<"matmul", "getOutputs().size()", [
     /// Whether a tile holds all that is encoded together.
     bool canEncode(const Schedule &schedule) {
       return getTileColumns(schedule) % getEncoding()->getUnit() == 0;
+    }
+  }];
+}
+
+def MoeGPU_OuterProductOp
+    : MoeGPU_KernelOp<"outer_product", "1", [AttrSizedOperandSegments]> {
+  let summary = "`moe.outer_product`: a GEMM whose K runs over the rows";
+  let description = [{
+    Matrix `i` of the output is summed over the rows from `offsets[i]` up to
+    `offsets[i + 1]`. Without `offsets`, the one matrix is summed over all. An
+    operand with sources is gathered as it is loaded. Either may have columns of
+    padding that the output lacks.
+  }];
+  let arguments = (ins
+    MoeGPU_Data:$lhs, MoeGPU_Data:$rhs, Optional<MoeGPU_Data>:$lhs_sources,
+    Optional<MoeGPU_Data>:$rhs_sources, Optional<MoeGPU_Data>:$offsets,
+    MoeGPU_Data:$output);
+  let assemblyFormat = [{
+    $lhs (`gather` $lhs_sources^)? `,` $rhs (`gather` $rhs_sources^)?
+    (`by` $offsets^)? `into` $output
+    attr-dict `:` functional-type(operands, results)
+  }];
+  let extraKernelDeclaration = [{
+    /// The sizes of one matrix of the output.
+    int64_t getHeight() { return getOutput().getType().getShape().end()[-2]; }
+    int64_t getColumns() { return moe::getWidth(getOutput()); }
+    int64_t getNumMatrices() {
+      return getOutput().getType().getNumElements() / getHeight() / getColumns();
     }
   }];
 }

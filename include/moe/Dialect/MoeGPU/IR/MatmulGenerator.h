@@ -25,6 +25,9 @@ public:
   /// Whether it multiplies e4m3 by e4m3. If not, inputs are never quantised.
   virtual bool hasE4M3(TargetAttr target) const = 0;
 
+  /// Whether a matmul of 16-bit weights can have an extension.
+  virtual bool canExtend() const = 0;
+
   /// Returns the schedules that are worth ranking. Some may not fit.
   virtual SmallVector<Schedule> getCandidates(const MatmulProblem &problem,
                                               TargetAttr target) const = 0;
@@ -43,6 +46,7 @@ public:
 
   /// Inserts what the host must do for a scheduled `op`, but for the launch.
   virtual Kernel createKernel(KernelBuilder &b, MatmulOp op) const = 0;
+  virtual Kernel createKernel(KernelBuilder &b, OuterProductOp op) const = 0;
 };
 
 /// Whether a matmul by such weights quantises its input on the target of `op`.

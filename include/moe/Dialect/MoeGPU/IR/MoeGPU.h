@@ -49,4 +49,12 @@ unsigned countArguments(ValueRange inputs, std::optional<moe::Gating> gating,
 #define GET_OP_CLASSES
 #include "moe/Dialect/MoeGPU/IR/MoeGPUOps.h.inc"
 
+namespace mlir::moegpu {
+
+/// Returns true if a linalg op takes the result of `map`, or one that other
+/// maps make of it. They can all become one kernel.
+bool feedsLinalg(MapOp map);
+
+} // namespace mlir::moegpu
+
 #endif // MOE_DIALECT_MOEGPU_IR_MOEGPU_H

@@ -44,6 +44,8 @@ struct MatmulProblem {
   /// The matmul if it encodes its result, or else null.
   MatmulOp encodingOp;
   moe::FormatAttr format;
+  /// Whether quantised weights become 16-bit ones as they are loaded.
+  bool expands;
   /// The input's values that share a scale, or 0 if it is not quantised.
   int group;
 

@@ -394,6 +394,9 @@ struct ShardPass : moe::impl::ShardPassBase<ShardPass> {
     if (MeshAttr earlier = MeshAttr::lookup(*function))
       return emitError(function->getLoc())
              << "the layer is already sharded, over " << earlier;
+    if ((*function)->hasAttr(MoeDialect::kBackwardAttr))
+      return emitError(function->getLoc())
+             << "a layer is sharded before it is differentiated, not after";
     return Sharder(*function, mesh, fixedCapacity).run();
   }
 

@@ -162,13 +162,17 @@ static bool keepsTokensApart(Operation *op) {
   return rows && rows.keepsTokensApart();
 }
 
-/// Returns true if the work uses `counts` for anything but to size a
-/// collective. In a part, it would see that part's counts.
-static bool dependsOnCounts(ExpertCountsOp counts,
-                            const DenseSet<Operation *> &work) {
+/// The parts' results of such an op add up to the whole's.
+static bool sumsOverTokens(Operation *op) {
+  return isa<ExpertCountsOp, OuterProductOp>(op);
+}
+
+/// Returns true if the work uses `sum` for anything but to size a collective.
+/// In a part, it would see that part's sum.
+static bool dependsOnSum(Operation *sum, const DenseSet<Operation *> &work) {
   auto isForSizes = llvm::IsaPred<AllToAllOp, CommunicateOp, ReadCountsOp>;
-  return llvm::any_of(counts->getUsers(), [&](Operation *user) {
-    return (!work.contains(counts) || work.contains(user)) &&
+  return llvm::any_of(sum->getUsers(), [&](Operation *user) {
+    return (!work.contains(sum) || work.contains(user)) &&
            !(MeshAttr::lookup(user) && isForSizes(user));
   });
 }
@@ -179,8 +183,7 @@ static LogicalResult verifyWork(const TokenWork &work) {
     WalkResult result = op->walk([&](Operation *inner) -> WalkResult {
       if (!keepsTokensApart(inner))
         return emitCannotSplit(inner) << "may mix the rows of several tokens";
-      if (auto counts = dyn_cast<ExpertCountsOp>(inner);
-          counts && dependsOnCounts(counts, ops))
+      if (sumsOverTokens(inner) && dependsOnSum(inner, ops))
         return emitCannotSplit(inner)
                << "counts all tokens, and they depend on it";
       return WalkResult::advance();
@@ -194,10 +197,10 @@ static LogicalResult verifyWork(const TokenWork &work) {
     }
   }
   for (Value output : work.outputs) {
-    if (!hasRows(output) && !output.getDefiningOp<ExpertCountsOp>())
+    if (!hasRows(output) && !sumsOverTokens(output.getDefiningOp()))
       return emitCannotSplit(output.getDefiningOp())
              << "gives " << output.getType()
-             << ", which is neither rows of tokens nor expert counts";
+             << ", which is neither rows of tokens nor a sum over them";
   }
   return success();
 }
@@ -211,11 +214,23 @@ static WalkResult refuseEffects(Operation *op) {
   return emitCannotSplit(op) << "may have effects";
 }
 
+/// Leaves the rounding of `op` until the parts have been added up.
+static void roundAfterwards(OuterProductOp op) {
+  RankedTensorType type = op.getType();
+  OpBuilder b(op->getNextNode());
+  if (type.getElementType().isF32())
+    return;
+  op.getResult().setType(type.clone(b.getF32Type()));
+  auto rounded = arith::TruncFOp::create(b, op.getLoc(), type, op);
+  op.getResult().replaceAllUsesExcept(rounded, rounded);
+}
+
 /// Completes `work` from its inputs and counts. `sinks` stay out of it.
 static FailureOr<TokenWork> collect(TokenWork work, Block &block,
                                     ArrayRef<Operation *> sinks) {
   if (block.walk(refuseEffects).wasInterrupted())
     return failure();
+  llvm::for_each(block.getOps<OuterProductOp>(), roundAfterwards);
   DenseSet<Value> varying(llvm::from_range, work.inputs);
   varying.insert_range(work.rankCounts);
   SmallVector<Operation *> dependents;

@@ -25,7 +25,7 @@ struct TokenWork {
   /// The token counts of ranks.
   SmallVector<Value> rankCounts;
   SmallVector<Operation *> ops;
-  /// Each has a row for each token, or else holds expert counts.
+  /// Each has a row for each token, or else is a sum over the tokens.
   SmallVector<Value> outputs;
 };
 
