@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from moe_mlir import cache, cuda
+from moe_mlir.adapters import Adapter, count_experts, join_adapters
 from moe_mlir.array import Array
 from moe_mlir.checkpoint import read_weights
 from moe_mlir.compiler import IR_SUFFIXES, Option, Source, build, find_best_target
@@ -17,6 +18,7 @@ from moe_mlir.manifest import CPU
 from moe_mlir.runtime import read_manifest
 
 _ELF_MAGIC = b"\x7fELF"
+_Path = str | os.PathLike[str]
 
 
 def load(
@@ -24,8 +26,9 @@ def load(
     *,
     layer: int | None = None,
     target: str | None = None,
-    weights: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    weights: _Path | Mapping[str, Any] | None = None,
     device: object = None,
+    adapters: _Path | Sequence[_Path] = (),
     group: Any = None,
     placement: Sequence[int] = (),
     revision: str | None = None,
@@ -44,6 +47,8 @@ def load(
             default the checkpoint of `source`.
         device: Such as "cpu", "cuda:1" or a `torch.device`. By default that of the tensors in
             `weights`, or else PyTorch's current GPU.
+        adapters: The folder or Hub id of a LoRA adapter that PEFT saved. With a list of them, the
+            further input `adapter_ids` chooses one for each token, or with -1 none.
         group: The `torch.distributed` group of a sharded layer. By default the world.
         placement: The slot of each expert, counted over all ranks. By default in order.
         revision: The branch, tag or commit of each Hub id.
@@ -84,6 +89,20 @@ def load(
         library, imported = build(found, target, flags, for_any_layer=True)
         layer = imported if is_config else layer
     manifest = read_manifest(str(library))
+    factors = {}
+    if adapters:
+        if not is_config or layer is None or not checkpoint or manifest.num_ranks > 1:
+            raise TypeError("adapters go with a model's config and checkpoint, on one rank")
+        names = [adapters] if isinstance(adapters, str | os.PathLike) else adapters
+        read = [Adapter(name, layer, count_experts(manifest), location) for name in names]
+        # A layer that no adapter changes still takes their ids.
+        flags["lora_rank"] = up = max(adapter.count_rank("gate_up") for adapter in read)
+        flags["lora_down_rank"] = max(
+            0 if up else 1, *(adapter.count_rank("down") for adapter in read)
+        )
+        flags["lora_adapters"] = len(read) if names is adapters else 0
+        library = build(found, str(target), flags, for_any_layer=True).library
+        factors = join_adapters(read, read_manifest(str(library)))
     if is_library and target not in (None, manifest.target, *manifest.target.split(",")):
         raise ValueError(f"{source}: is for {manifest.target}, but the target is {target}")
     if device_target and (device_target == CPU) != (manifest.target == CPU):
@@ -100,7 +119,7 @@ def load(
             rank = find_rank(manifest, group)
         weights = read_weights(
             manifest, checkpoint, layer=layer, device=index, rank=rank, placement=placement
-        )
+        ) | {name: factor.to(index, for_weights=True) for name, factor in factors.items()}
     tensors = weights if isinstance(weights, Mapping) else {}
     return Layer(library, tensors, group=group, num_threads=num_threads)
 

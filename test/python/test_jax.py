@@ -224,7 +224,7 @@ def test_a_command_buffer_holds_the_calls(options, cuda, tmp_path):
 
 def test_gradients(device):
     """They have the bits of PyTorch's, which other tests compare with a reference."""
-    torch = pytest.importorskip("torch")
+    pytest.importorskip("torch")
     layer = load(device)
     moe, x, seed = layer.pytree(), jnp.asarray(CASE.x), draw(*CASE.x.shape)
     module = layer.module().unfreeze(*layer.weights)

@@ -26,6 +26,7 @@ using Values = KernelBuilder::Values;
 
 constexpr int64_t kMaxThreads = 512;
 constexpr int kMaxWarps = kMaxThreads / kWarpSize;
+constexpr int64_t kMaxUnrolledLines = 4;
 
 /// An element that takes more ops than this goes through memory, or a chain
 /// whose links each read two elements would double at each of them.
@@ -63,9 +64,22 @@ static SmallVector<int64_t> getReducedShape(Operation *op) {
 }
 
 static int64_t countThreads(int64_t elements) {
-  return std::clamp<int64_t>(
-      llvm::PowerOf2Ceil(llvm::divideCeil(elements, kVectorElements)),
-      kWarpSize, kMaxThreads);
+  int64_t runs = llvm::divideCeil(elements, kVectorElements);
+  return std::clamp<int64_t>(llvm::alignTo(runs, kWarpSize), kWarpSize,
+                             kMaxThreads);
+}
+
+/// Whether each of `threads` has one run in each of a few lines of `shape`.
+static bool hasOneRunEach(ArrayRef<int64_t> shape, int64_t threads) {
+  return !shape.empty() && shape.back() == threads * kVectorElements &&
+         ShapedType::getNumElements(shape.drop_back()) <= kMaxUnrolledLines;
+}
+
+static int64_t countThreadsToStore(ArrayRef<int64_t> shape) {
+  int64_t threads = countThreads(shape.empty() ? 1 : shape.back());
+  return hasOneRunEach(shape, threads)
+             ? threads
+             : countThreads(ShapedType::getNumElements(shape));
 }
 
 /// Returns the op by which `op` adds to its one result for a row, if threads
@@ -117,6 +131,8 @@ private:
   SymbolTableCollection &symbols;
   DenseSet<Operation *> members;
   Value row, thread;
+  /// The thread's columns, of lines that have one run for each thread.
+  Indices ownRun;
   /// The outputs that later ops of the cluster read from memory.
   DenseSet<Value> spilled;
   DenseMap<Value, Value> buffers;
@@ -138,12 +154,13 @@ RowKernel::RowKernel(KernelBuilder &b, Block &body, const Cluster &cluster,
   findOutputs();
   for (Value output : outputs) {
     body.addArgument(asBuffer(output.getType()), b.getLoc());
-    threads = std::max(threads, countThreads(getRowSize(output)));
+    threads = std::max(threads, countThreadsToStore(getRowShape(output)));
   }
   for (Operation *op : cluster.ops)
     if (findCombiner(op))
       threads = std::max(threads, countThreads(ShapedType::getNumElements(
                                       getReducedShape(op))));
+  ownRun = createRun(b(thread).toIndex() * kVectorElements, kVectorElements);
 }
 
 void RowKernel::findOutputs() {
@@ -222,6 +239,17 @@ RowKernel::forEachRun(ArrayRef<int64_t> shape, int64_t workers, Values initial,
   int64_t size = ShapedType::getNumElements(shape);
   if (size == 0)
     return initial;
+  // Without a loop, later ops find the elements that these have computed.
+  if (workers == threads && hasOneRunEach(shape, threads)) {
+    for (int64_t line = 0; line < size / shape.back(); ++line) {
+      SmallVector<Indices> points(
+          kVectorElements, delinearize(b.index(line * shape.back()), shape));
+      for (auto [point, last] : llvm::zip_equal(points, ownRun))
+        point.back() = last;
+      initial = visit(points, initial);
+    }
+    return initial;
+  }
   int64_t length =
       size <= workers ? 1 : std::gcd(shape.back(), int64_t{kVectorElements});
   Int first = (b(thread) < workers).select(b(thread), size).toIndex() * length;

@@ -75,7 +75,10 @@ def check_engine(layer: Any) -> None:
     """Refuses what the engine's options or the model's own code rule out."""
     config, moe = get_current_vllm_config(), layer.moe_config
     _require(moe.moe_backend == "auto", f"--moe-backend asks for {moe.moe_backend}")
-    _require(not moe.is_lora_enabled, "LoRA is enabled")
+    if lora := config.lora_config:
+        _require(not lora.fully_sharded_loras, "its adapters are fully sharded")
+        _require(not lora.enable_moe_shared_loras, "its experts share their adapters' factors")
+        _require(lora.lora_dtype in ("auto", moe.in_dtype), "its adapters have another type")
     _require(not config.parallel_config.enable_elastic_ep, "the number of ranks may change")
     _require(not config.offload_config.uva.cpu_offload_gb, "weights may lie in the host's memory")
     load_format = config.load_config.load_format
@@ -286,6 +289,7 @@ def _find_routing(layer: Any) -> dict[str, Any] | None:
     parallel = moe.moe_parallel_config
     if (
         moe.require_decomposed_backend
+        or moe.is_lora_enabled
         or moe.require_routing_replay_capture
         or moe.has_hash_routing
         or parallel.enable_eplb

@@ -14,7 +14,7 @@ from vllm.model_executor.layers.quantization.online.requantization import (
 from moe_mlir.tools import CompileError
 from moe_mlir.vllm import LOGGER
 from moe_mlir.vllm.describe import UnsupportedError, check_engine, describe
-from moe_mlir.vllm.method import take_over
+from moe_mlir.vllm.method import is_taken_over, take_over
 
 # These change how weights are loaded or ids are chosen, but not what an expert computes.
 _SUBCLASSES = "GptOssRoutedExperts", "SubstitutedRoutedExperts", "TransformersRoutedExperts"
@@ -59,6 +59,12 @@ class _Offered:
             _logger.info_once("moe-mlir runs %s: %s", kind, str(plan), scope="process")
             return method
         return make_stock_method()
+
+    def _replace_quant_method(self: Any, method: Any) -> None:
+        """LoRA wraps the method in one that knows the weights only by their usual names."""
+        if is_taken_over(getattr(method, "old_quant_method", None)):
+            method.apply = method.old_quant_method.apply
+        super()._replace_quant_method(method)  # type: ignore[misc]
 
 
 def report_if_unknown(module: object) -> None:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from vllm.model_executor.layers.fused_moe import modular_kernel
 from vllm.model_executor.layers.fused_moe.config import FusedMoEQuantConfig
+from vllm.model_executor.layers.fused_moe.experts.lora_experts_mixin import LoRAExpertsMixin
 from vllm.model_executor.layers.fused_moe.oracle.base import make_moe_kernel
 from vllm.model_executor.layers.fused_moe.router.base_router import get_moe_padding_mask
 from vllm.model_executor.layers.fused_moe.topk_weight_and_reduce import TopKWeightAndReduceNoOP
@@ -22,19 +23,21 @@ from vllm.model_executor.utils import replace_parameter
 from vllm.platforms import current_platform
 
 from moe_mlir import cuda
-from moe_mlir.compiler import compile
+from moe_mlir.compiler import build
 from moe_mlir.description import Description
 from moe_mlir.manifest import CPU
 from moe_mlir.runtime import read_manifest, workspace_size
 from moe_mlir.torch import op
 from moe_mlir.vllm.describe import Plan, Storage, UnsupportedError, with_logits
+from moe_mlir.vllm.lora import Adapters
 from moe_mlir.vllm.packing import rearrange
 
 
 @functools.cache
-def _compile(description: Description, logits: torch.dtype | None = None) -> str:
+def _compile(description: Description, logits: torch.dtype | None = None, **flags: int) -> str:
     description = with_logits(description, logits) if logits else description
-    return str(compile(description, target=CPU if current_platform.is_cpu() else cuda.get_target()))
+    target = CPU if current_platform.is_cpu() else cuda.get_target()
+    return str(build(description, target, flags).library)
 
 
 def _name_parameters(storage: Storage) -> dict[str, str]:
@@ -48,22 +51,33 @@ def _name_parameters(storage: Storage) -> dict[str, str]:
     return names
 
 
-class Experts(modular_kernel.FusedMoEExpertsModular):
+class Experts(LoRAExpertsMixin, modular_kernel.FusedMoEExpertsModular):
     """Given ids and weights, by the step that exchanges tokens."""
 
     def __init__(self, moe_config: Any, quant_config: Any, plan: Plan, layer: Any) -> None:
         super().__init__(moe_config, quant_config)
         self.library = _compile(plan.description)
         self._layer = weakref.proxy(layer)
-        names = _name_parameters(plan.storage)
-        self._specs = [(names[spec.name], spec) for spec in read_manifest(self.library).weights]
+        self._description, self._names = plan.description, _name_parameters(plan.storage)
+        self._adapters: Adapters | None = None
+
+    def set_lora_context(self, context: Any) -> None:
+        super().set_lora_context(context)
+        self._adapters = Adapters(context, self._description.gating == "interleaved")
+        self.library = _compile(self._description, **self._adapters.flags)
 
     def get_weights(self) -> list[Tensor]:
         if self.post_gemm2_hook:
             raise NotImplementedError("moe-mlir cannot hand its experts' rows to a hook")
         weights = []
-        for name, spec in self._specs:
-            weight, dtype = getattr(self._layer, name), op.TORCH_DTYPES[spec.dtype]
+        for spec in read_manifest(self.library).weights:
+            if self._adapters and spec.name in self._adapters.weights:
+                weights.append(self._adapters.weights[spec.name])
+                continue
+            weight, dtype = (
+                getattr(self._layer, self._names[spec.name]),
+                op.TORCH_DTYPES[spec.dtype],
+            )
             if weight.dtype != dtype and not weight.is_floating_point():
                 # vLLM holds integers in words, and e8m0 in bytes.
                 weight = weight.view(dtype)
@@ -92,6 +106,8 @@ class Experts(modular_kernel.FusedMoEExpertsModular):
         if apply_router_weight_on_input:
             topk_weights = torch.ones_like(topk_weights)
         inputs = [hidden_states, topk_ids, topk_weights]
+        if self._adapters:
+            inputs.append(self._adapters.get_ids(len(hidden_states)))
         op.call(self.library, inputs, self.get_weights(), out=output, workspace=workspace2)
 
     def finalize_weight_and_reduce_impl(self) -> Any:
@@ -200,6 +216,10 @@ class _Method:
 def _mix(stock: type) -> type:
     # vLLM's loaders go by this name.
     return type(stock.__name__, (_Method, stock), {})
+
+
+def is_taken_over(method: object) -> bool:
+    return isinstance(method, _Method)
 
 
 def take_over(method: Any, plan: Plan) -> Any:

@@ -31,18 +31,21 @@ static PipelineType getPipelineType(OuterProductOp op,
                            /*writes_weights=*/false, /*gathers_lines=*/true);
 }
 
-/// Takes the largest tile that the output fills.
+/// Takes the largest tile that the output fills, unless it has so few of them
+/// that most multiprocessors would idle.
 static Schedule chooseSchedule(OuterProductOp op) {
   Schedule schedule;
   schedule.rows = static_cast<int>(std::min<int64_t>(
       llvm::alignTo(op.getHeight(), kLineElements), 2 * kLineElements));
-  if (const char *rows = getenv("OUTER_ROWS"); rows && op.getHeight() > 128)
-    schedule.rows = atoi(rows); // EXPERIMENT
   schedule.consumers = op.getColumns() > kMmaWeightRows ? 2 : 1;
   schedule.subtileN =
       (op.getColumns() > 2 * kMmaWeightRows ? 2 : 1) * kMmaWeightRows;
-  if (getenv("OUTER_PP") && schedule.consumers == 2)
-    schedule.pingPong = true; // EXPERIMENT
+  if (4 * OuterTiles{op, schedule.rows, schedule.getWeightRows()}.count() <=
+      TargetAttr::lookup(op).getMultiprocessors()) {
+    schedule.rows = kLineElements;
+    schedule.consumers = 1;
+    schedule.subtileN = kMmaWeightRows;
+  }
   return llvm::cantFail(
       fitStages(schedule, /*most=*/8, TargetAttr::lookup(op),
                 [&](const Schedule &tried) -> llvm::Expected<int> {
@@ -58,12 +61,11 @@ public:
   Kernel describe();
 
 private:
-  /// Passes each of the block's tiles, its ordinal and its first position.
-  void forEachTile(function_ref<void(const OuterTile &, Int, Int)> body);
+  /// Passes each of the block's tiles, and its first position.
+  void forEachTile(function_ref<void(const OuterTile &, Int)> body);
   Values lookupRows(const OuterTile &tile, Int stage);
   void emitLoader();
-  void multiplyAndStore(const OuterTile &tile, Int ordinal, Int start,
-                        Int subtile);
+  void multiplyAndStore(const OuterTile &tile, Int start, Int subtile);
   void emitBody();
 
   KernelBuilder &b;
@@ -85,14 +87,13 @@ OuterProductKernel::OuterProductKernel(KernelBuilder &b, OuterProductOp op)
 }
 
 void OuterProductKernel::forEachTile(
-    function_ref<void(const OuterTile &, Int, Int)> body) {
-  b.fold(b.blockId(), tiles.count(), b.numBlocks(), {b.i32(0), b.i32(0)},
-         [&](Int index, ValueRange passed) {
+    function_ref<void(const OuterTile &, Int)> body) {
+  b.fold(b.blockId(), tiles.count(), b.numBlocks(), {b.i32(0)},
+         [&](Int index, ValueRange start) {
            OuterTile tile = tiles.locate(b, index);
            tile.rows = b.broadcast(tile.rows);
-           body(tile, b(passed[0]), b(passed[1]));
-           return Values{b(passed[0]) + 1,
-                         b(passed[1]) + tile.rows.ceilDiv(schedule.depth)};
+           body(tile, b(start[0]));
+           return Values{b(start[0]) + tile.rows.ceilDiv(schedule.depth)};
          });
 }
 
@@ -108,7 +109,7 @@ Values OuterProductKernel::lookupRows(const OuterTile &tile, Int stage) {
 }
 
 void OuterProductKernel::emitLoader() {
-  forEachTile([&](const OuterTile &tile, Int, Int start) {
+  forEachTile([&](const OuterTile &tile, Int start) {
     b.fold(b.i32(0), tile.rows.ceilDiv(schedule.depth), 1,
            lookupRows(tile, b.i32(0)), [&](Int stage, ValueRange rows) {
              Values next = lookupRows(tile, stage + 1);
@@ -121,11 +122,9 @@ void OuterProductKernel::emitLoader() {
   });
 }
 
-void OuterProductKernel::multiplyAndStore(const OuterTile &tile, Int ordinal,
-                                          Int start, Int subtile) {
+void OuterProductKernel::multiplyAndStore(const OuterTile &tile, Int start,
+                                          Int subtile) {
   Int end = start + tile.rows.ceilDiv(schedule.depth);
-  if (schedule.pingPong)
-    TakeTurnOp::create(b, pipeline, ordinal);
   Value sums = ZeroOp::create(b, b.getType<AccumulatorType>(schedule.subtileN,
                                                             schedule.rows,
                                                             /*inFlight=*/true));
@@ -138,8 +137,6 @@ void OuterProductKernel::multiplyAndStore(const OuterTile &tile, Int ordinal,
                    [&] { ReleaseOp::create(b, pipeline, position - 1); });
             return Values{next};
           }).front();
-  if (schedule.pingPong)
-    PassTurnOp::create(b, pipeline, ordinal);
   sums = MmaWaitOp::create(b, sums);
   b.when(end != start, [&] { ReleaseOp::create(b, pipeline, end - 1); });
 
@@ -165,11 +162,8 @@ void OuterProductKernel::emitBody() {
   Int consumer =
       b(b.createBlock(&roles.getConsumer(), {}, b.getI32Type(), b.getLoc())
             ->getArgument(0));
-  forEachTile([&](const OuterTile &tile, Int ordinal, Int start) {
-    if (!schedule.pingPong)
-      return multiplyAndStore(tile, ordinal, start, consumer);
-    b.when(ordinal % 2 == consumer,
-           [&] { multiplyAndStore(tile, ordinal, start, b.i32(0)); });
+  forEachTile([&](const OuterTile &tile, Int start) {
+    multiplyAndStore(tile, start, consumer);
   });
 }
 
