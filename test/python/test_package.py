@@ -90,6 +90,7 @@ def test_a_tool_refuses_with_1():
         ("docs/python.md", "numpy"),
         ("docs/pytorch.md", "transformers"),
         ("docs/run-a-model.md", "transformers"),
+        ("docs/training.md", "torch"),
     ],
 )
 def test_examples(page, needs, monkeypatch, device):

@@ -18,7 +18,7 @@ from transformers import (  # noqa: E402
 from transformers.quantizers import AutoQuantizationConfig  # noqa: E402
 
 import moe_mlir.transformers  # noqa: E402
-from cases import Case, assert_close, to_torch  # noqa: E402
+from cases import Case, assert_close, assert_gradient_close, to_torch  # noqa: E402
 from moe_mlir.torch.stored import StoredExperts  # noqa: E402
 from quantised import ALL_SCHEMES, FOREIGN, SCHEMES, WIDENED, get_tolerance, save_model  # noqa: E402
 
@@ -47,6 +47,23 @@ def find_logits(model, reference):
     with torch.no_grad():
         expected = reference(tokens).logits
         return model(tokens.to(model.device)).logits, expected
+
+
+def test_gradients_pass_through_stored_experts(device, tmp_path):
+    torch.manual_seed(0)
+    reference = save_model(tmp_path, SCHEMES["compressed_mxfp4"]).model.layers[0].mlp.experts
+    experts = load(tmp_path, device).model.layers[0].mlp.experts
+    ids, seed = torch.randint(8, (21, 3)), torch.randn(21, 256).bfloat16()
+    operands = torch.randn(21, 256).bfloat16(), torch.rand(21, 3).bfloat16()
+
+    def differentiate(module, *place):
+        x, weights = (tensor.to(*place, copy=True).requires_grad_() for tensor in operands)
+        output = module(x, ids.to(x.device), weights)
+        return torch.autograd.grad(output, [x, weights], seed.to(*place))
+
+    pairs = differentiate(experts, device), differentiate(reference, torch.float32)
+    for name, actual, expected in zip(["x", "weights"], *pairs, strict=True):
+        assert_gradient_close(name, actual, expected)
 
 
 @pytest.mark.parametrize("format", SCHEMES | WIDENED)
