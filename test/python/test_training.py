@@ -149,7 +149,7 @@ def load_model(family, implementation, device):
     return transformers.AutoModelForCausalLM.from_pretrained(
         Case(family).folder,
         experts_implementation=implementation,
-        dtype=torch.float32 if device == "cpu" else torch.float16,
+        dtype=torch.float16 if (implementation, device) == ("moe_mlir", "cuda") else torch.float32,
     ).to(device)
 
 

@@ -231,8 +231,9 @@ Kernels moegpu::createKernels(KernelBuilder &b, RowwiseOp op) {
     emitRow(b, op, b.blockId() * rowsPerBlock + b.broadcast(b.threadId() / own),
             b.threadId() % own);
   };
+  // Without a bound, ptxas would rather spill than lose a resident block.
   return {{"rowwise", countRows(b, op).ceilDiv(rowsPerBlock), threads,
-           static_cast<int>(op.getSharedBytes()), body}};
+           static_cast<int>(op.getSharedBytes()), body, /*residentBlocks=*/1}};
 }
 
 //===----------------------------------------------------------------------===//

@@ -207,8 +207,9 @@ def _is_observed(tensors: Sequence[Tensor]) -> bool:
 
 
 @torch.compiler.assume_constant_result
-def _embed(library: str) -> str:
-    return cache.embed(library)
+def _embed_for_export(library: str) -> str:
+    """In traced code, PyTorch 2.11 takes any compilation for an export."""
+    return cache.embed(library) if torch.compiler.is_exporting() else library
 
 
 def call(
@@ -230,8 +231,7 @@ def call(
     options = None, group, rank_tokens, num_threads
     if not torch.compiler.is_compiling() and not _is_observed(inputs + weights + (outputs or [])):
         return _run(library, inputs, weights, *options, outputs, workspace)
-    if torch.compiler.is_exporting():
-        library = _embed(library)
+    library = _embed_for_export(library)
     # A graph compiler plans the memory itself.
     results = list((_forward_sharded if group else forward)(library, inputs, weights, *options))
     if outputs is None:

@@ -45,6 +45,14 @@ static void addManyRows(const MatmulProblem &problem,
   // A gate is too narrow to repay the time that these take to compile.
   if (!problem.grouped && problem.weightRows <= schedule.subtileN)
     return;
+  // An adapter's few weights leave only its rows to load, which two blocks do
+  // faster than one.
+  if (problem.weightRows <= schedule.subtileN) {
+    schedule.subtileN = kMmaWeightRows;
+    schedule.consumers = problem.weightRows > kMmaWeightRows ? 2 : 1;
+    schedule.blocks = 2 / schedule.consumers;
+    return candidates.push_back(schedule);
+  }
   schedule.consumers = 2;
   schedule.rasterGroup = 8;
   schedule.multicastsWeights = true;
