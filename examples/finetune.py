@@ -22,14 +22,14 @@ FACTS = {
 TOLERANCE = {"float32": 0.002, "bfloat16": 0.03}
 
 
-def finetune(options: argparse.Namespace, experts: str) -> list[float]:
+def finetune(options: argparse.Namespace, experts: str, dtype: str) -> list[float]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     texts = [f"Question: {question}\nAnswer: {answer}" for question, answer in FACTS.items()]
     batch = tokenizer(texts, padding=True, return_tensors="pt").to(options.device)
     batch["labels"] = batch.input_ids.masked_fill(batch.attention_mask == 0, -100)
 
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        options.model, dtype=options.dtype, experts_implementation=experts
+        options.model, dtype=dtype, experts_implementation=experts
     )
     torch.manual_seed(0)
     config = peft.LoraConfig(
@@ -54,11 +54,14 @@ def finetune(options: argparse.Namespace, experts: str) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="ibm-granite/granite-3.1-1b-a400m-instruct")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--dtype", choices=TOLERANCE, default="bfloat16")
+    has_gpu = torch.cuda.is_available()
+    parser.add_argument("--device", default="cuda" if has_gpu else "cpu")
+    parser.add_argument("--dtype", choices=TOLERANCE, default="bfloat16" if has_gpu else "float32")
     parser.add_argument("--steps", type=int, default=6)
     options = parser.parse_args()
-    ours, theirs = (finetune(options, name) for name in (moe_mlir.transformers.NAME, "grouped_mm"))
+    ours = finetune(options, moe_mlir.transformers.NAME, options.dtype)
+    # For these, PEFT adds each adapter to its weights, and bf16 would round small updates away.
+    theirs = finetune(options, "grouped_mm", "float32")
     difference = max(abs(a - b) for a, b in zip(ours, theirs, strict=True)) / theirs[0]
     print(f"the losses differ by at most {difference:.2%} of the first")
     if not difference <= TOLERANCE[options.dtype]:

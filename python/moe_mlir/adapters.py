@@ -36,7 +36,7 @@ _OUTSIDE_THE_BLOCK = re.compile(r"attn|attention|mamba|conv|vis|audio|talker|inp
 
 
 class Factors(NamedTuple):
-    """A as [experts, rank, inputs], and B, with the adapter's scale, as [experts, outputs, rank]."""
+    """A as [experts, rank, inputs], and B times its scale as [experts, outputs, rank]."""
 
     a: Matrices
     b: Matrices

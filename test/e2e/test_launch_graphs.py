@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.build import GPU
+from harness.build import GPU, HOPPER
 from moe_mlir.runtime import Library
 from support import layers
 from support.layers import on
@@ -40,6 +40,7 @@ def check(calls):
         assert_same_bits(call.results(), expected)
 
 
+@pytest.mark.skipif(GPU != HOPPER, reason="only Hopper's code has launch graphs")
 @on(layers.WIDE)
 def test_an_eager_call_is_one_graph(subject, launched, memory, tmp_path):
     calls = [own.bind(own.draw_inputs(5)) for own in (launched, subject)]

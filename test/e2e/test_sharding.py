@@ -88,7 +88,7 @@ def test_replay_from_a_graph(job, layout, case):
     """moe-run fails unless the replays give the bits of the eager call."""
     output = run_case(job, case, case.inputs(), *layout.split_unevenly(37), "--benchmark")
     report({"output": find_wrong_rows(output, case.expected(), case.tolerance)})
-    assert re.search("median time: .* on sm_90a$", job.log, re.MULTILINE), job.log
+    assert re.search(f"median time: .* on {GPU}$", job.log, re.MULTILINE), job.log
 
 
 @pytest.fixture(scope="session")

@@ -52,3 +52,8 @@ moegpu::loadEpilogueInput(KernelBuilder &b, Value input,
     return moe::convertFloat(b, value, b.getF32Type());
   });
 }
+
+int64_t moegpu::getRowBytes(Value buffer) {
+  return moe::getWidth(buffer) *
+         getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
+}

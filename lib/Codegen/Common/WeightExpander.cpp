@@ -12,11 +12,6 @@ using namespace mlir;
 using namespace mlir::moegpu;
 using Values = KernelBuilder::Values;
 
-static int64_t getRowBytes(Value buffer) {
-  return moe::getWidth(buffer) *
-         getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
-}
-
 WeightExpander::WeightExpander(AddressBuilder &b, MatmulOp op, Int expert,
                                Int column)
     : b(b), op(op), schedule(*op.getSchedule()), format(op.getExpandedAttr()),

@@ -26,6 +26,8 @@ KernelBuilder::Values loadEpilogueInput(KernelBuilder &b, Value input,
                                         std::optional<moe::Gating> gating,
                                         int64_t width, Int row, Int column);
 
+int64_t getRowBytes(Value buffer);
+
 } // namespace mlir::moegpu
 
 #endif // MOE_CODEGEN_COMMON_MATMULOPERANDS_H

@@ -12,11 +12,6 @@ using namespace mlir::moegpu;
 using namespace mlir::moegpu::ampere;
 using Values = KernelBuilder::Values;
 
-static int64_t getRowBytes(Value buffer) {
-  return moe::getWidth(buffer) *
-         getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
-}
-
 /// Returns `end - first`, or zero if that is negative.
 static Int countBelow(Int first, Int end) { return end - first.min(end); }
 
