@@ -58,7 +58,7 @@ PEERS = {"grouped_mm": torch.compile(grouped_mm, dynamic=False), "sonicmoe": son
 def count_kept_bytes(call: Call, x: Tensor) -> int:
     before = torch.cuda.memory_allocated()
     output = call(x)
-    return torch.cuda.memory_allocated() - before - output.nbytes
+    return int(torch.cuda.memory_allocated() - before - output.nbytes)
 
 
 def find_median_error(actual: Tensor, expected: Tensor) -> float:
@@ -129,12 +129,12 @@ def time_adapters(layer: Layer, options: argparse.Namespace) -> None:
 
     for tokens in options.tokens:
         x = torch.randn(tokens, shape.hidden, dtype=torch.bfloat16, device="cuda")
-        graphs, inputs = {}, {}
+        graphs, operands = {}, {}
         for count, module in modules.items():
             ids = torch.arange(tokens, dtype=torch.int32, device="cuda") * count // tokens
-            inputs[count] = (x, ids) if count > 1 else (x,)
+            operands[count] = (x, ids) if count > 1 else (x,)
             graphs[f"{count} adapters"], _ = measure.capture(
-                functools.partial(module, *inputs[count])
+                functools.partial(module, *operands[count])
             )
         report(f"{layer.weights} {layer.model.name} {tokens}", graphs, {}, options.profile)
 

@@ -80,6 +80,9 @@ def build(
         text, layer = _import(source, import_options, for_any_layer)
     if target.startswith("sm_") and not options.keys() & {"device", "pipeline"}:
         options["device"] = cuda.describe_device(target)
+    # The other variants could not be taken, and each costs as much time.
+    if target == CPU and os.environ.get("MOE_VARIANT", "").startswith("avx"):
+        target = os.environ["MOE_VARIANT"]
     flags = _to_flags({**options, "target": target})
 
     def make(library: Path) -> None:

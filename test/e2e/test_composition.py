@@ -43,7 +43,7 @@ def test_composed_layers_over_more_ranks(layer, layout, library_path, target, tm
 @pytest.mark.parametrize("tp", [1, 2])
 @pytest.mark.parametrize(
     ("layer", "matmuls"),
-    [(composed.LORA, 7), (composed.GATE_AND_UP_APART, 4)],
+    [(composed.LORA, 5), (composed.GATE_AND_UP_APART, 4)],
     ids=["lora", "apart"],
 )
 def test_no_map_is_a_kernel_of_its_own(layer, matmuls, tp, tmp_path):

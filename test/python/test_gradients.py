@@ -35,8 +35,7 @@ class Subject:
         self.block, self.device = block, device
         layer, random = block.layer("layer"), np.random.default_rng(seed)
         (folder / "layer.mlir").write_text(layer.recipe.source)
-        # One of the CPU's variants compiles in a third of the time.
-        target = GPU if device == "cuda" else "avx2" if seed % 3 else CPU
+        target = GPU if device == "cuda" else CPU
         library = moe_mlir.compile(folder / "layer.mlir", target=target, **options)
         weights = layer.draw_weights(random)
         self.inputs = layer.draw_inputs(random, read_manifest(library).inputs, weights, num_tokens)
@@ -132,6 +131,11 @@ def test_empty_experts_and_repeated_runs(chunk_size, device, tmp_path):
     subject.inputs = {name: array[:0] for name, array in subject.inputs.items()}
     subject.seed = subject.seed[:0]
     assert not any(gradient.any() for gradient in subject.run(subject.names)[1].values())
+
+
+def test_the_best_variant_of_the_cpu(tmp_path, monkeypatch):
+    monkeypatch.delenv("MOE_VARIANT", raising=False)
+    Subject(Block(hidden=72, width=40, shared_width=0), "cpu", tmp_path, 50).check()
 
 
 def test_a_wrong_gradient_is_caught(tmp_path):

@@ -66,8 +66,7 @@ def to_numpy(tensor):
 def test_family(family, device):
     """Against transformers' own block. Quantised weights are frozen."""
     case = Case(family)
-    # One of the CPU's variants compiles in a third of the time.
-    layer = load(case, device, dtype="bf16", target="avx2" if device == "cpu" else None)
+    layer = load(case, device, dtype="bf16")
     module = layer.module()
     weights = {name: getattr(module, name).cpu() for name in module.weight_names}
     names = [

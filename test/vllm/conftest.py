@@ -15,4 +15,4 @@ os.environ.update(
 )
 os.environ.setdefault("OMP_NUM_THREADS", "2")
 if not gpu.has_hopper():
-    os.environ.update(VLLM_TARGET_DEVICE="cpu", TORCHDYNAMO_DISABLE="1")
+    os.environ.update(VLLM_TARGET_DEVICE="cpu", TORCHDYNAMO_DISABLE="1", MOE_VARIANT="avx2")

@@ -20,7 +20,7 @@ static float widen(uint16_t half) {
   return flush(word.value);
 }
 
-void addPairs(Floats *sums, const Halves *lhs, const Halves *rhs) {
+void add_pairs(Floats *sums, const Halves *lhs, const Halves *rhs) {
   for (int lane = 0; lane < 16; ++lane)
     for (int i = 2 * lane + 1; i >= 2 * lane; --i)
       (*sums)[lane] =

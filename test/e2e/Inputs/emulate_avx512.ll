@@ -1,6 +1,6 @@
 ; Stand-ins for intrinsics and inline assembly. They call emulate_avx512.c.
 
-declare void @addPairs(ptr, ptr, ptr)
+declare void @add_pairs(ptr, ptr, ptr)
 declare void @permute(ptr, ptr, ptr)
 
 define internal <16 x float> @emulated.dpbf16ps(<16 x float> %sums, <32 x bfloat> %lhs, <32 x bfloat> %rhs) noinline {
@@ -10,7 +10,7 @@ define internal <16 x float> @emulated.dpbf16ps(<16 x float> %sums, <32 x bfloat
   store <16 x float> %sums, ptr %a
   store <32 x bfloat> %lhs, ptr %b
   store <32 x bfloat> %rhs, ptr %c
-  call void @addPairs(ptr %a, ptr %b, ptr %c)
+  call void @add_pairs(ptr %a, ptr %b, ptr %c)
   %result = load <16 x float>, ptr %a
   ret <16 x float> %result
 }
