@@ -18,7 +18,10 @@ class Training(NamedTuple):
     """The calls of a training step. An *operand* is an input or a weight, in that order."""
 
     forward: str
-    backward: str
+
+    @property
+    def backward(self) -> str:
+        return self.forward + BACKWARD
 
     def keep(self, operands: Sequence[T], outputs: Sequence[T]) -> list[T]:
         """Picks, from a forward call's tensors, what the backward call takes of them."""
@@ -51,7 +54,7 @@ def differentiate(library: str, is_wanted: tuple[bool, ...]) -> Training | str:
     if library.endswith(BACKWARD):
         return "moe_mlir gives no gradients of gradients"
     if names and set(names) <= set(manifest.gradients):
-        return Training(library, library + BACKWARD)
+        return Training(library)
     refusal = f"moe_mlir has no gradient for {', '.join(names)}"
     try:
         path = compiler.rebuild(Path(library), gradients=",".join(names))
@@ -60,4 +63,4 @@ def differentiate(library: str, is_wanted: tuple[bool, ...]) -> Training | str:
     if path is None:
         return f"{refusal}: the library comes without its source, so compile it with --gradients"
     lease_holders[str(path)] = library
-    return Training(str(path), f"{path}{BACKWARD}")
+    return Training(str(path))

@@ -63,6 +63,9 @@ void emitRouteToken(KernelBuilder &b, const Routing &routing, Int token);
 Int emitChooseExpert(KernelBuilder &b, const Routing &routing, Int token,
                      Int slot);
 
+/// Views a stack of matrices as one.
+Value asMatrix(KernelBuilder &b, Value buffer);
+
 } // namespace mlir::moegpu
 
 #endif // MOE_LIB_CODEGEN_GPU_KERNELS_H

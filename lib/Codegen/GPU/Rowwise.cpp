@@ -83,8 +83,7 @@ static void mapAndStore(KernelBuilder &b, Region &body, ArrayRef<Value> vectors,
 // Copy and scatter
 //===----------------------------------------------------------------------===//
 
-/// Views a stack of matrices as one.
-static Value asMatrix(KernelBuilder &b, Value buffer) {
+Value moegpu::asMatrix(KernelBuilder &b, Value buffer) {
   if (cast<MemRefType>(buffer.getType()).getRank() == 2)
     return buffer;
   return memref::CollapseShapeOp::create(

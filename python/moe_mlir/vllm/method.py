@@ -74,10 +74,8 @@ class Experts(LoRAExpertsMixin, modular_kernel.FusedMoEExpertsModular):
             if self._adapters and spec.name in self._adapters.weights:
                 weights.append(self._adapters.weights[spec.name])
                 continue
-            weight, dtype = (
-                getattr(self._layer, self._names[spec.name]),
-                op.TORCH_DTYPES[spec.dtype],
-            )
+            weight = getattr(self._layer, self._names[spec.name])
+            dtype = op.TORCH_DTYPES[spec.dtype]
             if weight.dtype != dtype and not weight.is_floating_point():
                 # vLLM holds integers in words, and e8m0 in bytes.
                 weight = weight.view(dtype)

@@ -45,8 +45,7 @@ static void addManyRows(const MatmulProblem &problem,
   // A gate is too narrow to repay the time that these take to compile.
   if (!problem.grouped && problem.weightRows <= schedule.subtileN)
     return;
-  // An adapter's few weights leave only its rows to load, which two blocks do
-  // faster than one.
+  // An adapter's few weights would leave most of a wide tile empty.
   if (problem.weightRows <= schedule.subtileN) {
     schedule.subtileN = kMmaWeightRows;
     schedule.consumers = problem.weightRows > kMmaWeightRows ? 2 : 1;

@@ -9,7 +9,6 @@
 #include "../Kernels.h"
 #include "../OuterTiles.h"
 #include "Generator.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "moe/Codegen/Common/Elementwise.h"
 #include "moe/Dialect/Hopper/IR/SharedLayout.h"
@@ -80,11 +79,7 @@ private:
 OuterProductKernel::OuterProductKernel(KernelBuilder &b, OuterProductOp op)
     : b(b), op(op), schedule(chooseSchedule(op)),
       tiles{op, schedule.rows, schedule.getWeightRows()},
-      output(op.getOutput()) {
-  if (op.getOutput().getType().getRank() == 3)
-    output = memref::CollapseShapeOp::create(
-        b, output, ArrayRef<ReassociationIndices>{{0, 1}, {2}});
-}
+      output(asMatrix(b, op.getOutput())) {}
 
 void OuterProductKernel::forEachTile(
     function_ref<void(const OuterTile &, Int)> body) {
