@@ -17,7 +17,8 @@ add_library(MoeModel STATIC
   LayerKinds.cpp
   LayerSpec.cpp
   ModuleSet.cpp
-  Quantization.cpp)
+  Quantization.cpp
+  SpecReader.cpp)
 add_dependencies(MoeModel moe-headers)
 target_link_libraries(MoeModel PUBLIC MoeSupport MoePcre2)
 set_property(GLOBAL APPEND PROPERTY MOE_LIBRARIES MoeModel)
