@@ -62,8 +62,11 @@ static Kernel join(KernelBuilder &b, const Kernel &host, const Kernel &guest) {
         emitGuest);
   };
   return {host.name + "_" + guest.name,
-          hostBlocks + guestBlocks.ceilDiv(guests), host.threads,
-          host.sharedBytes, emitBody};
+          hostBlocks + guestBlocks.ceilDiv(guests),
+          host.threads,
+          host.sharedBytes,
+          emitBody,
+          host.residentBlocks};
 }
 
 /// Kernels take each buffer to be dense, and aligned as the caller's are.

@@ -36,7 +36,7 @@ public:
         tileMultiple(b(op.getTileRows()[2])), topK(moe::getWidth(ids)),
         experts(moe::getWidth(counts)), buckets(experts + 1),
         hasShared(op.getShared()), isStable(op.getStable()),
-        threads(countThreads()) {}
+        target(TargetAttr::lookup(op)), threads(countThreads()) {}
 
   Kernels create();
 
@@ -71,6 +71,7 @@ private:
   Int tileRows, tileStep, tileMultiple;
   int64_t topK, experts, buckets;
   bool hasShared, isStable;
+  TargetAttr target;
   int threads;
 
   /// In shared memory: each bucket's size; where this block's next slot goes,
@@ -87,15 +88,13 @@ constexpr int kWarpSums = 2 * kWarpSize;
 //===----------------------------------------------------------------------===//
 
 /// Routing many experts needs more registers than 1024 threads have. Code for
-/// the RTX 50 takes more.
+/// other GPUs than Hopper takes more.
 int OrderKernels::countThreads() const {
   int64_t most = experts;
   for (Operation *op : tokenOps)
     if (isa<RouteAndOrderOp, RouteOp>(op))
       most = std::max(most, moe::getWidth(op->getOperand(0)));
-  bool takesMore = TargetAttr::lookup(b.getInsertionBlock()->getParentOp())
-                       .getCapability() >= 120;
-  return most <= (takesMore ? 384 : 512) ? 1024 : 256;
+  return most <= (target.getCapability() == 90 ? 512 : 256) ? 1024 : 256;
 }
 
 Int OrderKernels::countSharedRows() {
@@ -386,9 +385,12 @@ Kernels OrderKernels::create() {
           .select(tokens.ceilDiv(llvm::divideCeilSigned(tokensPerBlock, 4)), 1)
           .min(kMaxOrderBlocks);
   int sharedBytes = (2 * buckets + kWarpSums) * kCounterBytes;
+  // Without a bound, ptxas would spill to leave room, which only a dependent
+  // launch uses.
+  int residentBlocks = target.getDependentLaunch() ? 0 : 1;
 
   return {{routes ? "route_and_count" : "count", blocks, threads, sharedBytes,
-           [self = *this]() mutable { self.emitCount(); }},
+           [self = *this]() mutable { self.emitCount(); }, residentBlocks},
           {"place", (blocks > 1).select(blocks, 0), threads, sharedBytes,
            [self = *this]() mutable { self.emitPlace(); }}};
 }
