@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from harness.build import BUILD, GPU, HOPPER, RUNNER
+from harness.build import BUILD, COMPILER, GPU, HOPPER, RUNNER, Recipe
 from harness.compare import find_wrong_rows
 from moe_mlir.runtime import read_manifest
+from support.blocks import Block
+from support.formats import Format
 from support.schedules import BASES, EVERY_SCHEDULE
 from support.subject import report
-from support.tools import require
+from support.tools import require, run
 
 pytestmark = pytest.mark.targets(GPU)
 
@@ -86,19 +88,20 @@ def summarize(log, instructions):
     return [f"{count:4} x {line}" for line, count in lines.items()]
 
 
-@pytest.mark.parametrize(("layer", "num_tokens"), list(each_run()))
-@pytest.mark.parametrize("tool", TOOLS)
-def test_sanitizer_finds_nothing(layer, library_path, tool, num_tokens, tmp_path):
+def draw_tensors(layer, library, num_tokens):
     random = np.random.default_rng(0)
     weights = layer.draw_weights(random)
-    inputs = layer.draw_inputs(random, read_manifest(library_path).inputs, weights, num_tokens)
-    tensors, output = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
-    save_file(weights | inputs, tensors)
+    return weights | layer.draw_inputs(random, read_manifest(library).inputs, weights, num_tokens)
 
+
+def sanitize(tool, library, tensors, folder, name):
+    """Returns the outputs of one call, which the tool must find no fault with."""
+    inputs, output = folder / "in.safetensors", folder / "out.safetensors"
+    save_file(tensors, inputs)
     command = [require("compute-sanitizer"), f"--tool={tool}", "--error-exitcode=9"]
     # With its own guess at their number, synccheck overflows its table of mbarriers and crashes.
     command += ["--num-cuda-barriers=1000", "--show-backtrace=device"]
-    command += [RUNNER, library_path, "--weights", tensors, "--input", tensors, "--output", output]
+    command += [RUNNER, library, "--weights", inputs, "--input", inputs, "--output", output]
     command += ["--uninitialized"] * (tool == "initcheck")
     result = subprocess.run(
         ["timeout", "--kill-after=5", str(TIMEOUT), *command],
@@ -108,10 +111,10 @@ def test_sanitizer_finds_nothing(layer, library_path, tool, num_tokens, tmp_path
     )
     # racecheck's warnings do not change the exit status.
     is_clean = result.returncode == 0 and re.search(r"SUMMARY: 0 (errors|hazards)", result.stdout)
-    instructions = {} if is_clean else disassemble(library_path, tmp_path)
+    instructions = {} if is_clean else disassemble(library, folder)
     if not is_clean and not is_only_polling(result.stdout, instructions):
         LOGS.mkdir(exist_ok=True)
-        log = LOGS / f"{tool}-{layer.recipe.name}-{num_tokens}.txt"
+        log = LOGS / f"{tool}-{name}.txt"
         log.write_text(
             PLACE.sub(
                 lambda at: f"{at[0]} `{instructions.get((at[1], int(at[2], 16)), '?')}`",
@@ -121,5 +124,37 @@ def test_sanitizer_finds_nothing(layer, library_path, tool, num_tokens, tmp_path
         lines = summarize(result.stdout, instructions)[:12] or [result.stdout[-500:]]
         lines.append(f"exit status {result.returncode}; all of it is in {log}")
         pytest.fail("\n".join(lines), pytrace=False)
-    expected = layer.expected(weights | inputs)["output"]
-    report({tool: find_wrong_rows(load_file(output)["output"], expected, layer.tolerance)})
+    return load_file(output)
+
+
+@pytest.mark.parametrize(("layer", "num_tokens"), list(each_run()))
+@pytest.mark.parametrize("tool", TOOLS)
+def test_sanitizer_finds_nothing(layer, library_path, tool, num_tokens, tmp_path):
+    tensors = draw_tensors(layer, library_path, num_tokens)
+    outputs = sanitize(tool, library_path, tensors, tmp_path, f"{layer.recipe.name}-{num_tokens}")
+    expected = layer.expected(tensors)["output"]
+    report({tool: find_wrong_rows(outputs["output"], expected, layer.tolerance)})
+
+
+TRAINED = {
+    "hidden_states,router,gate_up,down,down_bias": Block(
+        hidden=648, width=328, shared_width=0, bias=True
+    ),
+    "hidden_states,router": Block(
+        hidden=384, width=256, shared_width=0, format=Format("e2m1", 1, 32)
+    ),
+}
+
+
+@pytest.mark.parametrize("gradients", TRAINED)
+@pytest.mark.parametrize("tool", TOOLS)
+def test_backward_pass(gradients, tool, target, tmp_path):
+    """test/python checks the values. Memory that was never written would make them NaN."""
+    layer = TRAINED[gradients].layer("backward")
+    source = layer.recipe.source_file(tmp_path)
+    option = f"--moe-differentiate=gradients={gradients} recompute"
+    backward = run(require(COMPILER.with_name("moe-opt")), source, option)
+    library = Recipe(f"backward_{gradients}", backward).library(target)
+    outputs = sanitize(tool, library, draw_tensors(layer, library, 450), tmp_path, gradients)
+    assert outputs.keys() == {f"grad_{name}" for name in gradients.split(",")}
+    assert all(np.isfinite(output).all() and output.any() for output in outputs.values())

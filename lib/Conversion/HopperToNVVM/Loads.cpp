@@ -259,28 +259,38 @@ static Replacement lowerWriteWeights(TileBuilder &b, WriteWeightsOp op,
   return {};
 }
 
+namespace {
+/// One operand of an outer product's stage.
+struct Lines {
+  Value panel;
+  int columns;
+  Value matrix, rows;
+  Int firstColumn;
+  ValueRange map;
+};
+} // namespace
+
 /// Sums run over the lines, so those past the last row must be zeros in both
 /// operands. Columns past the last only reach sums that are never stored.
-static void gatherLines(TileBuilder &b, Value panel, int columns, Value matrix,
-                        Value rows, Int firstColumn) {
-  auto [start, pitch] = b.addressMatrix(matrix);
-  int64_t width = moe::getWidth(matrix);
+static void gatherLines(TileBuilder &b, const Lines &lines) {
+  auto [start, pitch] = b.addressMatrix(lines.matrix);
+  int64_t width = moe::getWidth(lines.matrix);
   Int own = b.threadId() % kVectorsPerLine * kVectorElements;
-  Value to = b.offset(panel, findInSquares(getGatheredRow(b, 0), own));
-  Int column = firstColumn + own;
+  Value to = b.offset(lines.panel, findInSquares(getGatheredRow(b, 0), own));
+  Int column = lines.firstColumn + own;
   for (int64_t pass = 0; pass < kLineElements / kRowsPerGather; ++pass) {
-    Int row = b(vector::ExtractOp::create(b, rows, pass));
+    Int row = b(vector::ExtractOp::create(b, lines.rows, pass));
     Int bytes = (row != -1).select(b.i32(kVectorBytes), 0);
     Value from = b.offset(b.offset(start, column * kElementBytes),
                           (row != -1).select(row, 0).toI64() * pitch);
-    for (int64_t left = 0; left < columns; left += kLineElements) {
+    for (int64_t left = 0; left < lines.columns; left += kLineElements) {
       auto copy = [&] {
         NVVM::CpAsyncOp::create(
             b, b.offset(to, (left + pass * kRowsPerGather) * kLineBytes),
             b.offset(from, left * kElementBytes), kVectorBytes,
             NVVM::LoadCacheModifierKind::CG, bytes);
       };
-      if (width % columns == 0)
+      if (width % lines.columns == 0)
         copy();
       else
         b.when(column + left < width, copy);
@@ -288,19 +298,46 @@ static void gatherLines(TileBuilder &b, Value panel, int columns, Value matrix,
   }
 }
 
+static void copyLines(TileBuilder &b, const Lines &lines, Int row,
+                      Value barrier) {
+  for (int64_t left = 0; left < lines.columns; left += kLineElements)
+    copyBox(b, {lines.map.front(),
+                {row, lines.firstColumn + left},
+                b.offset(lines.panel, left * kLineBytes),
+                barrier});
+}
+
 static Replacement lowerGatherLines(TileBuilder &b, GatherLinesOp op,
                                     Operands<GatherLinesOp> operands) {
   Pipeline pipeline = getPipeline(b, op, operands);
+  const Schedule &schedule = pipeline.schedule;
   Int position = b(operands.getPosition().front());
-  gatherLines(b, pipeline.rowPanel(position, 0), pipeline.schedule.rows,
-              operands.getLhs().front(), operands.getLhsRows().front(),
-              b(operands.getLhsColumn().front()));
-  gatherLines(b, pipeline.weightPanel(position, 0),
-              pipeline.schedule.getWeightRows(), operands.getRhs().front(),
-              operands.getRhsRows().front(),
-              b(operands.getRhsColumn().front()));
-  NVVM::CpAsyncMBarrierArriveOp::create(b, pipeline.fullBarrier(position),
-                                        /*noinc=*/true);
+  Int row = b(operands.getRow().front());
+  Value barrier = pipeline.fullBarrier(position);
+  const Lines sides[] = {
+      {pipeline.rowPanel(position, 0), schedule.rows, operands.getLhs().front(),
+       operands.getLhsRows().front(), b(operands.getLhsColumn().front()),
+       operands.getLhsMap()},
+      {pipeline.weightPanel(position, 0), schedule.getWeightRows(),
+       operands.getRhs().front(), operands.getRhsRows().front(),
+       b(operands.getRhsColumn().front()), operands.getRhsMap()}};
+
+  int bytes = 0;
+  for (const Lines &lines : sides)
+    bytes += lines.map.empty() ? 0 : lines.columns * kLineBytes;
+  b.when(b.threadId() == 0, [&] {
+    expectBytes(b, barrier, (row != -1).select(b.i32(bytes), 0));
+    for (const Lines &lines : sides)
+      if (!lines.map.empty())
+        b.when(row != -1, [&] { copyLines(b, lines, row, barrier); });
+  });
+  for (const Lines &lines : sides) {
+    if (lines.map.empty())
+      gatherLines(b, lines);
+    else
+      b.when(row == -1, [&] { gatherLines(b, lines); });
+  }
+  NVVM::CpAsyncMBarrierArriveOp::create(b, barrier, /*noinc=*/true);
   return {};
 }
 

@@ -42,10 +42,8 @@ static Replacement lowerPipeline(TileBuilder &b, PipelineOp op,
   Schedule schedule = pipeline.schedule;
   int writers = 2 + (pipeline.type.copiesScales() ? kWarpSize : 0);
   if (pipeline.type.getGathers())
-    writers =
-        kWarpgroupSize + (pipeline.type.getWritesWeights()  ? kWarpgroupSize
-                          : pipeline.type.getGathersLines() ? 0
-                                                            : 1);
+    writers = kWarpgroupSize +
+              (pipeline.type.getWritesWeights() ? kWarpgroupSize : 1);
   int readers =
       (pipeline.type.copiesScales() ? kWarpgroupSize : kWarpsPerGroup) *
       schedule.getSubtiles() * schedule.getCluster();

@@ -39,6 +39,12 @@ static Schedule chooseSchedule(OuterProductOp op) {
   schedule.consumers = op.getColumns() > kMmaWeightRows ? 2 : 1;
   schedule.subtileN =
       (op.getColumns() > 2 * kMmaWeightRows ? 2 : 1) * kMmaWeightRows;
+  // TMA copies for less than gathering costs, so its operand is the wider one.
+  if (!op.getLhsSources() && op.getRhsSources() && schedule.consumers == 2 &&
+      op.getHeight() % kMmaMaxRows == 0) {
+    schedule.rows = kMmaMaxRows;
+    schedule.subtileN = kMmaWeightRows;
+  }
   if (4 * OuterTiles{op, schedule.rows, schedule.getWeightRows()}.count() <=
       TargetAttr::lookup(op).getMultiprocessors()) {
     schedule.rows = kLineElements;
@@ -73,13 +79,30 @@ private:
   OuterTiles tiles;
   /// The output has its matrices one below the other.
   Value output, pipeline;
+  /// Null for an operand that is gathered.
+  Value lhsMap, rhsMap;
 };
 } // namespace
 
 OuterProductKernel::OuterProductKernel(KernelBuilder &b, OuterProductOp op)
     : b(b), op(op), schedule(chooseSchedule(op)),
       tiles{op, schedule.rows, schedule.getWeightRows()},
-      output(asMatrix(b, op.getOutput())) {}
+      output(asMatrix(b, op.getOutput())) {
+  auto map = [&](Value rows) {
+    using Sizes = SmallVector<int64_t>;
+    int64_t width = moe::getWidth(rows);
+    return TensorMapOp::create(b, rows, Sizes{ShapedType::kDynamic, width},
+                               Sizes{width, 1},
+                               Sizes{schedule.depth, kLineElements});
+  };
+  // One thread's copies would not keep up with the smallest tiles.
+  if (schedule.consumers == 1)
+    return;
+  if (!op.getLhsSources())
+    lhsMap = map(op.getLhs());
+  if (!op.getRhsSources())
+    rhsMap = map(op.getRhs());
+}
 
 void OuterProductKernel::forEachTile(
     function_ref<void(const OuterTile &, Int)> body) {
@@ -110,8 +133,12 @@ void OuterProductKernel::emitLoader() {
              Values next = lookupRows(tile, stage + 1);
              Int position = start + stage;
              AcquireOp::create(b, pipeline, position);
-             GatherLinesOp::create(b, pipeline, position, op.getLhs(), rows[0],
-                                   tile.top, op.getRhs(), rows[1], tile.left);
+             Int passed = stage * schedule.depth;
+             Int row = (tile.rows - passed < schedule.depth)
+                           .select(b.i32(-1), tile.firstRow + passed);
+             GatherLinesOp::create(b, pipeline, position, row, op.getLhs(),
+                                   rows[0], tile.top, lhsMap, op.getRhs(),
+                                   rows[1], tile.left, rhsMap);
              return next;
            });
   });

@@ -193,20 +193,26 @@ def Hopper_GatherRowsOp : Hopper_LoaderOp<"gather_rows"> {
   }];
 }
 
-def Hopper_GatherLinesOp : Hopper_LoaderOp<"gather_lines"> {
-  let summary = "Starts to gather both operands of an outer product's stage";
+def Hopper_GatherLinesOp : Hopper_LoaderOp<"gather_lines", [AttrSizedOperandSegments]> {
+  let summary = "Starts to copy both operands of an outer product's stage";
   let description = [{
     `lhs` takes the place of the activation rows, and `rhs` that of the weights.
     Each gives some rows, from a column on. A row of -1 reads as zeros.
+
+    An operand with a map has its rows in order, from `row` on. TMA copies them,
+    unless `row` is -1: it cannot stop short of another expert's rows.
   }];
   let arguments = (ins
-    Hopper_PipelineType:$pipeline, I32:$position,
+    Hopper_PipelineType:$pipeline, I32:$position, I32:$row,
     Hopper_Read<MemRefRankOf<[BF16, F16], [2]>>:$lhs,
     VectorOfRankAndType<[1], [I32]>:$lhs_rows, I32:$lhs_column,
+    Optional<Hopper_TensorMapType>:$lhs_map,
     Hopper_Read<MemRefRankOf<[BF16, F16], [2]>>:$rhs,
-    VectorOfRankAndType<[1], [I32]>:$rhs_rows, I32:$rhs_column);
+    VectorOfRankAndType<[1], [I32]>:$rhs_rows, I32:$rhs_column,
+    Optional<Hopper_TensorMapType>:$rhs_map);
   let assemblyFormat = [{
-    $lhs `[` $lhs_rows `,` $lhs_column `]` `,` $rhs `[` $rhs_rows `,` $rhs_column `]`
+    $lhs `[` $lhs_rows `,` $lhs_column `]` (`or` $lhs_map^)? `,`
+    $rhs `[` $rhs_rows `,` $rhs_column `]` (`or` $rhs_map^)? `from` $row
     `into` $pipeline `[` $position `]` attr-dict `:` type($lhs) `,` type($lhs_rows)
     `,` type($rhs) `,` type($rhs_rows) `,` qualified(type($pipeline))
   }];
