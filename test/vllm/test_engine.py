@@ -56,14 +56,9 @@ def check_step(engine, recorder, reference, scheme, steps):
             assert not output[rows:GRAPH_SIZE].any()
 
 
-def check_engine(_, folder, scheme, routing, options):
-    if routing == "ids":
-        # As for a model whose routing is vLLM's to do.
-        mock.patch("moe_mlir.vllm.describe._find_routing", return_value=None).start()
-    old, new = (save_model(folder / str(seed), scheme, seed, head_dim=128) for seed in (0, 1))
-    recorder = op.call = Recorder()
-    engine = vllm.LLM(
-        str(folder / "0"),
+def start_engine(folder, **options):
+    return vllm.LLM(
+        str(folder),
         skip_tokenizer_init=True,
         enable_prefix_caching=False,
         max_num_batched_tokens=512,
@@ -73,6 +68,15 @@ def check_engine(_, folder, scheme, routing, options):
         compilation_config={"cudagraph_capture_sizes": [GRAPH_SIZE]},
         **options,
     )
+
+
+def check_engine(_, folder, scheme, routing, options):
+    if routing == "ids":
+        # As for a model whose routing is vLLM's to do.
+        mock.patch("moe_mlir.vllm.describe._find_routing", return_value=None).start()
+    old, new = (save_model(folder / str(seed), scheme, seed, head_dim=128) for seed in (0, 1))
+    recorder = op.call = Recorder()
+    engine = start_engine(folder / "0", **options)
     for steps in 1, 4:
         check_step(engine, recorder, old, scheme, steps)
     engine.collective_rpc("reload_weights", kwargs={"weights_path": str(folder / "1")})

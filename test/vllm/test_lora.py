@@ -8,11 +8,15 @@ from models import torch
 from test_plugin import draw_rows
 
 from cases import assert_close
+from harness import gpu
+from moe_mlir.torch import op
+from test_engine import PROMPTS, Recorder, start_engine
 
-peft = pytest.importorskip("peft", minversion="0.19.1")
+peft = pytest.importorskip("peft")
 
 # isort: split
 from safetensors.torch import save_file  # noqa: E402
+from vllm import SamplingParams  # noqa: E402
 from vllm.config import LoRAConfig  # noqa: E402
 from vllm.lora.layers import LoRAMapping  # noqa: E402
 from vllm.lora.request import LoRARequest  # noqa: E402
@@ -62,3 +66,30 @@ def test_adapters_come_and_go(format, tmp_path):
         manager.set_active_adapters(requests, LoRAMapping(ids, ids, is_prefill=True))
         expected = outputs[ids, range(len(x))]
         assert_close(models.run(config, block, x), expected, get_tolerance(scheme))
+
+
+def check_engine(_, folder):
+    reference = save_model(folder, None, head_dim=128)
+    blocks = [reference.model.layers[0].mlp]
+    blocks += [save_adapter(reference, folder / str(id), 8 // id) for id in (1, 2, 3)]
+    recorder = op.call = Recorder()
+    engine = start_engine(folder, enable_lora=True, max_loras=2, max_lora_rank=8)
+    for ids, steps in ([1, 0, 2], 1), ([1, 0, 2], 4), ([2, 3, 3], 4), ([0, 0, 0], 4):
+        requests = [LoRARequest(str(id), id, str(folder / str(id))) if id else None for id in ids]
+        options = SamplingParams(max_tokens=steps, ignore_eos=True, detokenize=False)
+        engine.generate(PROMPTS, options, lora_request=requests, use_tqdm=False)
+        counts = [len(prompt["prompt_token_ids"]) if steps == 1 else 1 for prompt in PROMPTS]
+        wanted = torch.tensor(ids).repeat_interleave(torch.tensor(counts))
+        first_layer = next(iter(recorder.layers.values()))
+        x, experts, weights, _, output = (copy[: len(wanted)].cpu() for copy in first_layer)
+        outputs = torch.stack([own.experts(x.float(), experts.long(), weights) for own in blocks])
+        # The engine orders its requests as it likes.
+        nearest = (outputs - output).norm(dim=2).argmin(0)
+        assert sorted(nearest.tolist()) == sorted(wanted.tolist())
+        assert_close(output, outputs[nearest, range(len(x))], get_tolerance(None))
+
+
+@pytest.mark.skipif(not gpu.has_hopper(), reason="needs a GPU of compute capability 9.0")
+def test_in_the_engine(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "cache"))
+    torch.multiprocessing.spawn(check_engine, (tmp_path,))

@@ -46,14 +46,17 @@ static void addManyRows(const MatmulProblem &problem,
   if (!problem.grouped && problem.weightRows <= schedule.subtileN)
     return;
   // An adapter's few weights would leave most of a wide tile empty.
-  if (problem.weightRows <= schedule.subtileN) {
+  if (problem.weightRows <= kMmaWeightRows) {
     schedule.subtileN = kMmaWeightRows;
-    schedule.consumers = problem.weightRows > kMmaWeightRows ? 2 : 1;
-    schedule.blocks = 2 / schedule.consumers;
+    schedule.blocks = 2;
     return candidates.push_back(schedule);
   }
   schedule.consumers = 2;
   schedule.rasterGroup = 8;
+  if (problem.weightRows <= schedule.subtileN) {
+    schedule.pingPong = true;
+    return candidates.push_back(schedule);
+  }
   schedule.multicastsWeights = true;
   candidates.push_back(schedule);
   if (problem.gathers) {
@@ -64,7 +67,7 @@ static void addManyRows(const MatmulProblem &problem,
     // With a short K, storing takes too long to leave the tensor cores idle.
     schedule.multicastsWeights = false;
     schedule.pingPong = true;
-    schedule.multicastsRows = problem.weightRows > schedule.subtileN;
+    schedule.multicastsRows = true;
   }
   candidates.push_back(schedule);
 }

@@ -97,7 +97,9 @@ static double estimateTile(const MatmulProblem &problem, const RowTiles &cut,
   Constants costs(target);
   MmaKind kind = getMmaKind(problem.format);
   double rows = cut.rows / cut.tiles, padded = cut.paddedRows / cut.tiles;
-  double weightRows = schedule.getWeightRows(), depth = problem.depth;
+  double weightRows = schedule.getWeightRows();
+  double depth =
+      problem.depth + llvm::alignTo(problem.extensionDepth, schedule.depth);
 
   // A narrow mma waits for shared memory to deliver its weights.
   double mmaRows = std::max(padded, (kMmaWeightRows + padded) / 2);

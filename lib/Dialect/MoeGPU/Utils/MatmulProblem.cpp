@@ -43,6 +43,8 @@ MatmulProblem::MatmulProblem(MatmulOp op)
     for (Value buffer : buffers)
       if (moe::hasDynamicRows(buffer))
         epilogueRowBytes += getRowBytes(buffer);
+  if (!op.getExtension().empty())
+    extensionDepth = moe::getWidth(op.getExtension().front());
   if (!grouped)
     return;
   int64_t topK = 1;

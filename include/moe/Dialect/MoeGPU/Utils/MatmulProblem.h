@@ -31,6 +31,8 @@ struct MatmulProblem {
   RowTiles cutRows(double tokens, const Schedule &schedule) const;
 
   int64_t depth;
+  /// That of the extension, which starts a stage of its own, or 0.
+  int64_t extensionDepth = 0;
   int64_t weightRows;
   int64_t experts = 1;
   /// The rows that the buffers have for each token, used or not.
