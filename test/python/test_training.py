@@ -61,9 +61,26 @@ def to_numpy(tensor):
     return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
 
 
-# Its expected output has the rounding of inputs to fp8, which transformers' block lacks.
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "mixtral_fp8_static"])
-def test_family(family, device):
+def round_inputs(weights, monkeypatch):
+    """Gives transformers' experts the fp8 inputs of static scales, which gradients pass through."""
+    linear = torch.nn.functional.linear
+    scales = {
+        weights[name.removesuffix("_input_scale")].shape[1:]: scale.float()
+        for name, scale in weights.items()
+        if name.endswith("_input_scale")
+    }
+
+    def rounding(x, weight, bias=None):
+        if scale := scales.get(weight.shape):
+            rounded = (x / scale).clamp(-448, 448).to(torch.float8_e4m3fn).float() * scale
+            x = x + (rounded - x).detach()
+        return linear(x, weight, bias)
+
+    monkeypatch.setattr(torch.nn.functional, "linear", rounding)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_family(family, device, monkeypatch):
     """Against transformers' own block. Quantised weights are frozen."""
     case = Case(family)
     layer = load(case, device, dtype="bf16")
@@ -85,6 +102,7 @@ def test_family(family, device):
     leaves = {name: leaf.detach().float().requires_grad_() for name, leaf in leaves.items()}
     held = expand(case, weights) | {name: leaves[name] for name in names}
     x = leaves["x"]
+    round_inputs(held, monkeypatch)
     output = load_block(case.config, case.layer, held)(x[None], *(ids.cpu() for ids in others))
     (output[0] if isinstance(output, tuple) else output).view(x.shape).backward(x.detach().flip(1))
     for (name, leaf), gradient in zip(leaves.items(), found[1:], strict=True):

@@ -91,7 +91,9 @@ Differentiator::findVariables(ArrayRef<std::string> names) {
              << "of bf16, f16 or f32 are " << llvm::join(choices, ", ");
     const auto *found = llvm::find_if(
         arguments, [&](auto &tensor) { return tensor.name == name; });
-    variables.insert(backward->getArgument(found - arguments.begin()));
+    if (!variables.insert(backward->getArgument(found - arguments.begin())))
+      return emitError(forward.getLoc())
+             << "the gradient of '" << name << "' is asked for twice";
   }
   if (variables.empty())
     return emitError(forward.getLoc())
