@@ -11,6 +11,7 @@ from harness.benchmark_cases import Layer
 from harness.compare import TOLERANCE
 from measure import Ceilings
 from moe_mlir.runtime import Arguments, Library
+from moe_mlir.torch.op import allocate_workspace
 from weights import Dequantised, Weights, list_tensors
 
 # The reference does not quantise the activations.
@@ -130,10 +131,7 @@ class EmittedLayer:
         x, library = step.x, self.library
         weights = [step.weights[spec.name].data_ptr() for spec in library.weights]
         # Under capture, as for the peers, these come from the graph's pool and cost no time.
-        buffers = (
-            torch.empty_like(x),
-            x.new_empty(library.workspace_size(len(x)), dtype=torch.uint8),
-        )
+        buffers = torch.empty_like(x), allocate_workspace(library.workspace_size(len(x)), x.device)
         arguments = Arguments(
             num_tokens=len(x),
             inputs=[tensor.data_ptr() for tensor in (x, step.logits) if tensor is not None],

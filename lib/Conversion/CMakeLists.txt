@@ -1,3 +1,4 @@
+add_subdirectory(AMXToLLVM)
 add_subdirectory(CollectivesToRuntime)
 add_subdirectory(HopperToNVVM)
 add_subdirectory(LinalgToMoeGPU)

@@ -6,6 +6,7 @@ moe_add_library(MoePipelines
   Stages.cpp
   LINK
   MoeABI
+  MoeAMXToLLVM
   MoeCodegenGPU
   MoeCollectivesToRuntime
   MoeDialect

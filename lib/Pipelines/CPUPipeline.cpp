@@ -17,8 +17,8 @@ using namespace mlir;
 static void addCodeGeneration(OpPassManager &pm, MoeProcessor processor) {
   pm.addPass(moe::createConvertLinalgToTasks());
   pm.addPass(moe::createConvertLinalgToVector(
-      {processor != MoeProcessor::AVX2,
-       processor == MoeProcessor::AVX512BF16}));
+      {processor != MoeProcessor::AVX2, processor == MoeProcessor::AVX512BF16,
+       processor == MoeProcessor::AMX}));
   pm.addPass(createConvertLinalgToLoopsPass());
   pm.addPass(createConvertVectorToSCFPass(
       VectorTransferToSCFOptions().enableFullUnroll()));
@@ -56,6 +56,8 @@ void moe::buildLowerToCPUPipeline(OpPassManager &pm, MoeProcessor processor) {
   addRuntimeInterface(pm);
   addBodyConversionToLLVM(pm, processor == MoeProcessor::AVX512BF16);
   pm.addPass(createFinalizeMemRefToLLVMConversionPass());
+  if (processor == MoeProcessor::AMX)
+    pm.addPass(createConvertAMXToLLVM());
   addFunctionConversionToLLVM(pm);
   pm.addPass(createReconcileUnrealizedCastsPass());
 }

@@ -36,6 +36,8 @@ static void raiseProcessor(llvm::Module &module, MoeProcessor processor) {
                                          : "x86-64-v4");
     if (processor == MoeProcessor::AVX512BF16)
       function.addFnAttr("target-features", "+avx512bf16");
+    if (processor == MoeProcessor::AMX)
+      function.addFnAttr("target-features", "+amx-tile,+amx-bf16");
   }
 }
 

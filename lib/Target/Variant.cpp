@@ -9,6 +9,7 @@ using namespace mlir;
 using namespace mlir::moe;
 
 constexpr std::pair<StringLiteral, MoeProcessor> kProcessors[] = {
+    {"amx", MoeProcessor::AMX},
     {"avx512_bf16", MoeProcessor::AVX512BF16},
     {"avx512", MoeProcessor::AVX512},
     {"avx2", MoeProcessor::AVX2}};

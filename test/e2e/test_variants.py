@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +24,8 @@ FOUR_GPUS = "--target=sm_80,sm_89,sm_90a,sm_120"
 
 @on(
     layers.ODD,
+    layers.WIDE,
+    layers.FAMILIES["qwen2_moe"],
     layers.F16,
     formats.FP8_FINE_BLOCKS,
     formats.MXFP4_BIASES,
@@ -35,7 +36,7 @@ FOUR_GPUS = "--target=sm_80,sm_89,sm_90a,sm_120"
 )
 def test_all_cpu_variants_are_right_in_any_batch(layer, tmp_path):
     path = build_all_variants(layer.recipe, tmp_path)
-    for variant in "avx512_bf16", "avx512", "avx2":
+    for variant in "amx", "avx512_bf16", "avx512", "avx2":
         subject = Subject(layer, Library(path, variant=variant), HostMemory())
         inputs = subject.draw_inputs(47)
         outputs = subject.check(inputs)
@@ -50,14 +51,16 @@ def test_the_best_variant_runs_unless_one_is_forced(tmp_path, monkeypatch):
         subject = Subject(layers.WIDE, Library(path, variant=variant), HostMemory())
         return subject.run(subject.draw_inputs(40))["output"]
 
-    is_intel = "GenuineIntel" in Path("/proc/cpuinfo").read_text()
-    wide, narrow = compute("avx512" if is_intel else "avx512_bf16"), compute("avx2")
+    wide, narrow = compute("amx"), compute("avx2")
+    assert not np.array_equal(wide, compute("avx512_bf16"))
     assert not np.array_equal(wide, narrow)
     assert np.array_equal(compute(), wide)
     monkeypatch.setenv("MOE_VARIANT", "avx2")
     assert np.array_equal(compute(), narrow)
     monkeypatch.setenv("MOE_VARIANT", "sm_80")
-    with pytest.raises(LibraryError, match=r"MOE_VARIANT is 'sm_80', .* avx512_bf16 avx512 avx2"):
+    with pytest.raises(
+        LibraryError, match=r"MOE_VARIANT is 'sm_80', .* amx avx512_bf16 avx512 avx2"
+    ):
         compute()
 
 

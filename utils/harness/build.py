@@ -1,5 +1,6 @@
 """Compiles layers on demand, and finds them again where there is no compiler."""
 
+import ctypes
 import fcntl
 import json
 import os
@@ -20,10 +21,21 @@ LIBRARIES = BUILD / "libraries"
 CPU = "cpu"
 _CPU_INFO = Path("/proc/cpuinfo").read_text()
 HAS_AVX512_BF16 = "avx512_bf16" in _CPU_INFO
+# Linux must also grant the tiles, through arch_prctl.
+HAS_AMX = "amx_bf16" in _CPU_INFO and ctypes.CDLL(None).syscall(158, 0x1023, 18) == 0
 HOPPER = "sm_90a"
 # An earlier GPU's code runs on Hopper through its PTX.
 GPU = os.environ.get("MOE_TEST_GPU", HOPPER)
 HAS_FP8_UNIT = GPU in (HOPPER, "sm_89")
+
+
+def _find_cpu_variant() -> str:
+    """The one that a library with all variants takes here."""
+    if HAS_AMX:
+        return "amx"
+    if HAS_AVX512_BF16 and "GenuineIntel" not in _CPU_INFO:
+        return "avx512_bf16"
+    return "avx512" if "avx512vl" in _CPU_INFO else "avx2"
 
 
 class CompileError(Exception):
@@ -77,7 +89,7 @@ class Recipe:
     def _update(self, target: str, output: Path, *flags: str) -> None:
         inputs = [self.source_file(output.parent)]
         # The other variants would only cost time.
-        own = "avx2" if target == CPU and "avx512" not in _CPU_INFO else target
+        own = _find_cpu_variant() if target == CPU else target
         command = [str(COMPILER), str(inputs[0]), f"--target={own}", *self.flags]
         if target == GPU != HOPPER:
             command.append("--ptxas=none")

@@ -61,7 +61,7 @@ def ConvertLinalgToTasks : Pass<"convert-linalg-to-tasks"> {
 }
 
 def ConvertLinalgToVector : Pass<"convert-linalg-to-vector"> {
-  let summary = "Vectorises linalg ops on buffers for AVX2 or AVX-512";
+  let summary = "Vectorises linalg ops on buffers for AVX2, AVX-512 or AMX";
   let description = [{
     A product becomes tiles of dot products, each summed in one fixed order. Its
     body may decode the weights. Elementwise ops go through upstream's
@@ -71,13 +71,25 @@ def ConvertLinalgToVector : Pass<"convert-linalg-to-vector"> {
     "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect",
     "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
     "::mlir::ub::UBDialect", "::mlir::vector::VectorDialect",
-    "::mlir::LLVM::LLVMDialect", "::mlir::x86vector::X86VectorDialect"
+    "::mlir::LLVM::LLVMDialect", "::mlir::x86vector::X86VectorDialect",
+    "::mlir::amx::AMXDialect"
   ];
   let options = [
     Option<"avx512", "avx512", "bool", "false", "Use AVX-512">,
     Option<"bf16Dot", "bf16-dot", "bool", "false",
-           "With that, use its dot products of bf16 pairs">
+           "With that, use its dot products of bf16 pairs">,
+    Option<"amx", "amx", "bool", "false",
+           "With that, multiply bf16 weights on AMX's tiles">
   ];
+}
+
+def ConvertAMXToLLVM : Pass<"moe-convert-amx-to-llvm"> {
+  let summary = "Converts AMX's ops, and the branches that carry its tiles";
+  let description = [{
+    Upstream does both only in `convert-to-llvm`, which aborts unless every loaded
+    dialect has had its conversion registered.
+  }];
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
 }
 
 def ConvertTasksToRuntime

@@ -75,8 +75,9 @@ struct MoeGPUCode {
   const char *ptx;
 };
 
-/// x86-64-v3, x86-64-v4, and that with dot products of bf16 pairs.
-enum class MoeProcessor : int64_t { AVX2, AVX512, AVX512BF16 };
+/// x86-64-v3, x86-64-v4, that with dot products of bf16 pairs, and that with
+/// AMX.
+enum class MoeProcessor : int64_t { AVX2, AVX512, AVX512BF16, AMX };
 
 /// The layer, compiled for one target.
 struct MoeVariant {

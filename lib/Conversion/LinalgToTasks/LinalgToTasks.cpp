@@ -7,6 +7,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/SCF/Transforms/TileUsingInterface.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "moe/Conversion/Passes.h"
 
 namespace mlir::moe {
@@ -24,6 +25,7 @@ static constexpr int64_t kProductRows = 48;
 static constexpr int64_t kProductColumns = 32;
 /// Experts make more tasks. The start of each finds no weights prefetched.
 static constexpr int64_t kExpertColumns = 64;
+static constexpr int64_t kDecodedExpertColumns = 256;
 
 /// Enough elements to outweigh handing a task to a thread.
 static constexpr int64_t kElementsPerTask = 16384;
@@ -102,8 +104,11 @@ static LogicalResult tileProduct(RewriterBase &rewriter, linalg::LinalgOp op) {
   auto experts = dyn_cast<scf::ForallOp>(op->getParentOp());
   if (experts && onlyLocates(experts, op) &&
       ShapedType::isStatic(op.getStaticLoopRanges()[1])) {
+    Type weight = getElementTypeOrSelf(op.getDpsInputs().back());
+    bool decodes = weight.isIntOrFloat() && weight.getIntOrFloatBitWidth() == 8;
     FailureOr<scf::SCFTilingResult> columns =
-        tile(rewriter, op, LoopType::ForallOp, {0, kExpertColumns});
+        tile(rewriter, op, LoopType::ForallOp,
+             {0, decodes ? kDecodedExpertColumns : kExpertColumns});
     if (failed(columns))
       return failure();
     block = columns->tiledOps.front();

@@ -11,29 +11,21 @@
 #include "DotProducts.h"
 
 #include "ProductBody.h"
+#include "TileProducts.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Dialect/X86Vector/X86VectorDialect.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "moe/Codegen/Common/KernelBuilder.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 
 using namespace mlir;
 using namespace mlir::moe;
+using moegpu::Int;
 
 static constexpr int64_t kRowsAhead = 16;
-
-static bool multipliesBF16(const ProductBody &body) {
-  auto isBF16 = [](Value factor) {
-    auto widened = factor.getDefiningOp<arith::ExtFOp>();
-    return widened && widened.getIn().getType().isBF16();
-  };
-  return body.blockDepth == 0 && body.lanes == kAVX512Lanes &&
-         llvm::all_of(body.terms, [&](ProductBody::Term term) {
-           return isBF16(term.rowFactor) && isBF16(term.columnFactor);
-         });
-}
 
 namespace {
 
@@ -51,8 +43,11 @@ public:
         depth(body.op.getStaticLoopRanges().back()),
         isAlongDepth(body.laneLoop == ProductBody::kDepth),
         hasAVX512(processor.hasAVX512),
-        takesPairs(processor.hasBF16Dot && isAlongDepth &&
-                   multipliesBF16(body)),
+        takesPairs(processor.hasBF16Dot && body.multipliesPairs()),
+        scale(hasAVX512 && !takesPairs ? body.factorOutScale() : Value()),
+        takesTwoVectors(hasAVX512 && isAlongDepth && body.terms.size() == 1 &&
+                        !takesPairs && getWeightBits() == 8 &&
+                        body.blockDepth % (2 * body.lanes) == 0),
         sizes(getTileSizes()) {}
 
   void emit();
@@ -64,17 +59,23 @@ private:
     int64_t lanes;
   };
 
-  Value index(int64_t value) {
-    return arith::ConstantIndexOp::create(b, value);
+  int64_t getWeightBits() const {
+    return getElementTypeOrSelf(body.weights).getIntOrFloatBitWidth();
   }
   Value createZeros(int64_t lanes) {
     return arith::ConstantOp::create(
         b, b.getZeroAttr(VectorType::get(lanes, b.getF32Type())));
   }
-  int64_t getStride() const { return takesPairs ? 2 * body.lanes : body.lanes; }
+  int64_t getStride() const {
+    return takesPairs || takesTwoVectors ? 2 * body.lanes : body.lanes;
+  }
   TileSizes getTileSizes();
   void forEachRun(Value count, ArrayRef<int64_t> lengths,
                   function_ref<void(ValueRange)> emitRun);
+  Value multiplyAndAdd(Value lhs, Value rhs, Value sum);
+  SmallVector<Value>
+  addBlock(const Tile &tile, SmallVector<Value> sums, Value block,
+           function_ref<SmallVector<Value>(ValueRange)> sumBlock);
   SmallVector<Value> accumulate(const Tile &tile, SmallVector<Value> sums,
                                 Value block, Value k, int64_t lanes);
   SmallVector<Value> getColumnsToPrefetch(const Tile &tile);
@@ -84,13 +85,17 @@ private:
   SmallVector<Value> sumTile(const Tile &tile);
   void emitTile(const Tile &tile);
 
-  ImplicitLocOpBuilder b;
+  moegpu::KernelBuilder b;
   ProductBody &body;
   Value result;
   int64_t depth;
   bool isAlongDepth, hasAVX512;
   /// Whether a lane adds two products of bf16 values in one step.
   bool takesPairs;
+  /// What multiplies each block's sums, or null.
+  Value scale;
+  /// Whether a step decodes two vectors of weights, whose bits fill one.
+  bool takesTwoVectors;
   TileSizes sizes;
 };
 
@@ -99,8 +104,7 @@ private:
 TileSizes DotProductEmitter::getTileSizes() {
   SmallVector<int64_t> rows = {3, 2, 1};
   // A weight that takes work to decode should serve many rows.
-  bool decodes =
-      getElementTypeOrSelf(body.weights).getIntOrFloatBitWidth() == 8;
+  bool decodes = getWeightBits() == 8;
   if (hasAVX512)
     rows.insert(rows.begin(), decodes ? 4 : 6);
   else if (decodes && isAlongDepth)
@@ -113,9 +117,9 @@ TileSizes DotProductEmitter::getTileSizes() {
 /// Covers [0, count) with runs of consecutive indices, longest first.
 void DotProductEmitter::forEachRun(Value count, ArrayRef<int64_t> lengths,
                                    function_ref<void(ValueRange)> emitRun) {
-  Value begin = index(0);
+  Value begin = b.index(0);
   for (int64_t length : lengths) {
-    Value step = index(length);
+    Value step = b.index(length);
     Value left = b.createOrFold<arith::SubIOp>(count, begin);
     Value end = b.createOrFold<arith::SubIOp>(
         count, b.createOrFold<arith::RemUIOp>(left, step));
@@ -125,10 +129,25 @@ void DotProductEmitter::forEachRun(Value count, ArrayRef<int64_t> lengths,
     SmallVector<Value> run;
     for (int64_t i = 0; i < length; ++i)
       run.push_back(
-          b.createOrFold<arith::AddIOp>(loop.getInductionVar(), index(i)));
+          b.createOrFold<arith::AddIOp>(loop.getInductionVar(), b.index(i)));
     emitRun(run);
     begin = end;
   }
+}
+
+/// The factors may be several times as long as `sum`.
+Value DotProductEmitter::multiplyAndAdd(Value lhs, Value rhs, Value sum) {
+  int64_t lanes = cast<VectorType>(sum.getType()).getNumElements();
+  for (int64_t first = 0;
+       first < cast<VectorType>(lhs.getType()).getNumElements();
+       first += lanes) {
+    auto slice = [&](Value factor) {
+      return b.createOrFold<vector::ExtractStridedSliceOp>(
+          factor, ArrayRef(first), ArrayRef(lanes), ArrayRef<int64_t>{1});
+    };
+    sum = vector::FMAOp::create(b, slice(lhs), slice(rhs), sum);
+  }
+  return sum;
 }
 
 /// Adds the products at `k` to the first `lanes` lanes of `sums`.
@@ -169,34 +188,52 @@ SmallVector<Value> DotProductEmitter::accumulate(const Tile &tile,
           sum = x86vector::DotBF16Op::create(b, sum.getType(), sum, value,
                                              passing);
         else
-          sum = vector::FMAOp::create(b, value, passing, sum);
+          sum = multiplyAndAdd(value, passing, sum);
       }
     }
   }
   return sums;
 }
 
-/// Tiles fetch the next run of weights. Several of the largest share that work.
+/// Adds to `sums` what `sumBlock` adds to its argument, times any scale.
+SmallVector<Value> DotProductEmitter::addBlock(
+    const Tile &tile, SmallVector<Value> sums, Value block,
+    function_ref<SmallVector<Value>(ValueRange)> sumBlock) {
+  if (!scale)
+    return sumBlock(sums);
+  SmallVector<Value> own =
+      sumBlock(SmallVector<Value>(sums.size(), createZeros(tile.lanes)));
+  for (auto [i, sum] : llvm::enumerate(sums)) {
+    ProductBody::Point point = {
+        {nullptr, tile.columns[i / tile.rows.size()], block},
+        tile.lanes,
+        block};
+    sum = vector::FMAOp::create(b, own[i], body.evaluate(b, scale, point), sum);
+  }
+  return sums;
+}
+
+/// Returns later rows of the weights, in different pages: the processor runs
+/// ahead in one stream for each page. Several of the largest tiles share that
+/// work.
 SmallVector<Value> DotProductEmitter::getColumnsToPrefetch(const Tile &tile) {
   if (!isAlongDepth || (!hasAVX512 && tile.rows.size() > 1))
     return {};
+  constexpr int64_t kPageBits = int64_t{4096} * 8;
   int64_t width = tile.columns.size(), count = width;
-  Value first = arith::AddIOp::create(b, tile.columns.front(), index(width));
+  int64_t perPage = std::clamp<int64_t>(
+      kPageBits / getWeightBits() / std::max<int64_t>(depth, 1), 1, 4);
+  Int run = b(tile.columns.front()) / width;
+  Int first = (run / perPage + 1) * (perPage * width) + run % perPage;
   if (width > 1 &&
       static_cast<int64_t>(tile.rows.size()) == sizes.rows.front()) {
     count /= 2;
-    Value turn =
-        arith::DivUIOp::create(b, tile.rows.front(), index(sizes.rows.front()));
-    first = arith::AddIOp::create(
-        b, first,
-        arith::MulIOp::create(b, arith::AndIOp::create(b, turn, index(1)),
-                              index(count)));
+    first = first +
+            b(tile.rows.front()) / sizes.rows.front() % 2 * (count * perPage);
   }
-  Value last = b.createOrFold<arith::SubIOp>(
-      b.createOrFold<memref::DimOp>(body.weights, 0), index(1));
+  Int last = b.rowCount(body.weights) - 1;
   return llvm::map_to_vector(llvm::seq(count), [&](int64_t i) -> Value {
-    return arith::MinUIOp::create(
-        b, b.createOrFold<arith::AddIOp>(first, index(i)), last);
+    return (first + i * perPage).min(last);
   });
 }
 
@@ -238,7 +275,7 @@ SmallVector<Value> DotProductEmitter::sumTile(const Tile &tile) {
                           createZeros(tile.lanes));
   SmallVector<Value> upcoming = getColumnsToPrefetch(tile);
   int64_t stride = isAlongDepth ? getStride() : 1, tail = depth % stride;
-  Value end = isAlongDepth ? index(depth - tail)
+  Value end = isAlongDepth ? b.index(depth - tail)
                            : b.createOrFold<memref::DimOp>(body.weights, 0);
   auto sumSteps = [&](Value block, Value last, ValueRange first) {
     auto emitStep = [&](OpBuilder &, Location, Value k, ValueRange partial) {
@@ -246,33 +283,38 @@ SmallVector<Value> DotProductEmitter::sumTile(const Tile &tile) {
         prefetch(column, k);
       // The processor does not foresee a walk down the rows of a wide matrix.
       if (!isAlongDepth) {
-        Value ahead = arith::AddIOp::create(b, k, index(kRowsAhead));
-        ahead = arith::MinUIOp::create(
-            b, ahead, b.createOrFold<arith::SubIOp>(end, index(1)));
+        Int ahead = (b(k) + kRowsAhead).min(b(end) - 1);
         prefetch(ahead, tile.columns.front());
         prefetch(ahead, tile.columns.back());
       }
       scf::YieldOp::create(b, accumulate(tile, partial, block, k,
                                          isAlongDepth ? stride : tile.lanes));
     };
-    return scf::ForOp::create(b, block, last, index(stride), first, emitStep)
+    return scf::ForOp::create(b, block, last, b.index(stride), first, emitStep)
         .getResults();
   };
   if (ShapedType::isDynamic(depth))
-    return sumSteps(index(0), end, sums);
+    return sumSteps(b.index(0), end, sums);
   // What depends on a block's scales alone is hoisted out of the inner loop.
   int64_t blockDepth =
       body.blockDepth ? body.blockDepth : std::max<int64_t>(depth, 1);
   auto emitBlock = [&](OpBuilder &, Location, Value block, ValueRange partial) {
-    Value last = arith::AddIOp::create(b, block, index(blockDepth));
+    Int last = b(block) + blockDepth;
     if ((depth - tail) % blockDepth != 0)
-      last = arith::MinUIOp::create(b, last, end);
-    scf::YieldOp::create(b, sumSteps(block, last, partial));
+      last = last.min(b(end));
+    auto sumBlock = [&](ValueRange first) -> SmallVector<Value> {
+      return sumSteps(block, last, first);
+    };
+    scf::YieldOp::create(b, addBlock(tile, partial, block, sumBlock));
   };
-  sums =
-      scf::ForOp::create(b, index(0), end, index(blockDepth), sums, emitBlock)
-          .getResults();
-  return tail == 0 ? sums : accumulate(tile, sums, end, end, tail);
+  sums = scf::ForOp::create(b, b.index(0), end, b.index(blockDepth), sums,
+                            emitBlock)
+             .getResults();
+  if (tail == 0)
+    return sums;
+  return addBlock(tile, sums, end, [&](ValueRange first) {
+    return accumulate(tile, first, end, end, tail);
+  });
 }
 
 void DotProductEmitter::emitTile(const Tile &tile) {
@@ -321,7 +363,10 @@ LogicalResult moe::rewriteAsDotProducts(RewriterBase &rewriter,
   if (!body)
     return failure();
   rewriter.setInsertionPoint(op);
-  DotProductEmitter(rewriter, *body, processor).emit();
+  if (processor.hasAMX && fitsTiles(*body))
+    emitTileProducts(rewriter, *body);
+  else
+    DotProductEmitter(rewriter, *body, processor).emit();
   rewriter.eraseOp(op);
   return success();
 }

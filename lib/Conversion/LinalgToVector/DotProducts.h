@@ -8,7 +8,7 @@
 namespace mlir::moe {
 
 struct Processor {
-  bool hasAVX512, hasBF16Dot;
+  bool hasAVX512, hasBF16Dot, hasAMX;
 };
 
 /// Rewrites `op` into vector ops, if `ProductBody` matches it.

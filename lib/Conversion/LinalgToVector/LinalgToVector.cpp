@@ -3,6 +3,7 @@
 #include "../Tileable.h"
 #include "DotProducts.h"
 #include "ProductBody.h"
+#include "mlir/Dialect/AMX/AMXDialect.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -80,8 +81,8 @@ struct ConvertLinalgToVector
     });
     IRRewriter rewriter(&getContext());
     for (linalg::LinalgOp op : ops)
-      if (failed(
-              rewriteAsDotProducts(rewriter, op, {avx512, avx512 && bf16Dot})))
+      if (failed(rewriteAsDotProducts(
+              rewriter, op, {avx512, avx512 && bf16Dot, avx512 && amx})))
         vectorizeElementwise(rewriter, op, avx512 ? kAVX512Lanes : kAVX2Lanes);
 
     // A tile is one row high, so its vectors can be flat.

@@ -138,6 +138,26 @@ std::optional<ProductBody> ProductBody::match(linalg::LinalgOp op,
   return body;
 }
 
+bool ProductBody::multipliesPairs() const {
+  auto isBF16 = [](Value factor) {
+    auto widened = factor.getDefiningOp<arith::ExtFOp>();
+    return widened && widened.getIn().getType().isBF16();
+  };
+  return laneLoop == kDepth && blockDepth == 0 && lanes == kAVX512Lanes &&
+         llvm::all_of(terms, [&](Term term) {
+           return isBF16(term.rowFactor) && isBF16(term.columnFactor);
+         });
+}
+
+Value ProductBody::factorOutScale() {
+  auto product = terms.front().columnFactor.getDefiningOp<arith::MulFOp>();
+  if (terms.size() != 1 || laneLoop != kDepth || !product ||
+      contains(*findLoops(product.getRhs()), kDepth))
+    return nullptr;
+  terms.front().columnFactor = product.getLhs();
+  return product.getRhs();
+}
+
 static Value toVector(ImplicitLocOpBuilder &b, Value value, int64_t lanes) {
   if (isa<VectorType>(value.getType()))
     return value;
@@ -214,7 +234,8 @@ void ProductBody::findVaryingInputs(Value value, SetVector<Value> &inputs) {
 Value ProductBody::lookUp(ImplicitLocOpBuilder &b, Value factor, Point &point) {
   SetVector<Value> inputs;
   findVaryingInputs(factor, inputs);
-  if (inputs.size() != 1 || !isNibble(inputs.front()))
+  if (inputs.size() != 1 || !isNibble(inputs.front()) ||
+      point.lanes > kAVX512Lanes)
     return evaluate(b, factor, point);
 
   Point all = {point.indices, kAVX512Lanes, point.block};

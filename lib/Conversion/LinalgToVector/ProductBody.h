@@ -37,6 +37,14 @@ public:
 
   static std::optional<ProductBody> match(linalg::LinalgOp op, int64_t lanes);
 
+  /// Whether all factors are widened from bf16, and lie in pairs along the
+  /// depth.
+  bool multipliesPairs() const;
+
+  /// Takes from the only term's column factor a scale that stays the same for a
+  /// block, and returns it. Returns null if there is none.
+  Value factorOutScale();
+
   /// Computes a factor at `point`, as a vector.
   Value evaluate(ImplicitLocOpBuilder &b, Value factor, Point &point);
 

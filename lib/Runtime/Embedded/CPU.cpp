@@ -204,8 +204,16 @@ static bool hasX86Level3() {
   return hasAll(getSavedState(), kSSEAndAVXState);
 }
 
-/// For a processor that has x86-64-v3.
-static MoeProcessor findProcessor() {
+/// Linux saves AMX's tiles only for a process that has asked. It refuses if
+/// they would not fit on one of the host's signal stacks.
+static bool requestTiles() {
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
+/// For a processor that has x86-64-v3. It asks for AMX only if that is
+/// `wanted`.
+static MoeProcessor findProcessor(MoeProcessor wanted) {
   constexpr unsigned kAVX512State = 0b1110'0000;
   unsigned a, b, c, d;
   if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) ||
@@ -213,14 +221,17 @@ static MoeProcessor findProcessor() {
       !hasAll(b, bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ |
                      bit_AVX512VL))
     return MoeProcessor::AVX2;
-  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && hasAll(a, bit_AVX512BF16)
-             ? MoeProcessor::AVX512BF16
-             : MoeProcessor::AVX512;
+  bool hasTiles = hasAll(d, bit_AMXTILE | bit_AMXBF16);
+  if (!__get_cpuid_count(7, 1, &a, &b, &c, &d) || !hasAll(a, bit_AVX512BF16))
+    return MoeProcessor::AVX512;
+  return hasTiles && wanted == MoeProcessor::AMX && requestTiles()
+             ? MoeProcessor::AMX
+             : MoeProcessor::AVX512BF16;
 }
 
 /// Returns the fastest that the processor has, or else the last.
 static const MoeVariant *chooseVariant() {
-  MoeProcessor best = findProcessor();
+  MoeProcessor best = findProcessor(moeVariants->processor);
   // Intel's dot products take longer than the multiplications that they
   // replace.
   unsigned a, vendor, c, d;
@@ -280,7 +291,7 @@ MoeStatus moe::library::createDevice(const MoeContextOptions &options,
                 "this library needs an x86-64-v3 processor (AVX2, FMA, F16C "
                 "and BMI2), but this one is older");
   const MoeVariant *variant = forced ? forced : chooseVariant();
-  if (variant->processor > findProcessor())
+  if (variant->processor > findProcessor(variant->processor))
     return fail(MOE_UNSUPPORTED_DEVICE, "this processor lacks %s",
                 variant->name);
   if (threads == 0)

@@ -15,6 +15,7 @@ from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 from torch.utils.flop_counter import register_flop_formula
 
 from moe_mlir import cache, cuda
+from moe_mlir.array import Array
 from moe_mlir.manifest import ALIGNMENT, CPU, DTYPES, Manifest
 from moe_mlir.runtime import Arguments, Library, get_library, read_manifest
 from moe_mlir.torch import autograd
@@ -131,6 +132,14 @@ def _convert(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return make_usable(tensor.to(dtype))
 
 
+def allocate_workspace(size: int, device: torch.device) -> Tensor:
+    if device.type == "cpu":
+        # NumPy asks for huge pages. Faulting small ones in can take a fifth of a long call.
+        return torch.from_dlpack(Array.empty("u8", [size], None))
+    # The allocator hands this out again only to later work on the same stream.
+    return torch.empty(size, dtype=torch.uint8, device=device)
+
+
 def _run(
     path: str,
     inputs: Sequence[Tensor],
@@ -170,9 +179,7 @@ def _run(
     if manifest.num_ranks > 1:
         peers = get_ranks(manifest, group, device.index).get_peers(num_tokens, rank_tokens)
     if workspace is None:
-        # The allocator hands this out again only to later work on the same stream.
-        size = library.workspace_size(num_tokens, peers)
-        workspace = torch.empty(size, dtype=torch.uint8, device=device)
+        workspace = allocate_workspace(library.workspace_size(num_tokens, peers), device)
     else:
         _check_writable("workspace", workspace, device)
     arguments = Arguments(

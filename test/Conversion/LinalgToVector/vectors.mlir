@@ -1,5 +1,6 @@
 // RUN: moe-opt %s --convert-linalg-to-vector --canonicalize | FileCheck %s
 // RUN: moe-opt %s --convert-linalg-to-vector='avx512 bf16-dot' --canonicalize | FileCheck %s --check-prefix=WIDE
+// RUN: moe-opt %s --convert-linalg-to-vector='avx512 amx' --canonicalize | FileCheck %s --check-prefix=AMX
 
 #input = affine_map<(m, n, k) -> (m, k)>
 #weights = affine_map<(m, n, k) -> (n, k)>
@@ -53,5 +54,38 @@ func.func @along_columns(%x: memref<?x19xbf16>, %w: memref<19x33xbf16>, %y: memr
 func.func @left_alone(%x: memref<?x8xf32>, %sums: memref<?xf32>, %w: memref<8x8xf32, strided<[16, 2]>>, %y: memref<?x8xf32>) {
   linalg.reduce { arith.addf } ins(%x : memref<?x8xf32>) outs(%sums : memref<?xf32>) dimensions = [1]
   linalg.matmul ins(%x, %w : memref<?x8xf32>, memref<8x8xf32, strided<[16, 2]>>) outs(%y : memref<?x8xf32>)
+  return
+}
+
+// AMX reads the weights where they lie, and the rows from the stack.
+// AMX-NOT: amx.
+// AMX-LABEL: func @whole_tiles
+// AMX: %[[STAGED:.*]] = memref.alloca() {{.*}} memref<4x16x32xbf16>
+// AMX: scf.for {{.*}} -> (!amx.tile<16x16xf32>, !amx.tile<16x16xf32>)
+// AMX: amx.tile_load %[[STAGED]]
+// AMX-COUNT-2: amx.tile_load %arg1
+// AMX-COUNT-2: amx.tile_mulf
+func.func @whole_tiles(%x: memref<?x96xbf16>, %w: memref<32x96xbf16>, %y: memref<?x32xf32>) {
+  linalg.matmul indexing_maps = [#input, #weights, #result]
+      ins(%x, %w : memref<?x96xbf16>, memref<32x96xbf16>) outs(%y : memref<?x32xf32>)
+  return
+}
+
+// A step takes 32 bytes, which are more than a permutation can look up.
+// WIDE-LABEL: func @one_nibble
+// WIDE-NOT: permvar
+// WIDE: arith.sitofp {{.*}} to vector<32xf32>
+func.func @one_nibble(%x: memref<?x64xf32>, %w: memref<4x64xi8>, %y: memref<?x4xf32>) {
+  %mask = arith.constant 15 : i32
+  linalg.generic {indexing_maps = [#input, #weights, #result], iterator_types = ["parallel", "parallel", "reduction"]}
+      ins(%x, %w : memref<?x64xf32>, memref<4x64xi8>) outs(%y : memref<?x4xf32>) {
+  ^bb0(%in: f32, %byte: i8, %sum: f32):
+    %bits = arith.extui %byte : i8 to i32
+    %code = arith.andi %bits, %mask : i32
+    %weight = arith.sitofp %code : i32 to f32
+    %product = arith.mulf %in, %weight : f32
+    %next = arith.addf %sum, %product : f32
+    linalg.yield %next : f32
+  }
   return
 }

@@ -1,15 +1,18 @@
-"""Runs the AVX-512 variants on any processor: where it must, with two instructions emulated."""
+"""Runs the AVX-512 and AMX variants on any processor, with their instructions emulated."""
 
 import re
 from pathlib import Path
 
-from harness.build import COMPILER, HAS_AVX512_BF16
+from harness.build import COMPILER, HAS_AMX
 from support.tools import require, run
 
 INPUTS = Path(__file__).parents[1] / "Inputs"
 _CONSTRAINTS = r', "[^"]*"'
 REPLACEMENTS = {
-    r"declare .*@llvm\.x86\.avx512.*": "",
+    r"declare .*@llvm\.x86\.(avx512|\w+\.internal).*": "",
+    r"@llvm\.x86\.(\w+)\.internal": r"@emulated.\1",
+    "x86_amx": "<256 x i32>",
+    r"@syscall(?=\(i64 (noundef )?158,)": "@emulated.arch_prctl",
     r"@llvm\.x86\.avx512\w*\.(\w+)[\w.]*": r"@emulated.\1",
     r'asm [\w ]*"[^"]*cpuid[^"]*"' + _CONSTRAINTS + r"(?=\(i32 \d+, )": "@emulated.cpuid",
     r'asm [\w ]*"xgetbv"' + _CONSTRAINTS: "@emulated.xgetbv",
@@ -18,10 +21,10 @@ REPLACEMENTS = {
 
 
 def build_all_variants(recipe, folder):
-    """Returns a library that finds AVX-512 on this processor."""
+    """Returns a library that finds AVX-512 and AMX on this processor."""
     source, library = recipe.source_file(folder), folder / "layer.so"
     command = COMPILER, source, *recipe.flags, "--target=cpu"
-    if HAS_AVX512_BF16:
+    if HAS_AMX:
         run(*command, "-o", library)
         return library
     text = run(*command, "--emit=llvm")
