@@ -134,7 +134,7 @@ def _convert(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 def allocate_workspace(size: int, device: torch.device) -> Tensor:
     if device.type == "cpu":
-        # NumPy asks for huge pages. Faulting small ones in can take a fifth of a long call.
+        # NumPy asks for huge pages, which are faulted in many times faster than small ones.
         return torch.from_dlpack(Array.empty("u8", [size], None))
     # The allocator hands this out again only to later work on the same stream.
     return torch.empty(size, dtype=torch.uint8, device=device)
