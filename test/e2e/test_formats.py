@@ -163,6 +163,17 @@ def test_e8m0_scales_over_their_range(subject):
     assert not np.isfinite(subject.run(inputs)["output"]).any()
 
 
+@pytest.mark.targets(CPU)
+@on(Block(64, 32, 0, format=Format("int4", 1, 32), routing="ids").layer("int4_ids"))
+def test_integer_weights_near_the_largest_float(subject):
+    inputs, scales = subject.draw_inputs(9), subject.arrays["gate_up_scales"]
+    x = inputs["hidden_states"]
+    subject.change_weights(
+        gate_up_scales=(scales.astype(np.float64) * 2.0**120).astype(scales.dtype)
+    )
+    subject.check(inputs | {"hidden_states": (x.astype(np.float64) / 2.0**120).astype(x.dtype)})
+
+
 @on(FP8_CHANNELS)
 def test_a_nan_row_and_idle_experts_harm_no_other_row(subject):
     subject.change_weights(table=subject.arrays["table"] % 2 * 3 + 1)

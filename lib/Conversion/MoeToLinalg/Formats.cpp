@@ -182,14 +182,18 @@ static Value decodeE2M1(ImplicitLocOpBuilder &b, Value code, Value scale) {
                    scale);
 }
 
-/// Rounds a decoded weight, and keeps it as an f32.
+/// Rounds a decoded weight, and keeps it as an f32. No NaN of those has low
+/// bits set, so a bf16 needs no case for one.
 static Value roundWeight(ImplicitLocOpBuilder &b, Value weight, Type type) {
   if (!type.isBF16())
     return convertFloat(b, convertFloat(b, weight, type), b.getF32Type());
-  // Veltkamp's splitting rounds to nearest even, up to 2^112.
-  Value split = arith::MulFOp::create(b, weight, createF32(b, 0x1p16F + 1));
-  return arith::SubFOp::create(b, split,
-                               arith::SubFOp::create(b, split, weight));
+  constexpr int64_t kLastPlace = 1 << 16;
+  Value bits = getBits(b, weight);
+  Value isOdd = apply<arith::AndIOp>(b, apply<arith::ShRUIOp>(b, bits, 16), 1);
+  bits = arith::AddIOp::create(
+      b, apply<arith::AddIOp>(b, bits, kLastPlace / 2 - 1), isOdd);
+  return arith::BitcastOp::create(b, b.getF32Type(),
+                                  apply<arith::AndIOp>(b, bits, -kLastPlace));
 }
 
 static Value decodeInteger(ImplicitLocOpBuilder &b, EncodingTraits traits,
