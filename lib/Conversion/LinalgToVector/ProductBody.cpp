@@ -150,9 +150,10 @@ bool ProductBody::multipliesPairs() const {
 }
 
 Value ProductBody::factorOutScale() {
+  if (terms.size() != 1 || laneLoop != kDepth)
+    return nullptr;
   auto product = terms.front().columnFactor.getDefiningOp<arith::MulFOp>();
-  if (terms.size() != 1 || laneLoop != kDepth || !product ||
-      contains(*findLoops(product.getRhs()), kDepth))
+  if (!product || contains(*findLoops(product.getRhs()), kDepth))
     return nullptr;
   terms.front().columnFactor = product.getLhs();
   return product.getRhs();

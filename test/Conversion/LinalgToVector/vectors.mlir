@@ -89,3 +89,15 @@ func.func @one_nibble(%x: memref<?x64xf32>, %w: memref<4x64xi8>, %y: memref<?x4x
   }
   return
 }
+
+// A body that adds nothing has no factor to take a scale from.
+// WIDE-LABEL: func @no_terms
+// WIDE-NOT: vector.fma
+func.func @no_terms(%x: memref<?x64xf32>, %w: memref<4x64xf32>, %y: memref<?x4xf32>) {
+  linalg.generic {indexing_maps = [#input, #weights, #result], iterator_types = ["parallel", "parallel", "reduction"]}
+      ins(%x, %w : memref<?x64xf32>, memref<4x64xf32>) outs(%y : memref<?x4xf32>) {
+  ^bb0(%in: f32, %weight: f32, %sum: f32):
+    linalg.yield %sum : f32
+  }
+  return
+}
