@@ -81,7 +81,7 @@ def build(
     if target.startswith("sm_") and not options.keys() & {"device", "pipeline"}:
         options["device"] = cuda.describe_device(target)
     # The other variants could not be taken, and each costs as much time.
-    if target == CPU and os.environ.get("MOE_VARIANT", "").startswith("avx"):
+    if target == CPU and os.environ.get("MOE_VARIANT", "").startswith(("amx", "avx")):
         target = os.environ["MOE_VARIANT"]
     flags = _to_flags({**options, "target": target})
 

@@ -12,7 +12,7 @@ os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # For shard_map.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-# One of the CPU's variants compiles in a third of the time, and the end-to-end tests cover all.
+# One of the CPU's variants compiles in a fraction of the time, and the end-to-end tests cover all.
 if not gpu.has_hopper():
     os.environ.setdefault("MOE_VARIANT", "avx2")
 
