@@ -26,6 +26,7 @@ KernelBuilder::Values loadEpilogueInput(KernelBuilder &b, Value input,
                                         std::optional<moe::Gating> gating,
                                         int64_t width, Int row, Int column);
 
+/// Returns the bytes along the last dimension.
 int64_t getRowBytes(Value buffer);
 
 } // namespace mlir::moegpu

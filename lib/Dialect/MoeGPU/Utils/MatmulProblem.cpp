@@ -3,6 +3,7 @@
 #include "moe/Dialect/MoeGPU/Utils/MatmulProblem.h"
 
 #include "mlir/IR/TypeUtilities.h"
+#include "moe/Codegen/Common/MatmulOperands.h"
 #include "moe/Dialect/MoeGPU/IR/MatmulGenerator.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -13,12 +14,6 @@ using namespace mlir::moegpu;
 
 /// Twice at the peak, but less when it is sustained.
 constexpr double kE4M3Speedup = 1.8;
-
-/// The bytes along the last dimension.
-static double getRowBytes(Value buffer) {
-  return static_cast<double>(moe::getWidth(buffer)) *
-         getElementTypeOrSelf(buffer).getIntOrFloatBitWidth() / 8;
-}
 
 static double countBytes(Value buffer) {
   if (!buffer)
@@ -37,7 +32,7 @@ MatmulProblem::MatmulProblem(MatmulOp op)
       group(getInputGroup(op)),
       weightBytes((countBytes(op.getWeights()) + countBytes(op.getScales())) /
                   (experts * weightRows * depth)),
-      inputBytes(getRowBytes(op.getInput()) / depth),
+      inputBytes(static_cast<double>(getRowBytes(op.getInput())) / depth),
       tensorSpeedup(group ? kE4M3Speedup : 1) {
   for (ValueRange buffers : {op.getInputs(), op.getOutputs()})
     for (Value buffer : buffers)
